@@ -1,0 +1,124 @@
+//! Errors that name the user's file and layer, the cause and a way out.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whose fault an error is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file, an option or a tensor cannot be used as given.
+    Input,
+    /// The device, its driver or its compiler is missing or failed.
+    Device,
+    /// An engine's answers differ from the reference's.
+    Mismatch,
+    /// A fault in tenon.
+    Internal,
+}
+
+/// One finding.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    /// A stable identifier such as `onnx.operator`.
+    pub code: &'static str,
+    pub message: String,
+    pub file: Option<PathBuf>,
+    /// The layer's name in the source model.
+    pub layer: Option<String>,
+    pub help: Option<String>,
+}
+
+/// One or more findings that stopped the work.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Never empty.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.diagnostics
+    }
+}
+
+/// For tenon's own crates; not part of the stable interface.
+#[doc(hidden)]
+impl Error {
+    pub fn new(kind: ErrorKind, code: &'static str, message: impl Into<String>) -> Self {
+        let diagnostic = Diagnostic { code, message: message.into(), file: None, layer: None, help: None };
+        Self { kind, diagnostics: vec![diagnostic] }
+    }
+
+    pub fn input(code: &'static str, message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Input, code, message)
+    }
+
+    pub fn device(code: &'static str, message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Device, code, message)
+    }
+
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, "internal", message).help("this is a fault in tenon; please report it")
+    }
+
+    /// Succeeds if there are no errors, and otherwise reports them all at once.
+    pub fn all(errors: impl IntoIterator<Item = Self>) -> Result<()> {
+        let joined = errors.into_iter().reduce(|mut first, next| {
+            first.diagnostics.extend(next.diagnostics);
+            first
+        });
+        joined.map_or(Ok(()), Err)
+    }
+
+    /// Like `layer` and `file`, this fills only what a more specific caller left blank.
+    pub fn help(self, help: impl Into<String>) -> Self {
+        self.fill(|diagnostic| &mut diagnostic.help, help.into())
+    }
+
+    pub fn layer(self, name: impl Into<String>) -> Self {
+        self.fill(|diagnostic| &mut diagnostic.layer, name.into())
+    }
+
+    pub fn file(self, path: &Path) -> Self {
+        self.fill(|diagnostic| &mut diagnostic.file, path.to_owned())
+    }
+
+    fn fill<T: Clone>(mut self, field: fn(&mut Diagnostic) -> &mut Option<T>, value: T) -> Self {
+        for diagnostic in &mut self.diagnostics {
+            field(diagnostic).get_or_insert_with(|| value.clone());
+        }
+        self
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "error[{}]: ", self.code)?;
+        if let Some(file) = &self.file {
+            write!(f, "{}: ", file.display())?;
+        }
+        if let Some(layer) = &self.layer {
+            write!(f, "layer `{layer}`: ")?;
+        }
+        write!(f, "{}", self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<_> = self.diagnostics.iter().map(Diagnostic::to_string).collect();
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+impl std::error::Error for Error {}

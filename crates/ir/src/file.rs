@@ -1,0 +1,37 @@
+//! Reading and writing whole files, with errors that name them.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::{Error, Result, mapping};
+
+/// A file's contents, mapped so that weights inside it need no copy.
+pub fn read(path: &Path) -> Result<Bytes> {
+    let read = || match fs::metadata(path)?.is_file() {
+        true => mapping::map(&File::open(path)?),
+        false => Err(io::Error::other("it is not a regular file")),
+    };
+    read().map_err(|cause| Error::input("file.read", format!("cannot be read: {cause}")).file(path))
+}
+
+/// Writes beside `path` and renames, so that a failure leaves what was there before.
+pub fn write_atomically(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+    let write = || -> io::Result<()> {
+        // Renaming onto a link, a device or a pipe would replace it rather than write to it.
+        let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        if fs::metadata(&target).is_ok_and(|found| !found.is_file()) {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let folder = target.parent().unwrap_or(Path::new("."));
+        let draft = tempfile::Builder::new().prefix(".tenon").make_in(folder, |name| File::create_new(name))?;
+        let mut writer = BufWriter::new(draft.as_file());
+        fill(&mut writer)?;
+        writer.into_inner()?.sync_all()?;
+        draft.persist(&target)?;
+        Ok(())
+    };
+    write().map_err(|cause| Error::input("file.write", format!("cannot be written: {cause}")).file(path))
+}

@@ -1,0 +1,212 @@
+//! The type of each operator's result, and the rules that its inputs must meet.
+
+use crate::{Conv, Deconv, Error, MAX_ELEMENTS, Op, Pool, Result, SliceRange, TensorType, Unary, Window, format_shape};
+
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            return Err(Error::input("shape", format!($($message)*)));
+        }
+    };
+}
+
+/// The type that `op` gives. Every operator and input that passes can be run by the reference interpreter.
+pub fn infer(op: &Op, inputs: &[&TensorType]) -> Result<TensorType> {
+    let arity = match op {
+        Op::Conv(_) | Op::Deconv(_) => 3,
+        Op::MatMul { .. } | Op::Binary(_) | Op::Gather { .. } => 2,
+        Op::Concat { .. } => inputs.len().max(1),
+        _ => 1,
+    };
+    require!(inputs.len() == arity, "{} takes {arity} inputs, not {}", op.name(), inputs.len());
+    check_element_types(op, inputs)?;
+    let shapes: Vec<&[usize]> = inputs.iter().map(|ty| ty.shape.as_slice()).collect();
+    let dtype = if let Op::Cast(to) = op { *to } else { inputs[0].dtype };
+    let ty = TensorType::new(dtype, result_shape(op, &shapes)?);
+    ty.check_limits()?;
+    Ok(ty)
+}
+
+fn check_element_types(op: &Op, inputs: &[&TensorType]) -> Result<()> {
+    let first = inputs[0].dtype;
+    if let Op::Gather { .. } = op {
+        require!(!inputs[1].dtype.is_float(), "indices must be integers, not {}", inputs[1].dtype);
+        return Ok(());
+    }
+    for other in inputs {
+        require!(other.dtype == first, "the inputs mix {first} and {} elements", other.dtype);
+    }
+    let needs_floats = match op {
+        Op::Unary(unary) => !matches!(unary, Unary::Relu | Unary::Clip { .. } | Unary::Abs | Unary::Neg),
+        Op::Conv(_) | Op::Deconv(_) | Op::Pool(_) | Op::Resize(_) | Op::Lrn(_) => true,
+        Op::MatMul { .. } | Op::Softmax { .. } => true,
+        _ => false,
+    };
+    require!(first.is_float() || !needs_floats, "{} needs floating-point elements, not {first}", op.name());
+    Ok(())
+}
+
+fn result_shape(op: &Op, inputs: &[&[usize]]) -> Result<Vec<usize>> {
+    let x = inputs[0];
+    let check_axis = |axis: usize| {
+        require!(axis < x.len(), "axis {axis} is outside the shape {}", format_shape(x));
+        Ok(())
+    };
+    Ok(match op {
+        Op::Conv(conv) => conv_shape(conv, inputs)?,
+        Op::Deconv(deconv) => deconv_shape(deconv, inputs)?,
+        Op::Pool(pool) => pool_shape(pool, x)?,
+        Op::Resize(resize) => {
+            let [batch, channels, ..] = picture(x)?;
+            require!(resize.scale.iter().all(|s| s.is_finite() && *s > 0.0), "scales must be positive");
+            require!(!resize.size.contains(&0), "the resized picture would be empty");
+            vec![batch, channels, resize.size[0], resize.size[1]]
+        }
+        Op::Lrn(lrn) => {
+            require!((1..=MAX_ELEMENTS).contains(&lrn.size), "a window of {} channels is out of range", lrn.size);
+            picture(x)?.into()
+        }
+        Op::MatMul { transpose_b } => matmul_shape(x, inputs[1], *transpose_b)?,
+        Op::Softmax { axis } => check_axis(*axis).map(|()| x.into())?,
+        Op::Reduce { axes, .. } => {
+            axes.iter().try_for_each(|&axis| check_axis(axis))?;
+            require!(axes.is_sorted_by(|a, b| a < b), "the axes {axes:?} repeat or are out of order");
+            require!(axes.iter().all(|&axis| x[axis] > 0), "an empty axis cannot be reduced");
+            (0..x.len()).map(|axis| if axes.contains(&axis) { 1 } else { x[axis] }).collect()
+        }
+        Op::Unary(_) | Op::Cast(_) => x.into(),
+        Op::Binary(_) => broadcast_shapes(x, inputs[1])?,
+        Op::Reshape { shape } => {
+            let elements = shape.iter().try_fold(1usize, |product, &extent| product.checked_mul(extent));
+            let same = elements == Some(x.iter().product());
+            require!(same, "{} cannot be reshaped to {}", format_shape(x), format_shape(shape));
+            shape.clone()
+        }
+        Op::Transpose { order } => {
+            let permutes = order.len() == x.len() && (0..x.len()).all(|axis| order.contains(&axis));
+            require!(permutes, "{order:?} is not an order of {} axes", x.len());
+            order.iter().map(|&axis| x[axis]).collect()
+        }
+        Op::Slice { ranges } => {
+            let fits = ranges.len() == x.len() && ranges.iter().zip(x).all(|(range, &extent)| inside(range, extent));
+            require!(fits, "the slice reaches outside the shape {}", format_shape(x));
+            ranges.iter().map(|range| range.len).collect()
+        }
+        Op::Expand { shape } => {
+            let expands = broadcast_shapes(x, shape)? == *shape;
+            require!(expands, "{} cannot be expanded to {}", format_shape(x), format_shape(shape));
+            shape.clone()
+        }
+        Op::Concat { axis } => check_axis(*axis).and_then(|()| concat_shape(inputs, *axis))?,
+        Op::Pad { before, after, .. } => {
+            require!(before.len() == x.len() && after.len() == x.len(), "padding needs one amount per axis");
+            (0..x.len()).map(|axis| x[axis].saturating_add(before[axis]).saturating_add(after[axis])).collect()
+        }
+        Op::Gather { axis } => check_axis(*axis).map(|()| [&x[..*axis], inputs[1], &x[axis + 1..]].concat())?,
+    })
+}
+
+/// The shape to which two shapes broadcast, as in NumPy.
+pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+    let rank = a.len().max(b.len());
+    let extent = |shape: &[usize], axis: usize| (axis + shape.len()).checked_sub(rank).map_or(1, |own| shape[own]);
+    (0..rank)
+        .map(|axis| {
+            let (m, n) = (extent(a, axis), extent(b, axis));
+            require!(m == n || m == 1 || n == 1, "{} and {} do not broadcast", format_shape(a), format_shape(b));
+            Ok(if m == 1 { n } else { m })
+        })
+        .collect()
+}
+
+fn inside(range: &SliceRange, extent: usize) -> bool {
+    let last = range.start as i128 + (range.len as i128 - 1) * range.step as i128;
+    range.len == 0 || (range.start < extent && (0..extent as i128).contains(&last))
+}
+
+fn picture(shape: &[usize]) -> Result<[usize; 4]> {
+    let is_picture = shape.len() == 4 && !shape[1..].contains(&0);
+    require!(is_picture, "expected 4 dimensions that are not empty, found {}", format_shape(shape));
+    Ok([shape[0], shape[1], shape[2], shape[3]])
+}
+
+fn check_window(window: &Window) -> Result<()> {
+    let steps = [window.kernel, window.stride, window.dilation].concat();
+    require!(!steps.contains(&0), "kernel, stride and dilation must be at least 1");
+    let mut numbers = steps.iter().chain(&window.pad_before).chain(&window.pad_after);
+    require!(numbers.all(|&n| n <= 1 << 24), "kernel, stride, dilation and padding must be at most {}", 1 << 24);
+    require!((0..2).all(|axis| window.span(axis) <= 1 << 24), "the window spans more than {} pixels", 1 << 24);
+    Ok(())
+}
+
+fn positions(window: &Window, axis: usize, extent: usize, ceil: bool) -> Result<usize> {
+    let padded = extent + window.pad_before[axis] + window.pad_after[axis];
+    let (span, stride) = (window.span(axis), window.stride[axis]);
+    let reach = padded + if ceil { stride - 1 } else { 0 };
+    require!(span <= reach, "the window spans {span} pixels, but the padded picture has only {padded}");
+    let count = (reach - span) / stride + 1;
+    Ok(count - usize::from(ceil && (count - 1) * stride >= extent + window.pad_before[axis]))
+}
+
+fn check_filters(window: &Window, weights: [usize; 4], bias: &[usize], out: usize) -> Result<()> {
+    check_window(window)?;
+    let (kernel, stored) = (format_shape(&window.kernel), format_shape(&weights[2..]));
+    require!(weights[2..] == window.kernel, "the kernel is {kernel}, but the weights are for {stored}");
+    require!(out > 0 && bias == [out], "a bias of {} does not suit {out} output channels", format_shape(bias));
+    Ok(())
+}
+
+fn conv_shape(Conv { window, groups }: &Conv, inputs: &[&[usize]]) -> Result<Vec<usize>> {
+    let ([batch, channels, height, width], weights) = (picture(inputs[0])?, picture(inputs[1])?);
+    check_filters(window, weights, inputs[2], weights[0])?;
+    let expected = weights[1].saturating_mul(*groups);
+    require!(channels == expected, "the input has {channels} channels, but the weights are for {expected}");
+    require!(weights[0] % groups == 0, "{} output channels do not split into {groups} groups", weights[0]);
+    Ok(vec![batch, weights[0], positions(window, 0, height, false)?, positions(window, 1, width, false)?])
+}
+
+fn deconv_shape(Deconv { window, groups, output_padding }: &Deconv, inputs: &[&[usize]]) -> Result<Vec<usize>> {
+    let (x, weights) = (picture(inputs[0])?, picture(inputs[1])?);
+    require!(x[1] == weights[0], "the input has {} channels, but the weights are for {}", x[1], weights[0]);
+    require!(*groups > 0 && x[1] % groups == 0, "{} input channels do not split into {groups} groups", x[1]);
+    check_filters(window, weights, inputs[2], weights[1] * groups)?;
+    let mut shape = vec![x[0], weights[1] * groups];
+    for axis in 0..2 {
+        let full = ((x[2 + axis] - 1) * window.stride[axis] + window.span(axis)).saturating_add(output_padding[axis]);
+        let cut = window.pad_before[axis] + window.pad_after[axis];
+        require!(cut < full, "padding of {cut} leaves nothing of {full} pixels");
+        shape.push(full - cut);
+    }
+    Ok(shape)
+}
+
+fn pool_shape(Pool { window, ceil, .. }: &Pool, x: &[usize]) -> Result<Vec<usize>> {
+    let [batch, channels, height, width] = picture(x)?;
+    check_window(window)?;
+    for (axis, extent) in [height, width].into_iter().enumerate() {
+        let pad = window.pad_before[axis].max(window.pad_after[axis]);
+        // Together these leave every window at least one pixel of the picture.
+        let hits = pad < window.span(axis) && (pad == 0 || window.dilation[axis] <= extent);
+        require!(hits, "with padding of {pad}, a window can lie wholly outside the picture");
+    }
+    Ok(vec![batch, channels, positions(window, 0, height, *ceil)?, positions(window, 1, width, *ceil)?])
+}
+
+fn matmul_shape(a: &[usize], b: &[usize], transpose_b: bool) -> Result<Vec<usize>> {
+    require!(a.len() >= 2 && b.len() >= 2, "matrices need at least 2 dimensions");
+    let ((a_batch, a_matrix), (b_batch, b_matrix)) = (a.split_at(a.len() - 2), b.split_at(b.len() - 2));
+    let (depth, columns) = if transpose_b { (b_matrix[1], b_matrix[0]) } else { (b_matrix[0], b_matrix[1]) };
+    require!(a_matrix[1] == depth, "rows of {} cannot be multiplied by columns of {depth}", a_matrix[1]);
+    require!(depth > 0, "the rows are empty");
+    Ok([broadcast_shapes(a_batch, b_batch)?, vec![a_matrix[0], columns]].concat())
+}
+
+fn concat_shape(inputs: &[&[usize]], axis: usize) -> Result<Vec<usize>> {
+    let mut shape = inputs[0].to_vec();
+    for part in &inputs[1..] {
+        let agrees = part.len() == shape.len() && (0..shape.len()).all(|i| i == axis || part[i] == shape[i]);
+        require!(agrees, "{} and {} cannot be joined along axis {axis}", format_shape(inputs[0]), format_shape(part));
+        shape[axis] += part[axis];
+    }
+    Ok(shape)
+}

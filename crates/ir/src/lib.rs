@@ -1,0 +1,22 @@
+//! What every other crate speaks: tensors, a small closed set of operators, graphs and diagnostics.
+
+mod dtype;
+mod error;
+pub mod file;
+mod graph;
+mod infer;
+mod mapping;
+mod op;
+mod source;
+mod tensor;
+pub mod text;
+mod verify;
+
+pub use dtype::{DType, Element, Scalar};
+pub use error::{Diagnostic, Error, ErrorKind, Result};
+pub use graph::{Graph, LayerId, Node, Output, Value, ValueId};
+pub use infer::{broadcast_shapes, infer};
+pub use op::*;
+pub use source::{Attribute, OperandForm, Source, SourceLayer, SourceOperand};
+pub use tensor::{MAX_ELEMENTS, MAX_RANK, Tensor, TensorType, format_shape};
+pub use verify::verify;

@@ -1,0 +1,308 @@
+//! The operators. Importers lower everything to these, and the reference interpreter defines them.
+//!
+//! Shapes are logical: pictures are `[batch, channels, height, width]` however a back end stores them.
+//! Engine files hold these types under their serde names, so a name may be added but never changed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::DType;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Op {
+    /// Inputs: picture, weights `[out, in / groups, height, width]`, bias `[out]`.
+    Conv(Conv),
+    /// Inputs: picture, weights `[in, out / groups, height, width]`, bias `[out]`.
+    Deconv(Deconv),
+    Pool(Pool),
+    Resize(Resize),
+    /// Local response normalisation across the channels of a picture.
+    Lrn(Lrn),
+    /// `[.., m, k]` times `[.., k, n]`, or times `[.., n, k]` if transposed. Leading dimensions broadcast.
+    #[serde(rename = "matmul")]
+    MatMul {
+        transpose_b: bool,
+    },
+    Softmax {
+        axis: usize,
+    },
+    /// The reduced axes, in rising order, remain with extent 1.
+    Reduce {
+        kind: Reduction,
+        axes: Vec<usize>,
+    },
+    Unary(Unary),
+    /// Two inputs of one type, broadcast as in NumPy.
+    Binary(Binary),
+    Cast(DType),
+    Reshape {
+        shape: Vec<usize>,
+    },
+    /// Output axis `i` is input axis `order[i]`.
+    Transpose {
+        order: Vec<usize>,
+    },
+    /// One range per axis.
+    Slice {
+        ranges: Vec<SliceRange>,
+    },
+    /// Broadcasts to exactly this shape.
+    Expand {
+        shape: Vec<usize>,
+    },
+    Concat {
+        axis: usize,
+    },
+    /// Surrounds the input with `value`; one amount per axis.
+    Pad {
+        before: Vec<usize>,
+        after: Vec<usize>,
+        value: f32,
+    },
+    /// Inputs: data, integer indices. Negative indices count from the end.
+    Gather {
+        axis: usize,
+    },
+}
+
+impl Op {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Conv(_) => "conv",
+            Self::Deconv(_) => "deconv",
+            Self::Pool(_) => "pool",
+            Self::Resize(_) => "resize",
+            Self::Lrn(_) => "lrn",
+            Self::MatMul { .. } => "matmul",
+            Self::Softmax { .. } => "softmax",
+            Self::Reduce { .. } => "reduce",
+            Self::Unary(_) => "unary",
+            Self::Binary(_) => "binary",
+            Self::Cast(_) => "cast",
+            Self::Reshape { .. } => "reshape",
+            Self::Transpose { .. } => "transpose",
+            Self::Slice { .. } => "slice",
+            Self::Expand { .. } => "expand",
+            Self::Concat { .. } => "concat",
+            Self::Pad { .. } => "pad",
+            Self::Gather { .. } => "gather",
+        }
+    }
+
+    /// Whether a node with this operator may have an [`Epilogue`].
+    pub fn takes_epilogue(&self) -> bool {
+        matches!(self, Self::Conv(_) | Self::Deconv(_) | Self::Pool(_) | Self::Binary(_))
+    }
+}
+
+/// A sliding window. Each pair is `[height, width]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub kernel: [usize; 2],
+    #[serde(default = "ones", skip_serializing_if = "is_ones")]
+    pub stride: [usize; 2],
+    #[serde(default = "ones", skip_serializing_if = "is_ones")]
+    pub dilation: [usize; 2],
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pad_before: [usize; 2],
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pad_after: [usize; 2],
+}
+
+impl Window {
+    /// A dense window with stride 1 and no padding.
+    pub fn new(kernel: [usize; 2]) -> Self {
+        Self { kernel, stride: ones(), dilation: ones(), pad_before: [0; 2], pad_after: [0; 2] }
+    }
+
+    /// Pixels from the first tap to the last, inclusive.
+    pub fn span(&self, axis: usize) -> usize {
+        (self.kernel[axis] - 1) * self.dilation[axis] + 1
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conv {
+    pub window: Window,
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub groups: usize,
+}
+
+/// The window's padding is cut from the output, and `output_padding` then extends its far edges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deconv {
+    pub window: Window,
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub groups: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output_padding: [usize; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pool {
+    pub kind: PoolKind,
+    pub window: Window,
+    /// Keeps a last, partial window, provided that it starts before the far padding.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ceil: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PoolKind {
+    Max,
+    /// Divides by the number of taps inside the picture.
+    Average,
+    /// Divides by the number of taps inside the picture or its stated padding.
+    AverageWithPadding,
+}
+
+/// Resizes the height and width of a picture.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resize {
+    pub size: [usize; 2],
+    /// Output over input, as the model states it; not always the ratio of the sizes.
+    pub scale: [f32; 2],
+    pub mapping: Mapping,
+    pub filter: Filter,
+}
+
+/// Where output position `x` lies in the input. Computed in `f32`, because models depend on its ties.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mapping {
+    /// `(x + 0.5) / scale - 0.5`
+    HalfPixel,
+    /// As `HalfPixel`, but 0 if the output has one pixel.
+    PytorchHalfPixel,
+    /// `(x + 0.5) / scale`
+    TensorflowHalfPixel,
+    /// `x * (input - 1) / (output - 1)`, or 0 if the output has one pixel.
+    AlignCorners,
+    /// `x / scale`
+    Asymmetric,
+}
+
+/// All but `Linear` take one pixel, by rounding the position in the way that they name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Filter {
+    Linear,
+    Floor,
+    Ceil,
+    RoundHalfDown,
+    RoundHalfUp,
+}
+
+/// `x / (bias + alpha / size * sum of squares) ^ beta`. An even `size` reaches one channel further up than down.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lrn {
+    pub size: usize,
+    pub alpha: f32,
+    pub beta: f32,
+    pub bias: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reduction {
+    Sum,
+    Mean,
+    Max,
+    Min,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unary {
+    Relu,
+    /// If `min` exceeds `max`, the result is `max`.
+    Clip {
+        min: f32,
+        max: f32,
+    },
+    LeakyRelu {
+        slope: f32,
+    },
+    Sigmoid,
+    /// `x * sigmoid(x)`
+    Silu,
+    /// `alpha * x + beta`, clipped to 0..1
+    HardSigmoid {
+        alpha: f32,
+        beta: f32,
+    },
+    /// `x * clip(x / 6 + 0.5, 0, 1)`
+    HardSwish,
+    Tanh,
+    Exp,
+    Sqrt,
+    Abs,
+    Neg,
+    Floor,
+    Ceil,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    /// Integers round towards zero.
+    Div,
+    Max,
+    Min,
+    /// The first input, times the second where the first is negative.
+    Prelu,
+}
+
+/// `len` positions: `start`, `start + step` and so on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SliceRange {
+    pub start: usize,
+    pub step: isize,
+    pub len: usize,
+}
+
+impl SliceRange {
+    pub fn new(start: usize, len: usize) -> Self {
+        Self { start, step: 1, len }
+    }
+}
+
+/// Element-wise work on a node's result before it is stored: `after(before(result) + residual)`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Epilogue {
+    /// Set only together with `residual`.
+    pub before: Option<Unary>,
+    /// The node's last input, of the result's type and shape, is added. Only convolutions have one.
+    pub residual: bool,
+    pub after: Option<Unary>,
+}
+
+impl Epilogue {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+fn one() -> usize {
+    1
+}
+
+fn is_one(value: &usize) -> bool {
+    *value == 1
+}
+
+fn ones() -> [usize; 2] {
+    [1; 2]
+}
+
+fn is_ones(value: &[usize; 2]) -> bool {
+    *value == ones()
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,76 @@
+//! Checks a whole graph, whether it came from an importer, a pass or an engine file.
+
+use std::collections::HashSet;
+
+use crate::{Error, Graph, Node, Op, Result, ValueId, infer};
+
+/// Reports every fault. Code that is given a verified graph may index it without further checks.
+pub fn verify(graph: &Graph) -> Result<()> {
+    check_references(graph)?;
+    let mut faults = Vec::new();
+    let mut defined: Vec<bool> = graph.values.iter().map(|value| value.constant.is_some()).collect();
+    let mut define = |id: ValueId, reads: &[ValueId]| {
+        if let Some(&missing) = reads.iter().find(|read| !defined[read.0]) {
+            return Err(fault(format!("`{}` is read before it is computed", graph[missing].name)));
+        }
+        match std::mem::replace(&mut defined[id.0], true) {
+            true => Err(fault(format!("`{}` is defined twice", graph[id].name))),
+            false => Ok(()),
+        }
+    };
+    faults.extend(graph.inputs.iter().filter_map(|&id| define(id, &[]).err()));
+    for node in &graph.nodes {
+        let checked = define(node.output, &node.inputs).and_then(|()| check_node(graph, node));
+        faults.extend(checked.err().map(|error| error.layer(graph.layer_name(node))));
+    }
+    for output in graph.outputs.iter().filter(|output| !defined[output.value.0]) {
+        faults.push(fault(format!("nothing computes the output `{}`", output.name)));
+    }
+    faults.extend(repeated("input", graph.inputs.iter().map(|&id| &graph[id].name)));
+    faults.extend(repeated("output", graph.outputs.iter().map(|output| &output.name)));
+    if graph.outputs.is_empty() {
+        faults.push(fault("the network has no outputs".into()));
+    }
+    Error::all(faults)
+}
+
+fn fault(message: String) -> Error {
+    Error::input("graph", message)
+}
+
+fn repeated<'a>(role: &str, mut names: impl Iterator<Item = &'a String>) -> Option<Error> {
+    let mut seen = HashSet::new();
+    names.find(|name| !seen.insert(*name)).map(|name| fault(format!("two {role}s are named `{name}`")))
+}
+
+fn check_references(graph: &Graph) -> Result<()> {
+    let of_nodes = graph.nodes.iter().flat_map(|node| node.inputs.iter().chain([&node.output]));
+    let mut values = of_nodes.chain(&graph.inputs).chain(graph.outputs.iter().map(|output| &output.value));
+    let mut layers = graph.nodes.iter().flat_map(|node| &node.layers);
+    if values.any(|id| id.0 >= graph.values.len()) || layers.any(|id| id.0 >= graph.source.layers.len()) {
+        return Err(fault("a node refers to a value or layer that does not exist".into()));
+    }
+    for value in &graph.values {
+        value.ty.check_limits()?;
+        if value.constant.as_ref().is_some_and(|data| *data.ty() != value.ty) {
+            return Err(fault(format!("the data of `{}` is not {}", value.name, value.ty)));
+        }
+    }
+    Ok(())
+}
+
+fn check_node(graph: &Graph, node: &Node) -> Result<()> {
+    let (declared, inferred) = (&graph[node.output].ty, infer(&node.op, &graph.types(node.operands()))?);
+    if *declared != inferred {
+        return Err(fault(format!("the result is {inferred}, but is declared as {declared}")));
+    }
+    let epilogue = node.epilogue;
+    let residual_fits = match node.residual() {
+        Some(residual) => graph[residual].ty == inferred && matches!(node.op, Op::Conv(_) | Op::Deconv(_)),
+        None => epilogue.before.is_none(),
+    };
+    match epilogue.is_empty() || (node.op.takes_epilogue() && inferred.dtype.is_float() && residual_fits) {
+        true => Ok(()),
+        false => Err(fault(format!("{} cannot have this epilogue", node.op.name()))),
+    }
+}

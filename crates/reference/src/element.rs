@@ -1,0 +1,127 @@
+//! One element of any operator's result.
+
+use tenon_ir::{Binary, Node, Op, Reduction, Scalar, TensorType};
+
+use crate::arithmetic::{binary, max, unary};
+use crate::window;
+
+/// A node's inputs, which need exist only where they are read.
+pub trait Operands {
+    fn shape(&self, operand: usize) -> &[usize];
+
+    /// The element at a row-major position.
+    fn get(&self, operand: usize, index: usize) -> Scalar;
+
+    /// The element at these coordinates. Extra leading coordinates and axes of extent 1 broadcast.
+    #[inline]
+    fn at(&self, operand: usize, coordinates: &[usize]) -> Scalar {
+        let shape = self.shape(operand);
+        let own = shape.iter().zip(&coordinates[coordinates.len() - shape.len()..]);
+        self.get(operand, own.fold(0, |index, (&extent, &at)| index * extent + if extent == 1 { 0 } else { at }))
+    }
+}
+
+fn coordinates(shape: &[usize], mut index: usize) -> Vec<usize> {
+    let mut coordinates = vec![0; shape.len()];
+    for axis in (0..shape.len()).rev() {
+        (index, coordinates[axis]) = (index / shape[axis], index % shape[axis]);
+    }
+    coordinates
+}
+
+fn with(coordinates: &[usize], axis: usize, position: usize) -> Vec<usize> {
+    let mut moved = coordinates.to_vec();
+    moved[axis] = position;
+    moved
+}
+
+/// The element at row-major position `index` of the node's result, whose type is `ty`, before it is rounded to that type.
+pub fn element(node: &Node, inputs: &impl Operands, ty: &TensorType, index: usize) -> Scalar {
+    let activate = |op: Option<_>, x| op.map_or(x, |op| unary(op, x));
+    let mut result = activate(node.epilogue.before, operator(&node.op, inputs, &ty.shape, index));
+    if node.epilogue.residual {
+        result = binary(Binary::Add, result, inputs.get(node.inputs.len() - 1, index));
+    }
+    activate(node.epilogue.after, result)
+}
+
+fn operator(op: &Op, inputs: &impl Operands, shape: &[usize], index: usize) -> Scalar {
+    let at = coordinates(shape, index);
+    let pixel = || [at[0], at[1], at[2], at[3]];
+    match op {
+        Op::Conv(conv) => Scalar::Float(window::conv(conv, inputs, pixel())),
+        Op::Deconv(deconv) => Scalar::Float(window::deconv(deconv, inputs, pixel())),
+        Op::Pool(pool) => Scalar::Float(window::pool(pool, inputs, pixel())),
+        Op::Resize(resize) => Scalar::Float(window::resize(resize, inputs, pixel())),
+        Op::Lrn(lrn) => Scalar::Float(window::lrn(lrn, inputs, pixel())),
+        Op::MatMul { transpose_b } => Scalar::Float(matmul(*transpose_b, inputs, &at)),
+        Op::Softmax { axis } => {
+            let line = || (0..shape[*axis]).map(|position| inputs.at(0, &with(&at, *axis, position)).float());
+            let peak = line().fold(f64::NEG_INFINITY, max);
+            Scalar::Float((inputs.get(0, index).float() - peak).exp() / line().map(|x| (x - peak).exp()).sum::<f64>())
+        }
+        Op::Reduce { kind, axes } => reduce(*kind, axes, inputs, &at),
+        Op::Unary(op) => unary(*op, inputs.get(0, index)),
+        Op::Binary(op) => binary(*op, inputs.at(0, &at), inputs.at(1, &at)),
+        Op::Cast(to) => inputs.get(0, index).cast(*to),
+        Op::Reshape { .. } => inputs.get(0, index),
+        Op::Transpose { order } => {
+            let mut source = at.clone();
+            order.iter().zip(&at).for_each(|(&axis, &position)| source[axis] = position);
+            inputs.at(0, &source)
+        }
+        Op::Slice { ranges } => {
+            let source =
+                ranges.iter().zip(&at).map(|(range, &i)| range.start.wrapping_add_signed(i as isize * range.step));
+            inputs.at(0, &source.collect::<Vec<_>>())
+        }
+        Op::Expand { .. } => inputs.at(0, &at),
+        Op::Concat { axis } => {
+            let (mut part, mut position) = (0, at[*axis]);
+            while position >= inputs.shape(part)[*axis] {
+                position -= inputs.shape(part)[*axis];
+                part += 1;
+            }
+            inputs.at(part, &with(&at, *axis, position))
+        }
+        Op::Pad { before, value, .. } => {
+            let inside = |axis: usize| at[axis].checked_sub(before[axis]).filter(|&i| i < inputs.shape(0)[axis]);
+            let source: Option<Vec<_>> = (0..at.len()).map(inside).collect();
+            source.map_or(Scalar::Float((*value).into()), |source| inputs.at(0, &source))
+        }
+        Op::Gather { axis } => {
+            let end = axis + inputs.shape(1).len();
+            let position = inputs.at(1, &at[*axis..end]).int().rem_euclid(inputs.shape(0)[*axis] as i128);
+            inputs.at(0, &[&at[..*axis], &[position as usize], &at[end..]].concat())
+        }
+    }
+}
+
+fn matmul(transpose_b: bool, inputs: &impl Operands, at: &[usize]) -> f64 {
+    let (row, column) = (at.len() - 2, at.len() - 1);
+    let (mut in_a, mut in_b) = (at.to_vec(), at.to_vec());
+    let depth = inputs.shape(0)[inputs.shape(0).len() - 1];
+    let product = |k| {
+        in_a[column] = k;
+        (in_b[row], in_b[column]) = if transpose_b { (at[column], k) } else { (k, at[column]) };
+        inputs.at(0, &in_a).float() * inputs.at(1, &in_b).float()
+    };
+    (0..depth).map(product).sum()
+}
+
+fn reduce(kind: Reduction, axes: &[usize], inputs: &impl Operands, at: &[usize]) -> Scalar {
+    let reduced: Vec<_> = axes.iter().map(|&axis| inputs.shape(0)[axis]).collect();
+    let count: usize = reduced.iter().product();
+    let term = |index| {
+        let mut source = at.to_vec();
+        axes.iter().zip(coordinates(&reduced, index)).for_each(|(&axis, position)| source[axis] = position);
+        inputs.at(0, &source)
+    };
+    let fold = |op| (1..count).map(term).fold(term(0), |a, b| binary(op, a, b));
+    match kind {
+        Reduction::Sum => fold(Binary::Add),
+        Reduction::Mean => binary(Binary::Div, fold(Binary::Add), Scalar::Int(count as i128)),
+        Reduction::Max => fold(Binary::Max),
+        Reduction::Min => fold(Binary::Min),
+    }
+}

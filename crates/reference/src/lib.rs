@@ -1,0 +1,90 @@
+//! The obvious interpreter. It defines each operator, folds constants and judges every back end.
+//!
+//! Each operator is a formula for one element of its result, summed in `f64`. So a check can evaluate a few
+//! elements of a large network without the rest. Nothing here is shared with a kernel.
+
+mod arithmetic;
+mod element;
+mod window;
+
+use rayon::prelude::*;
+use tenon_ir::{Error, Graph, Node, Op, Result, Scalar, Tensor, TensorType};
+
+pub use element::{Operands, element};
+
+struct Tensors<'a>(&'a [&'a Tensor]);
+
+impl Operands for Tensors<'_> {
+    fn shape(&self, operand: usize) -> &[usize] {
+        self.0[operand].shape()
+    }
+
+    #[inline]
+    fn get(&self, operand: usize, index: usize) -> Scalar {
+        self.0[operand].get(index)
+    }
+}
+
+/// Computes a node's whole result, of type `ty`, from one tensor per input.
+pub fn evaluate(node: &Node, inputs: &[&Tensor], ty: &TensorType) -> Result<Tensor> {
+    match node.op {
+        Op::Reshape { .. } => return inputs[0].reshaped(&ty.shape),
+        Op::Gather { axis } => check_indices(inputs[1], inputs[0].shape()[axis])?,
+        _ => {}
+    }
+    const ELEMENTS_PER_TASK: usize = 4096;
+    let mut data = vec![0; ty.bytes()];
+    let fill = |(task, chunk): (usize, &mut [u8])| {
+        for offset in 0..chunk.len() / ty.dtype.size() {
+            element(node, &Tensors(inputs), ty, task * ELEMENTS_PER_TASK + offset).write(ty.dtype, chunk, offset);
+        }
+    };
+    match ty.elements() <= ELEMENTS_PER_TASK {
+        true => fill((0, &mut data)),
+        false => data.par_chunks_mut(ELEMENTS_PER_TASK * ty.dtype.size()).enumerate().for_each(fill),
+    }
+    Tensor::from_bytes(ty.dtype, &ty.shape, data)
+}
+
+/// Fails if an index of a gather lies outside an axis of this extent.
+pub fn check_indices(indices: &Tensor, extent: usize) -> Result<()> {
+    match indices.scalars().map(Scalar::int).find(|index| !(-(extent as i128)..extent as i128).contains(index)) {
+        Some(index) => Err(Error::input("gather.index", format!("index {index} is outside an axis of {extent}"))),
+        None => Ok(()),
+    }
+}
+
+/// Runs a verified graph on one tensor per input, and returns one per output.
+pub fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let given: Vec<_> = inputs.iter().map(Tensor::ty).collect();
+    if given != graph.types(&graph.inputs) {
+        return Err(Error::input("input.shape", "the inputs do not have the types that the network declares"));
+    }
+    let mut known: Vec<Option<Tensor>> = graph.values.iter().map(|value| value.constant.clone()).collect();
+    graph.inputs.iter().zip(inputs).for_each(|(id, tensor)| known[id.0] = Some(tensor.clone()));
+    let mut uses_left = graph.use_counts();
+    for node in &graph.nodes {
+        let operands: Vec<_> = node.inputs.iter().filter_map(|id| known[id.0].as_ref()).collect();
+        let result = evaluate(node, &operands, &graph[node.output].ty);
+        known[node.output.0] = Some(result.map_err(|error| error.layer(graph.layer_name(node)))?);
+        for id in &node.inputs {
+            uses_left[id.0] -= 1;
+            known[id.0].take_if(|_| uses_left[id.0] == 0);
+        }
+    }
+    Ok(graph.outputs.iter().filter_map(|output| known[output.value.0].clone()).collect())
+}
+
+/// `|actual - expected| / |expected|` in the L2 norm. NaN in either, or a different shape, gives infinity.
+pub fn relative_error(actual: &Tensor, expected: &Tensor) -> f64 {
+    let (mut error, mut norm) = (0.0, 0.0);
+    for (actual, expected) in actual.scalars().map(Scalar::float).zip(expected.scalars().map(Scalar::float)) {
+        error += if actual == expected { 0.0 } else { (actual - expected).powi(2) };
+        norm += if expected.is_finite() { expected.powi(2) } else { 0.0 };
+    }
+    match error {
+        _ if error.is_nan() || actual.shape() != expected.shape() => f64::INFINITY,
+        0.0 => 0.0,
+        _ => (error / norm).sqrt(),
+    }
+}
