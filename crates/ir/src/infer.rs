@@ -14,7 +14,8 @@ macro_rules! require {
 pub fn infer(op: &Op, inputs: &[&TensorType]) -> Result<TensorType> {
     let arity = match op {
         Op::Conv(_) | Op::Deconv(_) => 3,
-        Op::MatMul { .. } | Op::Binary(_) | Op::Gather { .. } => 2,
+        Op::MatMul { .. } => inputs.len().clamp(2, 3),
+        Op::Binary(_) | Op::Gather { .. } => 2,
         Op::Concat { .. } => inputs.len().max(1),
         _ => 1,
     };
@@ -66,7 +67,16 @@ fn result_shape(op: &Op, inputs: &[&[usize]]) -> Result<Vec<usize>> {
             require!((1..=MAX_ELEMENTS).contains(&lrn.size), "a window of {} channels is out of range", lrn.size);
             picture(x)?.into()
         }
-        Op::MatMul { transpose_b } => matmul_shape(x, inputs[1], *transpose_b)?,
+        Op::MatMul { transpose_b } => {
+            let shape = matmul_shape(x, inputs[1], *transpose_b)?;
+            let columns = &shape[shape.len() - 1..];
+            require!(
+                inputs.get(2).is_none_or(|bias| *bias == columns),
+                "the bias does not suit {} columns",
+                columns[0]
+            );
+            shape
+        }
         Op::Softmax { axis } => check_axis(*axis).map(|()| x.into())?,
         Op::Reduce { axes, .. } => {
             axes.iter().try_for_each(|&axis| check_axis(axis))?;

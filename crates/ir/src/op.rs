@@ -19,6 +19,7 @@ pub enum Op {
     /// Local response normalisation across the channels of a picture.
     Lrn(Lrn),
     /// `[.., m, k]` times `[.., k, n]`, or times `[.., n, k]` if transposed. Leading dimensions broadcast.
+    /// A third input, if there is one, is a bias `[n]`.
     #[serde(rename = "matmul")]
     MatMul {
         transpose_b: bool,
@@ -87,11 +88,6 @@ impl Op {
             Self::Pad { .. } => "pad",
             Self::Gather { .. } => "gather",
         }
-    }
-
-    /// Whether a node with this operator may have an [`Epilogue`].
-    pub fn takes_epilogue(&self) -> bool {
-        matches!(self, Self::Conv(_) | Self::Deconv(_) | Self::Pool(_) | Self::Binary(_))
     }
 }
 
@@ -276,7 +272,7 @@ impl SliceRange {
 pub struct Epilogue {
     /// Set only together with `residual`.
     pub before: Option<Unary>,
-    /// The node's last input, of the result's type and shape, is added. Only convolutions have one.
+    /// The node's last input, of the result's type and shape, is added. Only weighted nodes have one.
     pub residual: bool,
     pub after: Option<Unary>,
 }

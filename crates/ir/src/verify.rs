@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Error, Graph, Node, Op, Result, ValueId, infer};
+use crate::{Error, Graph, Node, Result, ValueId, infer};
 
 /// Reports every fault. Code that is given a verified graph may index it without further checks.
 pub fn verify(graph: &Graph) -> Result<()> {
@@ -66,10 +66,10 @@ fn check_node(graph: &Graph, node: &Node) -> Result<()> {
     }
     let epilogue = node.epilogue;
     let residual_fits = match node.residual() {
-        Some(residual) => graph[residual].ty == inferred && matches!(node.op, Op::Conv(_) | Op::Deconv(_)),
+        Some(residual) => graph[residual].ty == inferred && node.is_weighted(),
         None => epilogue.before.is_none(),
     };
-    match epilogue.is_empty() || (node.op.takes_epilogue() && inferred.dtype.is_float() && residual_fits) {
+    match epilogue.is_empty() || (node.takes_epilogue() && inferred.dtype.is_float() && residual_fits) {
         true => Ok(()),
         false => Err(fault(format!("{} cannot have this epilogue", node.op.name()))),
     }

@@ -1,1 +1,49 @@
+//! Graph passes. Each keeps the network's answers, runs in linear time, and is followed by the verifier.
 
+mod activations;
+mod concat;
+mod constants;
+mod epilogue;
+mod norm;
+mod padding;
+mod rewriter;
+
+use tenon_ir::{Error, Graph, Node, Result, verify};
+
+use rewriter::Rewriter;
+
+/// Looks at one node and the nodes before it, and returns the node to put in its place, if any.
+type Rule = fn(&mut Rewriter<'_>, Node) -> Result<Option<Node>>;
+
+pub struct Pass {
+    pub name: &'static str,
+    rule: Rule,
+}
+
+/// In the order in which they run.
+pub const PASSES: &[Pass] = &[
+    Pass { name: "fold-constants", rule: constants::fold },
+    Pass { name: "fold-padding", rule: padding::fold },
+    Pass { name: "mark-dense", rule: norm::mark_dense },
+    Pass { name: "fold-norm", rule: norm::fold },
+    Pass { name: "fuse-gates", rule: activations::fuse_gate },
+    Pass { name: "join-slices", rule: concat::join_slices },
+    Pass { name: "spread-activation", rule: concat::spread_activation },
+    Pass { name: "fuse-epilogue", rule: epilogue::fuse },
+];
+
+impl Pass {
+    pub fn run(&self, graph: &mut Graph) -> Result<()> {
+        graph.remove_dead_code();
+        Rewriter::apply(graph, self.rule)?;
+        graph.remove_dead_code();
+        verify(graph).map_err(|faults| Error::internal(format!("the pass {} broke the graph:\n{faults}", self.name)))
+    }
+}
+
+/// Runs every pass on a copy of a verified graph.
+pub fn optimise(graph: &Graph) -> Result<Graph> {
+    let mut graph = graph.clone();
+    PASSES.iter().try_for_each(|pass| pass.run(&mut graph))?;
+    Ok(graph)
+}

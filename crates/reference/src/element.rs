@@ -38,23 +38,26 @@ fn with(coordinates: &[usize], axis: usize, position: usize) -> Vec<usize> {
 /// The element at row-major position `index` of the node's result, whose type is `ty`, before it is rounded to that type.
 pub fn element(node: &Node, inputs: &impl Operands, ty: &TensorType, index: usize) -> Scalar {
     let activate = |op: Option<_>, x| op.map_or(x, |op| unary(op, x));
-    let mut result = activate(node.epilogue.before, operator(&node.op, inputs, &ty.shape, index));
+    let mut result = activate(node.epilogue.before, operator(node, inputs, &ty.shape, index));
     if node.epilogue.residual {
         result = binary(Binary::Add, result, inputs.get(node.inputs.len() - 1, index));
     }
     activate(node.epilogue.after, result)
 }
 
-fn operator(op: &Op, inputs: &impl Operands, shape: &[usize], index: usize) -> Scalar {
+fn operator(node: &Node, inputs: &impl Operands, shape: &[usize], index: usize) -> Scalar {
     let at = coordinates(shape, index);
     let pixel = || [at[0], at[1], at[2], at[3]];
-    match op {
+    match &node.op {
         Op::Conv(conv) => Scalar::Float(window::conv(conv, inputs, pixel())),
         Op::Deconv(deconv) => Scalar::Float(window::deconv(deconv, inputs, pixel())),
         Op::Pool(pool) => Scalar::Float(window::pool(pool, inputs, pixel())),
         Op::Resize(resize) => Scalar::Float(window::resize(resize, inputs, pixel())),
         Op::Lrn(lrn) => Scalar::Float(window::lrn(lrn, inputs, pixel())),
-        Op::MatMul { transpose_b } => Scalar::Float(matmul(*transpose_b, inputs, &at)),
+        Op::MatMul { transpose_b } => {
+            let bias = if node.is_weighted() { inputs.at(2, &at).float() } else { 0.0 };
+            Scalar::Float(matmul(*transpose_b, inputs, &at) + bias)
+        }
         Op::Softmax { axis } => {
             let line = || (0..shape[*axis]).map(|position| inputs.at(0, &with(&at, *axis, position)).float());
             let peak = line().fold(f64::NEG_INFINITY, max);

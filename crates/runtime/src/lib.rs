@@ -1,1 +1,20 @@
+//! What the back ends share: the plan of steps and memory, their traits, the self-test and the engine file.
 
+mod arena;
+mod backend;
+mod convolution;
+pub mod engine_file;
+mod lower;
+mod options;
+mod placement;
+mod plan;
+pub mod resample;
+pub mod self_test;
+mod view;
+
+pub use backend::{Backend, CompiledKernel, Executor, Program, Progress, Report, Tactic, choose_tactics};
+pub use convolution::{Convolution, Phase, PhaseAxis, window_phase};
+pub use lower::lower;
+pub use options::{Device, Precision};
+pub use plan::{Buffer, Checkpoint, Layouts, Plan, Role, Step, Work};
+pub use view::{Loop, View, merged_loops};

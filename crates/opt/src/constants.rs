@@ -1,0 +1,15 @@
+//! Computes at build time whatever does not depend on an input.
+
+use tenon_ir::{Node, Result};
+
+use crate::Rewriter;
+
+pub(crate) fn fold(rewriter: &mut Rewriter<'_>, node: Node) -> Result<Option<Node>> {
+    let graph = &mut *rewriter.graph;
+    let Some(inputs) = node.inputs.iter().map(|&id| graph.constant(id)).collect::<Option<Vec<_>>>() else {
+        return Ok(Some(node));
+    };
+    let result = tenon_reference::evaluate(&node, &inputs, &graph[node.output].ty)?;
+    graph.values[node.output.0].constant = Some(result);
+    Ok(None)
+}

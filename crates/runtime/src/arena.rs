@@ -1,0 +1,61 @@
+//! Gives each buffer its place in the arena, reusing memory whose last reader has run.
+
+use std::collections::BTreeMap;
+
+use crate::{Buffer, Plan, Role};
+
+#[derive(Default)]
+struct Arena {
+    /// Start and length of each gap. Neighbours are always merged.
+    gaps: BTreeMap<usize, usize>,
+    end: usize,
+}
+
+impl Arena {
+    fn take(&mut self, bytes: usize) -> usize {
+        let tightest = self.gaps.iter().filter(|(_, len)| **len >= bytes).min_by_key(|(_, len)| **len);
+        let at_end = self.gaps.last_key_value().filter(|(start, len)| *start + *len == self.end);
+        let (start, len) = tightest.or(at_end).map_or((self.end, 0), |(&start, &len)| (start, len));
+        self.gaps.remove(&start);
+        if len > bytes {
+            self.gaps.insert(start + bytes, len - bytes);
+        }
+        self.end = self.end.max(start + bytes);
+        start
+    }
+
+    fn give_back(&mut self, start: usize, bytes: usize) {
+        let len = bytes + self.gaps.remove(&(start + bytes)).unwrap_or(0);
+        match self.gaps.range_mut(..start).next_back() {
+            Some((before, before_len)) if before + *before_len == start => *before_len += len,
+            _ => _ = self.gaps.insert(start, len),
+        }
+    }
+}
+
+pub(crate) fn allocate(plan: &mut Plan) {
+    let size = |buffer: &Buffer| buffer.bytes.max(1).next_multiple_of(Plan::ALIGNMENT);
+    let mut last_use = vec![0; plan.buffers.len()];
+    for (index, step) in plan.steps.iter().enumerate() {
+        step.inputs.iter().chain([&step.output]).for_each(|view| last_use[view.buffer] = index);
+    }
+    let mut arena = Arena::default();
+    let mut placed: Vec<_> = plan.buffers.iter().map(|buffer| buffer.role != Role::Scratch).collect();
+    for buffer in plan.buffers.iter_mut().filter(|buffer| buffer.role != Role::Scratch) {
+        buffer.start = arena.take(size(buffer));
+    }
+    for (index, step) in plan.steps.iter().enumerate() {
+        if !std::mem::replace(&mut placed[step.output.buffer], true) {
+            let buffer = &mut plan.buffers[step.output.buffer];
+            buffer.start = arena.take(size(buffer));
+        }
+        for view in step.inputs.iter().chain([&step.output]) {
+            let buffer = &plan.buffers[view.buffer];
+            if buffer.role == Role::Scratch && last_use[view.buffer] == index {
+                last_use[view.buffer] = usize::MAX;
+                arena.give_back(buffer.start, size(buffer));
+            }
+        }
+    }
+    plan.arena_bytes = arena.end;
+}

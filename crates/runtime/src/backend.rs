@@ -1,0 +1,108 @@
+//! What a device must provide. A back end first names the kernels that can run each step, and then compiles that choice.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tenon_ir::{Error, Result};
+
+use crate::{Layouts, Plan, Precision, Step};
+
+/// How far some long work has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Such as `compiling kernels`.
+    pub stage: &'static str,
+    pub done: usize,
+    pub total: usize,
+}
+
+impl Progress {
+    #[doc(hidden)]
+    pub fn new(stage: &'static str, done: usize, total: usize) -> Self {
+        Self { stage, done, total }
+    }
+}
+
+pub type Report<'a> = &'a (dyn Fn(Progress) + Sync);
+
+/// One way to run a step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tactic {
+    pub name: String,
+    pub tensor_cores: bool,
+}
+
+/// Device code that an engine file stores, so that running needs no compiler.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CompiledKernel {
+    /// Of the source text. A release that generates other text does not find the kernel, and compiles again.
+    pub source_hash: u64,
+    #[serde(with = "serde_bytes")]
+    pub binary: Vec<u8>,
+    /// Assembly that a driver can compile for a newer device.
+    pub portable: String,
+}
+
+/// A `choices` argument holds, for each step, a position in the list that `tactics` gives.
+pub trait Backend: Send + Sync {
+    /// The instruction set or GPU architecture, such as `avx2` or `sm_87`.
+    fn target(&self) -> String;
+
+    fn layouts(&self, precision: Precision) -> Layouts;
+
+    /// Every way to run the step, the best first; or why there is none. The answer never depends on timing.
+    fn tactics(&self, step: &Step) -> Result<Vec<Tactic>>;
+
+    /// Returns the kernels that the plan needs, compiling only those that are not in `stored`.
+    fn compile(
+        &self,
+        plan: &Plan,
+        choices: &[usize],
+        stored: &[CompiledKernel],
+        report: Report<'_>,
+    ) -> Result<Vec<CompiledKernel>>;
+
+    /// Packs the weights and puts them and the kernels on the device.
+    fn load(&self, plan: &Arc<Plan>, choices: &[usize], kernels: &[CompiledKernel]) -> Result<Arc<dyn Program>>;
+}
+
+/// The best tactic for each step, or the reasons for all the steps that have none.
+pub fn choose_tactics(backend: &dyn Backend, plan: &Plan) -> Result<Vec<Tactic>> {
+    let (mut chosen, mut refusals) = (Vec::new(), Vec::new());
+    for step in &plan.steps {
+        match backend.tactics(step) {
+            Ok(tactics) => chosen.extend(tactics.into_iter().next()),
+            Err(refusal) => refusals.push(refusal.layer(&step.layers[0])),
+        }
+    }
+    Error::all(refusals).map(|()| chosen)
+}
+
+/// A plan that is ready to run. Its executors share its weights.
+pub trait Program: Send + Sync {
+    fn executor(self: Arc<Self>, threads: usize) -> Result<Box<dyn Executor>>;
+}
+
+/// One arena, and the means to run the plan in it.
+pub trait Executor: Send {
+    /// Host memory, which keeps its contents from run to run.
+    fn input_mut(&mut self, index: usize) -> &mut [u8];
+
+    fn output(&self, index: usize) -> &[u8];
+
+    /// From the inputs to the outputs, allocating nothing. Returns the time on the device, without transfers.
+    fn run(&mut self) -> Result<Duration>;
+
+    /// Runs once on the inputs of the last run, and returns the time of each step.
+    fn profile(&mut self) -> Result<Vec<Duration>>;
+
+    /// Runs one step on whatever the arena holds, for checks that look between steps.
+    fn run_step(&mut self, index: usize) -> Result<()>;
+
+    fn read_arena(&mut self, range: Range<usize>) -> Result<Vec<u8>>;
+
+    fn write_arena(&mut self, start: usize, bytes: &[u8]) -> Result<()>;
+}

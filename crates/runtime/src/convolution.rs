@@ -1,0 +1,162 @@
+//! One form for convolutions, deconvolutions and dense layers, so that one kernel serves all three.
+//!
+//! A deconvolution of stride `s` is `s * s` small convolutions, its phases, each of which fills every `s`th pixel.
+
+use std::ops::Range;
+
+use tenon_ir::{Op, Tensor, Window};
+
+/// One axis of a phase. Its position `j` is output pixel `origin + j * output_step`, and tap `t` of that
+/// reads input pixel `j * input_step + first_offset + t * offset_step`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PhaseAxis {
+    pub origin: usize,
+    pub positions: usize,
+    /// May be 0, which leaves only the bias.
+    pub taps: usize,
+    pub first_offset: isize,
+    pub offset_step: usize,
+    first_weight: usize,
+    weight_step: isize,
+}
+
+impl PhaseAxis {
+    pub fn offset(&self, tap: usize) -> isize {
+        self.first_offset + (tap * self.offset_step) as isize
+    }
+
+    /// The taps of a position that fall inside an input of this extent.
+    #[inline]
+    pub fn taps_inside(&self, position: usize, input_step: usize, extent: usize) -> Range<usize> {
+        let first = (position * input_step) as isize + self.first_offset;
+        let taps_below = |limit: isize| ((limit - first).max(0) as usize).div_ceil(self.offset_step).min(self.taps);
+        taps_below(0)..taps_below(extent as isize)
+    }
+
+    /// The positions whose taps all fall inside an input of this extent.
+    pub fn interior(&self, input_step: usize, extent: usize) -> Range<usize> {
+        let positions_below = |limit: isize| (limit.max(0) as usize).div_ceil(input_step).min(self.positions);
+        let start = positions_below(-self.first_offset);
+        start..positions_below(extent as isize - self.offset(self.taps.saturating_sub(1))).max(start)
+    }
+
+    /// `taps` are evenly spaced pairs of an input offset and a kernel position, by rising offset.
+    /// Those at either end that only ever read padding are dropped.
+    fn new(
+        origin: usize,
+        positions: usize,
+        taps: impl Iterator<Item = (isize, usize)>,
+        step: usize,
+        extent: usize,
+    ) -> Self {
+        let reach = ((positions - 1) * step) as isize;
+        let taps: Vec<_> = taps.filter(|&(offset, _)| offset + reach >= 0 && offset < extent as isize).collect();
+        let first = taps.first().copied().unwrap_or_default();
+        let second = taps.get(1).copied().unwrap_or((first.0 + 1, first.1));
+        let (offset_step, weight_step) = ((second.0 - first.0) as usize, second.1 as isize - first.1 as isize);
+        Self {
+            origin,
+            positions,
+            taps: taps.len(),
+            first_offset: first.0,
+            offset_step,
+            first_weight: first.1,
+            weight_step,
+        }
+    }
+}
+
+/// Rows, then columns.
+pub type Phase = [PhaseAxis; 2];
+
+#[derive(Clone, Debug)]
+pub struct Convolution {
+    pub groups: usize,
+    /// Input channels in each group.
+    pub depth: usize,
+    /// Output channels in each group.
+    pub width: usize,
+    pub input_step: [usize; 2],
+    pub output_step: [usize; 2],
+    pub phases: Vec<Phase>,
+    /// As the graph has them, in `f32`. Back ends pack them when an engine is loaded.
+    pub weights: Tensor,
+    pub bias: Tensor,
+    /// Between the weights of neighbouring output channels of a group.
+    pub width_stride: usize,
+    /// Between the weights of neighbouring input channels.
+    pub depth_stride: usize,
+    kernel: [usize; 2],
+}
+
+impl Convolution {
+    /// `input` and `output` are picture shapes. A dense layer's rows are the pixels of a picture one pixel high.
+    pub(crate) fn new(op: &Op, input: &[usize], output: &[usize], weights: Tensor, bias: Tensor) -> Self {
+        let (window, groups) = match op {
+            Op::Conv(conv) => (conv.window, conv.groups),
+            Op::Deconv(deconv) => (deconv.window, deconv.groups),
+            _ => (Window::new([1, 1]), 1),
+        };
+        let spreads = matches!(op, Op::Deconv(_));
+        let [rows, columns] = [0, 1].map(|axis| {
+            let phases = if spreads { spreading_phases } else { gathering_phase };
+            phases(&window, axis, input[2 + axis], output[2 + axis])
+        });
+        let (depth, width, area) = (input[1] / groups, output[1] / groups, window.kernel[0] * window.kernel[1]);
+        let inputs_outermost = spreads || matches!(op, Op::MatMul { transpose_b: false });
+        Self {
+            groups,
+            depth,
+            width,
+            input_step: if spreads { [1; 2] } else { window.stride },
+            output_step: if spreads { window.stride } else { [1; 2] },
+            phases: rows.iter().flat_map(|&row| columns.iter().map(move |&column| [row, column])).collect(),
+            weights,
+            bias,
+            width_stride: if inputs_outermost { area } else { depth * area },
+            depth_stride: if inputs_outermost { width * area } else { area },
+            kernel: window.kernel,
+        }
+    }
+
+    /// The position in `weights` of a group's first input and output channel at a tap, counted along the rows.
+    pub fn weight_start(&self, group: usize, [rows, columns]: &Phase, tap: usize) -> usize {
+        let along =
+            |axis: &PhaseAxis, tap: usize| axis.first_weight.wrapping_add_signed(tap as isize * axis.weight_step);
+        let (y, x) = (along(rows, tap / columns.taps), along(columns, tap % columns.taps));
+        (group * self.depth * self.width * self.kernel[0] + y) * self.kernel[1] + x
+    }
+
+    pub fn is_depthwise(&self) -> bool {
+        self.depth == 1 && self.width == 1
+    }
+
+    /// Multiply-adds for one picture, counting taps that fall in the padding.
+    pub fn multiply_adds(&self) -> usize {
+        let taps = |[rows, columns]: &Phase| rows.positions * rows.taps * columns.positions * columns.taps;
+        self.phases.iter().map(taps).sum::<usize>().saturating_mul(self.groups * self.depth * self.width)
+    }
+}
+
+/// The one phase of a window that slides over the picture shape `input` to give `output`.
+pub fn window_phase(window: &Window, input: &[usize], output: &[usize]) -> Phase {
+    [0, 1].map(|axis| gathering_phase(window, axis, input[2 + axis], output[2 + axis])[0])
+}
+
+fn gathering_phase(window: &Window, axis: usize, input: usize, output: usize) -> Vec<PhaseAxis> {
+    let offset = |tap: usize| (tap * window.dilation[axis]) as isize - window.pad_before[axis] as isize;
+    let taps = (0..window.kernel[axis]).map(|tap| (offset(tap), tap));
+    vec![PhaseAxis::new(0, output, taps, window.stride[axis], input)]
+}
+
+fn spreading_phases(window: &Window, axis: usize, input: usize, output: usize) -> Vec<PhaseAxis> {
+    let stride = window.stride[axis];
+    let phase = |origin: usize| {
+        let taps = (0..window.kernel[axis]).rev().filter_map(|tap| {
+            let strided = (origin + window.pad_before[axis]) as isize - (tap * window.dilation[axis]) as isize;
+            (strided % stride as isize == 0).then_some((strided / stride as isize, tap))
+        });
+        PhaseAxis::new(origin, (output - origin).div_ceil(stride), taps, 1, input)
+    };
+    (0..stride.min(output)).map(phase).collect()
+}

@@ -1,0 +1,257 @@
+//! Turns an optimised graph into a plan. Nodes that only rearrange data become views, and the rest become steps.
+
+use std::collections::HashMap;
+
+use tenon_ir::{DType, Epilogue, Error, Graph, Node, Op, Result, SliceRange, Tensor, ValueId};
+
+use crate::placement::{Order, Placement};
+use crate::{Checkpoint, Convolution, Layouts, Plan, Precision, Role, Step, View, Work, arena};
+
+const FP16_MAX: f32 = 65504.0;
+
+/// Answers with a plan, or with every node that the back ends cannot run.
+pub fn lower(graph: &Graph, layouts: Layouts) -> Result<Plan> {
+    Error::all(graph.nodes.iter().filter_map(|node| {
+        check_supported(graph, node, layouts.precision).err().map(|error| error.layer(graph.layer_name(node)))
+    }))?;
+    let (views, converted, steps, checkpoints, layers) = Default::default();
+    let places = Placement::new(graph, layouts);
+    let mut lowering = Lowering { graph, layouts, places, views, converted, steps, checkpoints, layers };
+    let mut inputs = Vec::new();
+    for &id in &graph.inputs {
+        inputs.push(lowering.places.buffer(Role::Port, &graph[id].ty, Order::RowMajor));
+        lowering.define(id, inputs[inputs.len() - 1].clone());
+    }
+    for node in &graph.nodes {
+        lowering.layers = graph.layer_names(node);
+        let view = lowering.node(node);
+        lowering.define(node.output, view);
+    }
+    let outputs = lowering.places.outputs.clone();
+    for (output, port) in graph.outputs.iter().zip(&outputs) {
+        lowering.layers = vec![output.name.clone()];
+        let view = lowering.view(output.value);
+        lowering.copy(view, port);
+        lowering.checkpoint(output.value, port.clone());
+    }
+    let Lowering { places: Placement { buffers, .. }, steps, checkpoints, .. } = lowering;
+    let mut plan = Plan { precision: layouts.precision, steps, buffers, inputs, outputs, checkpoints, arena_bytes: 0 };
+    arena::allocate(&mut plan);
+    Ok(plan)
+}
+
+fn check_supported(graph: &Graph, node: &Node, precision: Precision) -> Result<()> {
+    let refuse = |what: String| {
+        let help = "cut the network before this layer with --output, or use --device reference";
+        Err(Error::input("plan.unsupported", format!("there is no kernel for {what}")).help(help))
+    };
+    let dtype = graph[node.output].ty.dtype;
+    match node.op {
+        Op::Cast(_) | Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. } => Ok(()),
+        Op::Expand { .. } | Op::Concat { .. } | Op::Pad { .. } => Ok(()),
+        _ if dtype != DType::F32 => refuse(format!("{} on {dtype} elements", node.op.name())),
+        Op::Gather { axis } => match graph.constant(node.inputs[1]) {
+            Some(indices) => tenon_reference::check_indices(indices, graph.shape(node.inputs[0])[axis]),
+            None => refuse("a gather whose indices are computed at run time".into()),
+        },
+        _ if node.is_weighted() => match (graph.constant(node.inputs[1]), graph.constant(node.inputs[2])) {
+            (Some(weights), Some(_)) if weights.shape().len() == 2 || !matches!(node.op, Op::MatMul { .. }) => {
+                check_range(weights, precision)
+            }
+            _ => refuse(format!("a {} whose weights are computed at run time", node.op.name())),
+        },
+        _ => Ok(()),
+    }
+}
+
+fn check_range(weights: &Tensor, precision: Precision) -> Result<()> {
+    if precision == Precision::Fp16
+        && let Some(weight) = weights.to_f32().iter().find(|weight| weight.abs() > FP16_MAX && weight.is_finite())
+    {
+        let message = format!("a weight of {weight:e} is beyond the largest FP16 number, {FP16_MAX}");
+        return Err(Error::input("plan.range", message).help("build with --precision fp32"));
+    }
+    Ok(())
+}
+
+struct Lowering<'a> {
+    graph: &'a Graph,
+    layouts: Layouts,
+    places: Placement<'a>,
+    views: HashMap<ValueId, View>,
+    /// Copies of values in another layout or type, so that each is made once.
+    converted: HashMap<(ValueId, Order), View>,
+    steps: Vec<Step>,
+    checkpoints: Vec<Checkpoint>,
+    /// Of the node being lowered.
+    layers: Vec<String>,
+}
+
+impl Lowering<'_> {
+    fn define(&mut self, value: ValueId, view: View) {
+        self.checkpoint(value, view.clone());
+        self.views.insert(value, view);
+    }
+
+    fn checkpoint(&mut self, value: ValueId, view: View) {
+        self.checkpoints.push(Checkpoint { steps_done: self.steps.len(), value, view });
+    }
+
+    fn view(&mut self, value: ValueId) -> View {
+        let constant = || self.places.constant(self.graph.constant(value).expect("the graph was verified"));
+        self.views.entry(value).or_insert_with(constant).clone()
+    }
+
+    /// A view of `value` that `suits`, made by copying it into `order` if need be.
+    fn view_that(&mut self, value: ValueId, order: Order, suits: impl Fn(&View) -> bool) -> View {
+        let view = self.view(value);
+        if suits(&view) {
+            return view;
+        }
+        if !self.converted.contains_key(&(value, order)) {
+            let copy = self.places.scratch(value, order);
+            self.copy(view, &copy);
+            self.converted.insert((value, order), copy);
+        }
+        self.converted[&(value, order)].clone()
+    }
+
+    fn emit(&mut self, work: Work, inputs: Vec<View>, output: View, epilogue: Epilogue) {
+        if output.elements() > 0 {
+            self.steps.push(Step { work, inputs, output, epilogue, layers: self.layers.clone() });
+        }
+    }
+
+    fn copy(&mut self, from: View, to: &View) {
+        if from != *to {
+            self.emit(Work::Copy, vec![from], to.clone(), Epilogue::default());
+        }
+    }
+
+    /// Emits a step that takes any strides, in the layout of its inputs.
+    fn general(&mut self, node: &Node, work: Work, inputs: Vec<View>, epilogue: Epilogue) -> View {
+        let output = self.places.target(node.output, Order::following(&inputs), |_| true);
+        self.emit(work, inputs, output.clone(), epilogue);
+        output
+    }
+
+    fn node(&mut self, node: &Node) -> View {
+        let (x, shape) = (node.inputs[0], self.graph.shape(node.output));
+        let (work, epilogue) = match &node.op {
+            Op::Conv(_) | Op::Deconv(_) | Op::Pool(_) | Op::Resize(_) | Op::Lrn(_) => return self.picture(node),
+            Op::MatMul { .. } if node.is_weighted() => return self.picture(node),
+            Op::MatMul { transpose_b } => return self.matmul(node, *transpose_b),
+            Op::Binary(op) => {
+                let inputs = node.inputs.iter().map(|&id| self.view(id).broadcast(shape)).collect();
+                return self.general(node, Work::Binary(*op), inputs, node.epilogue);
+            }
+            Op::Reshape { .. } => {
+                let reshaped =
+                    self.view_that(x, Order::RowMajor, |view| view.reshaped(shape).is_some()).reshaped(shape);
+                return reshaped.expect("a row-major tensor takes any shape");
+            }
+            Op::Transpose { order } => return self.view(x).transposed(order),
+            Op::Slice { ranges } => return self.view(x).sliced(ranges),
+            Op::Expand { .. } => return self.view(x).broadcast(shape),
+            Op::Concat { axis } => return self.concat(node, *axis),
+            Op::Pad { before, value, .. } => return self.pad(node, before, *value),
+            Op::Gather { axis } => return self.gather(node, *axis),
+            Op::Cast(to) if self.places.stored(*to) == self.view(x).dtype => return self.view(x),
+            Op::Cast(_) => (Work::Copy, Epilogue::default()),
+            Op::Unary(op) => (Work::Copy, Epilogue { after: Some(*op), ..Epilogue::default() }),
+            Op::Softmax { axis } => (Work::Softmax { axis: *axis }, Epilogue::default()),
+            Op::Reduce { kind, .. } => (Work::Reduce(*kind), Epilogue::default()),
+        };
+        let inputs = vec![self.view(x)];
+        self.general(node, work, inputs, epilogue)
+    }
+
+    fn picture(&mut self, node: &Node) -> View {
+        let is_dense = matches!(node.op, Op::MatMul { .. });
+        let order = if is_dense { Order::RowMajor } else { Order::ChannelsLast };
+        let as_picture = |view: &View| if is_dense { rows_as_picture(view) } else { Some(view.clone()) };
+        let float = self.layouts.float;
+        let is_native =
+            |view: &View| view.dtype == float && as_picture(view).is_some_and(|view| view.is_channels_last());
+        let anywhere = self.layouts.pictures_write_anywhere || matches!(node.op, Op::Resize(_));
+
+        let sources = [node.inputs[0]].into_iter().chain(node.residual());
+        let inputs: Vec<_> = sources.filter_map(|id| as_picture(&self.view_that(id, order, is_native))).collect();
+        let result =
+            self.places.target(node.output, order, |view| is_native(view) || (anywhere && as_picture(view).is_some()));
+        let output = as_picture(&result).expect("the target was chosen to be a picture");
+        let work = match &node.op {
+            _ if output.elements() == 0 => return result,
+            Op::Pool(pool) => Work::Pool(*pool),
+            Op::Resize(resize) => Work::Resize(*resize),
+            Op::Lrn(lrn) => Work::Lrn(*lrn),
+            op => {
+                let [weights, bias] =
+                    [1, 2].map(|i| self.graph.constant(node.inputs[i]).expect("checked first").clone());
+                Work::Conv(Convolution::new(op, &inputs[0].shape, &output.shape, weights, bias))
+            }
+        };
+        self.emit(work, inputs, output, node.epilogue);
+        result
+    }
+
+    fn matmul(&mut self, node: &Node, transpose_b: bool) -> View {
+        let shape = self.graph.shape(node.output);
+        let batch = &shape[..shape.len() - 2];
+        let [a, mut b] = [0, 1].map(|i| {
+            let view = self.view(node.inputs[i]);
+            view.broadcast(&[batch, &view.shape[view.shape.len() - 2..]].concat())
+        });
+        if transpose_b {
+            b = b.transposed(&(0..batch.len()).chain([batch.len() + 1, batch.len()]).collect::<Vec<_>>());
+        }
+        let output = self.places.target(node.output, Order::RowMajor, |_| true);
+        self.emit(Work::MatMul, vec![a, b], output.clone(), Epilogue::default());
+        output
+    }
+
+    fn concat(&mut self, node: &Node, axis: usize) -> View {
+        let parts: Vec<_> = node.inputs.iter().map(|&id| self.view(id)).collect();
+        let whole = self.places.concat(node.output, Order::following(&parts));
+        let mut start = 0;
+        for part in parts {
+            let slot = whole.narrowed(axis, SliceRange::new(start, part.shape[axis]));
+            start += part.shape[axis];
+            self.copy(part, &slot);
+        }
+        whole
+    }
+
+    fn pad(&mut self, node: &Node, before: &[usize], value: f32) -> View {
+        let x = self.view(node.inputs[0]);
+        let whole = self.places.target(node.output, Order::following([&x]), |_| true);
+        let filler = self.places.constant(&Tensor::new(&[], vec![value]).expect("a scalar has one element"));
+        self.copy(filler.broadcast(&whole.shape), &whole);
+        let ranges: Vec<_> = before.iter().zip(&x.shape).map(|(&start, &len)| SliceRange::new(start, len)).collect();
+        self.copy(x, &whole.sliced(&ranges));
+        whole
+    }
+
+    fn gather(&mut self, node: &Node, axis: usize) -> View {
+        let x = self.view(node.inputs[0]);
+        let stored = self.graph.constant(node.inputs[1]).expect("checked first");
+        let indices: Vec<_> = stored.scalars().map(|i| i.int().rem_euclid(x.shape[axis] as i128) as usize).collect();
+        if let [only] = indices[..] {
+            let picked = x.narrowed(axis, SliceRange::new(only, 1)).reshaped(self.graph.shape(node.output));
+            return picked.expect("only axes of extent 1 differ");
+        }
+        let mut flat = x.shape.clone();
+        flat[axis] = indices.len();
+        let order = if stored.shape().len() == 1 { Order::following([&x]) } else { Order::RowMajor };
+        let result = self.places.target(node.output, order, |view| view.reshaped(&flat).is_some());
+        let output = result.reshaped(&flat).expect("the target was chosen to take this shape");
+        self.emit(Work::Gather { axis, indices }, vec![x], output, Epilogue::default());
+        result
+    }
+}
+
+/// `[.., columns]` as the picture `[1, columns, 1, rows]`.
+fn rows_as_picture(view: &View) -> Option<View> {
+    let (&columns, rows) = view.shape.split_last()?;
+    Some(view.reshaped(&[1, 1, rows.iter().product(), columns])?.transposed(&[0, 3, 1, 2]))
+}

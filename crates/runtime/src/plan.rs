@@ -1,0 +1,129 @@
+//! An optimised graph as a list of kernel launches over one arena of memory.
+
+use std::ops::Range;
+
+use tenon_ir::{Binary, DType, Epilogue, Lrn, Pool, Reduction, Resize, Tensor, ValueId};
+
+use crate::{Convolution, Precision, View};
+
+/// What a back end asks of the planner.
+#[derive(Clone, Copy, Debug)]
+pub struct Layouts {
+    pub precision: Precision,
+    /// How the graph's `f32` tensors are stored between steps.
+    pub float: DType,
+    /// The distance between pixels, in elements, for a picture with this many channels.
+    pub pitch: fn(usize) -> usize,
+    /// Whether convolution, pooling and LRN can write any strides and float type, not only channels-last `float`.
+    pub pictures_write_anywhere: bool,
+}
+
+/// The first four read a channels-last picture stored as [`Layouts::float`]. The others take any strides.
+#[derive(Clone, Debug)]
+pub enum Work {
+    /// The second input, if any, is the residual; it is stored like the first.
+    Conv(Convolution),
+    Pool(Pool),
+    Resize(Resize),
+    Lrn(Lrn),
+    /// `[.., m, k]` by `[.., k, n]`, with the leading axes already broadcast.
+    MatMul,
+    Softmax {
+        axis: usize,
+    },
+    /// Over the axes on which the output has extent 1.
+    Reduce(Reduction),
+    /// Converts between any types and layouts. Only floats can have an epilogue.
+    Copy,
+    /// Both inputs are already broadcast.
+    Binary(Binary),
+    /// Output position `i` along `axis` is input position `indices[i]`.
+    Gather {
+        axis: usize,
+        indices: Vec<usize>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub work: Work,
+    pub inputs: Vec<View>,
+    /// Never empty, and shares no element with an input.
+    pub output: View,
+    pub epilogue: Epilogue,
+    /// The source layers that the step computes or serves. Never empty.
+    pub layers: Vec<String>,
+}
+
+impl Step {
+    /// Multiply-adds, for the steps that are sums of products.
+    pub fn multiply_adds(&self) -> usize {
+        match &self.work {
+            Work::Conv(conv) => conv.multiply_adds().saturating_mul(self.output.shape[0]),
+            Work::MatMul => self.output.elements() * self.inputs[0].shape.last().unwrap_or(&1),
+            _ => 0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    /// An input or output of the network: row-major, in the model's type, and never reused.
+    Port,
+    /// Written once, when a context is made.
+    Constant(Tensor),
+    /// Shares memory with buffers that are not in use at the same time.
+    Scratch,
+}
+
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    pub role: Role,
+    pub bytes: usize,
+    /// From the start of the arena; a multiple of [`Plan::ALIGNMENT`].
+    pub start: usize,
+}
+
+/// A value of the graph that can be read once `steps_done` steps have run, and until the next one does.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    pub steps_done: usize,
+    pub value: ValueId,
+    pub view: View,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub precision: Precision,
+    pub steps: Vec<Step>,
+    pub buffers: Vec<Buffer>,
+    /// Each view is a whole buffer.
+    pub inputs: Vec<View>,
+    pub outputs: Vec<View>,
+    /// In the order in which they can be read.
+    pub checkpoints: Vec<Checkpoint>,
+    pub arena_bytes: usize,
+}
+
+impl Plan {
+    pub const ALIGNMENT: usize = 256;
+
+    /// Bytes from the start of the arena to the view's element whose coordinates are all 0.
+    pub fn address(&self, view: &View) -> usize {
+        self.buffers[view.buffer].start + view.offset * view.dtype.size()
+    }
+
+    /// The bytes of the arena from the first that the view touches to the last.
+    pub fn byte_range(&self, view: &View) -> Range<usize> {
+        let (start, span) = (self.buffers[view.buffer].start, view.span());
+        start + span.start * view.dtype.size()..start + span.end * view.dtype.size()
+    }
+
+    /// What a new arena must hold, as pairs of an address and data.
+    pub fn constants(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        self.buffers.iter().filter_map(|buffer| match &buffer.role {
+            Role::Constant(tensor) => Some((buffer.start, tensor.bytes())),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,239 @@
+//! Checks an engine against the reference at a small cost.
+//!
+//! The engine runs a seeded input step by step. For a few elements of each result, the reference evaluates the
+//! original, unfused layers from the tensors that the engine itself computed earlier. So the check covers the
+//! passes, the memory plan and the kernels, and an error shows at the step that made it.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use tenon_ir::{DType, Error, ErrorKind, Graph, Node, Result, Scalar, Tensor, TensorType, ValueId};
+use tenon_reference::Operands;
+
+use crate::{Checkpoint, Executor, Plan, Precision, Progress, Report, View};
+
+/// What an engine file stores of its test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recipe {
+    pub seed: u64,
+    /// Elements checked in each tensor.
+    pub samples: u16,
+}
+
+impl Default for Recipe {
+    fn default() -> Self {
+        Self { seed: 1, samples: 32 }
+    }
+}
+
+/// What a passing self-test covered.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct SelfTest {
+    pub tensors: usize,
+    pub elements: usize,
+    /// The largest relative L2 error of a tensor's samples.
+    pub worst_error: f64,
+}
+
+/// Floats in 0..1, bytes over their whole range, and other integers 0 or 1.
+pub fn seeded_tensor(ty: &TensorType, seed: u64) -> Tensor {
+    let mut random = fastrand::Rng::with_seed(seed);
+    Tensor::from_fn(ty.clone(), |_| match ty.dtype {
+        DType::U8 => Scalar::Int(random.u8(..).into()),
+        dtype if dtype.is_float() => Scalar::Float(random.f32().into()),
+        _ => Scalar::Int(random.bool().into()),
+    })
+}
+
+/// `graph` is the network before any pass.
+pub fn run(
+    graph: &Graph,
+    plan: &Plan,
+    executor: &mut dyn Executor,
+    recipe: Recipe,
+    report: Report<'_>,
+) -> Result<SelfTest> {
+    for (index, (&id, view)) in graph.inputs.iter().zip(&plan.inputs).enumerate() {
+        let input = seeded_tensor(&graph[id].ty, recipe.seed.wrapping_add(index as u64));
+        executor.write_arena(plan.address(view), input.bytes())?;
+    }
+    let checkpoints: Vec<_> = plan.checkpoints.iter().filter(|point| point.value.0 < graph.values.len()).collect();
+    let mut known = Known { graph, producers: graph.producers(), snapshots: HashMap::new() };
+    let mut expiring = vec![Vec::new(); checkpoints.len()];
+    known.last_readers(&checkpoints).into_iter().for_each(|(value, position)| expiring[position].push(value));
+
+    let (mut summary, mut steps_done) = (SelfTest::default(), 0);
+    for (position, point) in checkpoints.iter().enumerate() {
+        (steps_done..point.steps_done).try_for_each(|step| executor.run_step(step))?;
+        steps_done = point.steps_done;
+        let bytes = executor.read_arena(plan.byte_range(&point.view))?;
+        let snapshot = Snapshot { first: point.view.span().start, view: &point.view, bytes };
+        if !graph.inputs.contains(&point.value) || known.snapshots.contains_key(&point.value) {
+            let comparison = known.compare(point.value, &snapshot, plan.precision, recipe);
+            comparison.judge(plan.precision).map_err(|error| error.layer(known.layer_name(point.value)))?;
+            summary.tensors += 1;
+            summary.elements += comparison.samples;
+            summary.worst_error = summary.worst_error.max(comparison.relative_error());
+        }
+        known.snapshots.insert(point.value, snapshot);
+        expiring[position].iter().for_each(|value| _ = known.snapshots.remove(value));
+        report(Progress::new("testing against the reference", position + 1, checkpoints.len()));
+    }
+    Ok(summary)
+}
+
+/// A tensor as the engine computed it.
+struct Snapshot<'a> {
+    view: &'a View,
+    /// The element of the buffer at which `bytes` begins.
+    first: usize,
+    bytes: Vec<u8>,
+}
+
+impl Snapshot<'_> {
+    fn get(&self, index: usize) -> Scalar {
+        Scalar::read(self.view.dtype, &self.bytes, self.view.locate(index) - self.first)
+    }
+}
+
+struct Known<'a> {
+    graph: &'a Graph,
+    producers: Vec<Option<usize>>,
+    snapshots: HashMap<ValueId, Snapshot<'a>>,
+}
+
+impl Known<'_> {
+    fn producer(&self, value: ValueId) -> Option<&Node> {
+        self.producers[value.0].map(|position| &self.graph.nodes[position])
+    }
+
+    fn layer_name(&self, value: ValueId) -> String {
+        self.producer(value).map_or_else(|| self.graph[value].name.clone(), |node| self.graph.layer_name(node))
+    }
+
+    /// For each snapshot, the last checkpoint that needs it.
+    fn last_readers(&self, checkpoints: &[&Checkpoint]) -> HashMap<ValueId, usize> {
+        let mut last_readers = HashMap::new();
+        for (position, point) in checkpoints.iter().enumerate() {
+            let (mut pending, mut seen) = (vec![point.value], HashSet::new());
+            while let Some(value) = pending.pop() {
+                if let Some(last) = last_readers.get_mut(&value) {
+                    *last = position;
+                } else if let Some(node) = self.producer(value).filter(|_| seen.insert(value)) {
+                    pending.extend(&node.inputs);
+                }
+            }
+            last_readers.insert(point.value, position);
+        }
+        last_readers
+    }
+
+    /// The reference's value, with every stored float moved up or down by the share `jitter`.
+    fn element(&self, value: ValueId, index: usize, jitter: f64) -> Scalar {
+        let stored = match (self.snapshots.get(&value), self.graph.constant(value)) {
+            (Some(snapshot), _) => snapshot.get(index),
+            (None, Some(constant)) => constant.get(index),
+            (None, None) => {
+                let node = self.producer(value).expect("inputs have snapshots, and the graph was verified");
+                let ty = &self.graph[value].ty;
+                let result = tenon_reference::element(node, &Lazy { known: self, node, jitter }, ty, index);
+                return if ty.dtype.is_float() { result } else { result.cast(ty.dtype) };
+            }
+        };
+        let upward = ((index + 7919 * value.0) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 63 == 0;
+        match stored {
+            Scalar::Float(x) => Scalar::Float(x * if upward { 1.0 + jitter } else { 1.0 - jitter }),
+            Scalar::Int(_) => stored,
+        }
+    }
+
+    fn compare(&self, value: ValueId, actual: &Snapshot<'_>, precision: Precision, recipe: Recipe) -> Comparison {
+        let (count, samples) = (actual.view.elements(), usize::from(recipe.samples).max(2));
+        let mut random = fastrand::Rng::with_seed(recipe.seed ^ value.0 as u64);
+        let indices: Vec<_> = match count <= samples {
+            true => (0..count).collect(),
+            false => [0, count - 1].into_iter().chain((2..samples).map(|_| random.usize(..count))).collect(),
+        };
+        let rounding = if precision == Precision::Fp16 { 2f64.powi(-11) } else { 2f64.powi(-20) };
+        let mut comparison = Comparison { samples: indices.len(), ..Comparison::default() };
+        for index in indices {
+            let (got, expected) = (actual.get(index).float(), self.element(value, index, 0.0).float());
+            // A made-up input may well leave a function's domain or FP32's range; that is no fault of the engine.
+            if (expected as f32).is_finite() {
+                let moved = self.element(value, index, rounding).float() - expected;
+                comparison.add(index, got, expected, if moved.is_finite() { moved } else { 0.0 });
+            }
+        }
+        // After a ReLU the samples may all be near zero, so the rest of the tensor helps to set the scale.
+        let survey = (0..count.min(1024)).map(|_| actual.get(random.usize(..count)).float()).filter(|x| x.is_finite());
+        let typical = survey.map(|x| x * x).sum::<f64>() / count.clamp(1, 1024) as f64;
+        comparison.norm = comparison.norm.max(typical * comparison.samples as f64);
+        comparison
+    }
+}
+
+struct Lazy<'a> {
+    known: &'a Known<'a>,
+    node: &'a Node,
+    jitter: f64,
+}
+
+impl Operands for Lazy<'_> {
+    fn shape(&self, operand: usize) -> &[usize] {
+        self.known.graph.shape(self.node.inputs[operand])
+    }
+
+    fn get(&self, operand: usize, index: usize) -> Scalar {
+        self.known.element(self.node.inputs[operand], index, self.jitter)
+    }
+}
+
+/// Sums of squares over the samples of one tensor.
+#[derive(Default)]
+struct Comparison {
+    samples: usize,
+    error: f64,
+    norm: f64,
+    /// How far rounding the operands alone moves the result. It is large where terms cancel.
+    sensitivity: f64,
+    /// Distance, index, the engine's value and the reference's.
+    worst: (f64, usize, f64, f64),
+}
+
+impl Comparison {
+    fn add(&mut self, index: usize, got: f64, expected: f64, moved: f64) {
+        let distance = if got.is_nan() { f64::INFINITY } else { (got - expected).abs() };
+        self.error += distance * distance;
+        self.norm += expected * expected;
+        self.sensitivity += moved * moved;
+        if distance > self.worst.0 {
+            self.worst = (distance, index, got, expected);
+        }
+    }
+
+    fn relative_error(&self) -> f64 {
+        if self.error == 0.0 { 0.0 } else { (self.error / self.norm.max(self.error)).sqrt() }
+    }
+
+    fn judge(&self, precision: Precision) -> Result<()> {
+        let underflow = if precision == Precision::Fp16 { 2f64.powi(-24) } else { 1e-30 };
+        let allowed =
+            precision.tolerance() * self.norm.sqrt() + 8.0 * self.sensitivity.sqrt() + underflow * self.samples as f64;
+        if self.error.sqrt() <= allowed {
+            return Ok(());
+        }
+        let (_, index, got, expected) = self.worst;
+        let found = format!("element {index} is {:e} where the reference gives {:e}", got as f32, expected as f32);
+        Err(match precision == Precision::Fp16 && got.is_infinite() {
+            true => Error::new(
+                ErrorKind::Mismatch,
+                "self-test.overflow",
+                format!("FP16 overflows on the test input: {found}"),
+            )
+            .help("build with --precision fp32, or with --no-self-test if real inputs stay in range"),
+            false => Error::new(ErrorKind::Mismatch, "self-test.mismatch", found)
+                .help("this is a fault in tenon or in the device; please report it"),
+        })
+    }
+}
