@@ -1,0 +1,135 @@
+//! One node, as the function that lowers it sees it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tenon_ir::{Attribute, DType, Error, Result, Tensor, ValueId};
+
+use super::proto;
+use super::weights::Weights;
+use crate::attributes::Attributes;
+use crate::refusals::{invalid, unsupported};
+
+/// The code of the error that stops a node whose input was itself refused. The user never sees it.
+pub(super) const BLOCKED: &str = "onnx.blocked";
+
+pub(super) enum Operand {
+    Absent,
+    /// The layer that computes it could not be imported.
+    Blocked,
+    /// With its data, if it is a constant.
+    Ready(ValueId, Option<Tensor>),
+}
+
+/// A lowering takes its attributes before its inputs, so that a bad one is reported even behind a refused layer.
+pub(super) struct Node<'a> {
+    pub opset: i64,
+    pub attrs: Attributes,
+    /// The declared element type of the results, where it is not that of the first real input.
+    pub result_dtype: Option<DType>,
+    written: &'a proto::Node,
+    tensors: HashMap<String, Tensor>,
+    operands: Vec<Operand>,
+    read: Vec<bool>,
+}
+
+impl<'a> Node<'a> {
+    /// Also returns the attributes as written.
+    pub fn new(
+        written: &'a proto::Node,
+        opset: i64,
+        operands: Vec<Operand>,
+        weights: &mut Weights,
+    ) -> Result<(Self, BTreeMap<String, Attribute>)> {
+        let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
+        let (mut attributes, mut tensors) = (BTreeMap::new(), HashMap::new());
+        for attribute in &written.attributes {
+            let name = &attribute.name;
+            let value = match (attribute.kind, &attribute.tensor) {
+                (proto::Attribute::FLOAT, _) => Attribute::Float(attribute.float),
+                (proto::Attribute::INT, _) => Attribute::Int(attribute.int),
+                (proto::Attribute::TEXT, _) => Attribute::Text(text(&attribute.text)),
+                (proto::Attribute::FLOATS, _) => Attribute::Floats(attribute.floats.clone()),
+                (proto::Attribute::INTS, _) => Attribute::Ints(attribute.ints.clone()),
+                (proto::Attribute::TEXTS, _) => Attribute::Texts(attribute.texts.iter().map(text).collect()),
+                (proto::Attribute::TENSOR, Some(stored)) => {
+                    Attribute::Tensor(tensors.entry(name.clone()).or_insert(weights.load(stored)?).ty().clone())
+                }
+                _ => return Err(unsupported(format!("the attribute `{name}` is of a kind that is not supported"))),
+            };
+            if attributes.insert(name.clone(), value).is_some() {
+                return Err(invalid(format!("the attribute `{name}` is given twice")));
+            }
+        }
+        let (attrs, read) = (Attributes::new(attributes.clone()), vec![false; operands.len()]);
+        Ok((Self { opset, attrs, result_dtype: None, written, tensors, operands, read }, attributes))
+    }
+
+    pub fn output_names(&self) -> &[String] {
+        &self.written.outputs
+    }
+
+    pub fn take_tensor(&mut self, name: &str) -> Option<Tensor> {
+        self.tensors.remove(name).inspect(|_| self.attrs.discard(&[name]))
+    }
+
+    pub fn input(&mut self, index: usize) -> Result<ValueId> {
+        self.optional(index)?.ok_or_else(|| invalid(format!("input {} is missing", index + 1)))
+    }
+
+    /// At least one.
+    pub fn all_inputs(&mut self) -> Result<Vec<ValueId>> {
+        (0..self.operands.len().max(1)).map(|index| self.input(index)).collect()
+    }
+
+    pub fn optional(&mut self, index: usize) -> Result<Option<ValueId>> {
+        self.discard_input(index);
+        match self.operands.get(index) {
+            None | Some(Operand::Absent) => Ok(None),
+            Some(Operand::Blocked) => Err(Error::input(BLOCKED, "an input could not be imported")),
+            Some(Operand::Ready(value, _)) => Ok(Some(*value)),
+        }
+    }
+
+    /// For an input that cannot change the result.
+    pub fn discard_input(&mut self, index: usize) {
+        if let Some(read) = self.read.get_mut(index) {
+            *read = true;
+        }
+    }
+
+    /// An optional input whose data has to be known now.
+    pub fn constant(&mut self, index: usize) -> Result<Option<Tensor>> {
+        if self.optional(index)?.is_none() {
+            return Ok(None);
+        }
+        let Operand::Ready(_, Some(data)) = &self.operands[index] else {
+            let name = &self.written.inputs[index];
+            return Err(unsupported(format!("`{name}` is computed at run time, but must be known at build time"))
+                .help("export the model with a constant there, or cut the model before it with `--output NAME`"));
+        };
+        Ok(Some(data.clone()))
+    }
+
+    pub fn ints(&mut self, index: usize) -> Result<Option<Vec<i64>>> {
+        match self.constant(index)? {
+            Some(data) if data.dtype().is_float() => {
+                Err(invalid(format!("`{}` must hold integers", self.written.inputs[index])))
+            }
+            data => Ok(data.map(|data| data.scalars().map(|value| value.int() as i64).collect())),
+        }
+    }
+
+    /// A list that was the attribute `name` until opset `since` made it input `index`.
+    pub fn moved_ints(&mut self, name: &str, since: i64, index: usize) -> Result<Option<Vec<i64>>> {
+        if self.opset < since { self.attrs.take_ints(name) } else { self.ints(index) }
+    }
+
+    /// Fails if an attribute or an input was not read.
+    pub fn finish(self) -> Result<()> {
+        let mut inputs = self.written.inputs.iter().zip(self.read);
+        match inputs.find(|(name, read)| !read && !name.is_empty()) {
+            Some((name, _)) => Err(Error::input("layer.input", format!("the input `{name}` is not understood"))),
+            None => self.attrs.finish(),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Operators that join tensors, or take parts of them.
+
+use tenon_ir::{Result, SliceRange, ValueId};
+
+use super::elementwise::exact_f32;
+use super::{Builder, Node};
+use crate::attributes::required;
+use crate::lower::{resolve_axes, resolve_axis, to_sizes};
+use crate::refusals::{invalid, misfit, unsupported};
+
+pub(super) fn concat(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let axis = required(node.attrs.take_int("axis")?, "axis")?;
+    let parts = node.all_inputs()?;
+    net.concat(&parts, resolve_axis(axis, net.rank(parts[0]))?)
+}
+
+pub(super) fn split(node: &mut Node, net: &mut Builder) -> Result<Vec<ValueId>> {
+    let (axis, count) = (node.attrs.take_int("axis")?.unwrap_or(0), node.output_names().len());
+    let stated_count = node.attrs.take_int("num_outputs")?;
+    let lengths = node.moved_ints("split", 13, 1)?.filter(|lengths| !lengths.is_empty());
+    let x = node.input(0)?;
+    let axis = resolve_axis(axis, net.rank(x))?;
+    let extent = net.shape(x)[axis];
+    let lengths = match lengths {
+        Some(lengths) => to_sizes(&lengths, "split")?,
+        None if stated_count.is_none() && !extent.is_multiple_of(count) => {
+            return Err(misfit(format!("an axis of {extent} does not split into {count} equal parts")));
+        }
+        // The last part takes what is left.
+        None => {
+            let usual = extent.div_ceil(count);
+            (0..count).map(|part| extent.saturating_sub(part * usual).min(usual)).collect()
+        }
+    };
+    if lengths.len() != count || stated_count.is_some_and(|stated| stated != count as i64) {
+        return Err(invalid(format!("the number of parts is not the number of outputs, {count}")));
+    }
+    net.split(x, axis, &lengths)
+}
+
+/// As in Python: negative positions count from the end, and those outside the axis are clamped.
+pub(super) fn range(start: i64, end: i64, step: i64, extent: usize) -> Result<SliceRange> {
+    if step == 0 {
+        return Err(invalid("a step is 0"));
+    }
+    if extent == 0 {
+        return Ok(SliceRange::new(0, 0));
+    }
+    let extent = extent as i64;
+    let [start, end] = [start, end].map(|position| if position < 0 { position + extent } else { position });
+    let (start, distance) = match step > 0 {
+        true => (start.clamp(0, extent), end.clamp(0, extent) - start.clamp(0, extent)),
+        false => (start.clamp(0, extent - 1), start.clamp(0, extent - 1) - end.clamp(-1, extent - 1)),
+    };
+    let len = (distance.max(0) as u64).div_ceil(step.unsigned_abs()) as usize;
+    // A step that is never taken may be too large for a kernel's arithmetic.
+    Ok(SliceRange { start: start as usize, step: if len > 1 { step as isize } else { 1 }, len })
+}
+
+pub(super) fn slice(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let starts = required(node.moved_ints("starts", 10, 1)?, "starts")?;
+    let ends = required(node.moved_ints("ends", 10, 2)?, "ends")?;
+    let axes = node.moved_ints("axes", 10, 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let steps = node.ints(4)?.unwrap_or_else(|| vec![1; starts.len()]);
+    if [&ends, &axes, &steps].iter().any(|list| list.len() != starts.len()) {
+        return Err(invalid("starts, ends, axes and steps differ in length"));
+    }
+    let x = node.input(0)?;
+    let shape = net.shape(x);
+    let cut = |(i, axis): (usize, usize)| Ok((axis, range(starts[i], ends[i], steps[i], shape[axis])?));
+    let cuts = resolve_axes(&axes, shape.len())?.into_iter().enumerate().map(cut).collect::<Result<Vec<_>>>()?;
+    net.slice(x, cuts)
+}
+
+pub(super) fn gather(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let (axis, x) = (node.attrs.take_int("axis")?.unwrap_or(0), node.input(0)?);
+    net.gather(x, node.input(1)?, resolve_axis(axis, net.rank(x))?)
+}
+
+pub(super) fn pad(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    node.attrs.take_choice("mode", &[("constant", ())])?;
+    let pads = required(node.moved_ints("pads", 11, 1)?, "pads")?;
+    let value = match node.opset {
+        ..11 => node.attrs.take_float("value")?.unwrap_or(0.0),
+        _ => (node.constant(2)?.map_or(Some(0.0), |value| exact_f32(&value)))
+            .ok_or_else(|| unsupported("the padding value must be one number that f32 can hold"))?,
+    };
+    let x = node.input(0)?;
+    let rank = net.rank(x);
+    let axes = node.ints(3)?.map_or_else(|| Ok((0..rank).collect()), |axes| resolve_axes(&axes, rank))?;
+    if pads.len() != 2 * axes.len() {
+        return Err(invalid(format!("{} pads do not suit {} axes", pads.len(), axes.len())));
+    }
+    let mut amounts = vec![[0; 2]; rank];
+    axes.iter().enumerate().for_each(|(i, &axis)| amounts[axis] = [pads[i], pads[axes.len() + i]]);
+    net.pad(x, &amounts, value)
+}

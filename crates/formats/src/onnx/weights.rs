@@ -1,0 +1,119 @@
+//! Tensors stored in the model or in files beside it.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use tenon_ir::{DType, Error, Result, Scalar, Tensor, TensorType, file};
+
+use super::proto;
+use crate::lower::to_sizes;
+use crate::refusals::{invalid, unsupported};
+
+pub(super) fn dtype(code: i64) -> Result<DType> {
+    let refuse = |name: &str| Err(unsupported(format!("elements of type {name} are not supported")));
+    Ok(match code {
+        1 => DType::F32,
+        2 => DType::U8,
+        3 => DType::I8,
+        4 => DType::U16,
+        5 => DType::I16,
+        6 => DType::I32,
+        7 => DType::I64,
+        9 => DType::Bool,
+        10 => DType::F16,
+        11 => DType::F64,
+        12 => DType::U32,
+        13 => DType::U64,
+        16 => DType::BF16,
+        8 => return refuse("string"),
+        14 | 15 => return refuse("complex"),
+        17..=20 | 24 => return refuse("float8"),
+        21 | 22 => return refuse("int4"),
+        _ => return refuse(&format!("number {code}")),
+    })
+}
+
+pub(super) struct Weights<'a> {
+    model: &'a Path,
+    /// By canonical path, so that each is mapped once.
+    files: HashMap<PathBuf, Bytes>,
+}
+
+impl<'a> Weights<'a> {
+    pub fn new(model: &'a Path) -> Self {
+        Self { model, files: HashMap::new() }
+    }
+
+    pub fn load(&mut self, stored: &proto::Tensor) -> Result<Tensor> {
+        let ty = TensorType::new(dtype(stored.data_type.into())?, to_sizes(&stored.dims, "dims")?);
+        ty.check_limits()?;
+        let data = match stored.is_external {
+            true => self.external(stored, ty.bytes())?,
+            false if stored.raw_data.is_empty() => return listed(stored, ty),
+            false => stored.raw_data.clone(),
+        };
+        if data.len() != ty.bytes() {
+            let (name, needed, found) = (&stored.name, ty.bytes(), data.len());
+            return Err(invalid(format!("the tensor `{name}` is {ty} and takes {needed} bytes, but has {found}")));
+        }
+        Tensor::from_bytes(ty.dtype, &ty.shape, data)
+    }
+
+    fn external(&mut self, stored: &proto::Tensor, needed_bytes: usize) -> Result<Bytes> {
+        let entry = |key: &str| stored.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let number = |key: &str, default: usize| {
+            let parsed = entry(key).map_or(Ok(default), |text| text.parse());
+            parsed.map_err(|_| invalid(format!("the external data of `{}` has a bad {key}", stored.name)))
+        };
+        let location = entry("location").ok_or_else(|| invalid("external data has no location"))?;
+        let (offset, length) = (number("offset", 0)?, number("length", needed_bytes)?);
+        let data = self.open(location)?;
+        match offset.checked_add(length).filter(|&end| end <= data.len()) {
+            Some(end) => Ok(data.slice(offset..end)),
+            None => Err(external_fault(location, &format!("ends after {} bytes, before its tensors do", data.len()))
+                .help("copy it again; it is truncated, or belongs to another model")),
+        }
+    }
+
+    fn open(&mut self, location: &str) -> Result<&Bytes> {
+        let unreadable = |cause: String| external_fault(location, &cause).help("put that file in the model's folder");
+        let resolve = |path| fs::canonicalize(path).map_err(|cause| unreadable(format!("cannot be read: {cause}")));
+        let folder = resolve(self.model.with_file_name("."))?;
+        let path = resolve(folder.join(location))?;
+        if !path.starts_with(&folder) {
+            return Err(external_fault(location, "lies outside the model's folder")
+                .help("save the model with its data beside it, as a file and not a link"));
+        }
+        if !self.files.contains_key(&path) {
+            let data = file::read(&path).map_err(|error| unreadable(error.diagnostics()[0].message.clone()))?;
+            self.files.insert(path.clone(), data);
+        }
+        Ok(&self.files[&path])
+    }
+}
+
+fn external_fault(location: &str, cause: &str) -> Error {
+    Error::input("onnx.external", format!("the external data `{location}` {cause}"))
+}
+
+/// A tensor whose elements are in one of the typed lists.
+fn listed(stored: &proto::Tensor, ty: TensorType) -> Result<Tensor> {
+    let fill = |ty: TensorType, count: usize, element: &dyn Fn(usize) -> Scalar| match count == ty.elements() {
+        true => Ok(Tensor::from_fn(ty, element)),
+        false => Err(invalid(format!("the tensor `{}` is {ty}, but has {count} elements", stored.name))),
+    };
+    let proto::Tensor { float_data, double_data, int32_data, int64_data, uint64_data, .. } = stored;
+    let int32 = |index: usize| Scalar::Int(int32_data[index].into());
+    match ty.dtype {
+        DType::F32 => fill(ty, float_data.len(), &|index| Scalar::Float(float_data[index].into())),
+        DType::F64 => fill(ty, double_data.len(), &|index| Scalar::Float(double_data[index])),
+        DType::I64 => fill(ty, int64_data.len(), &|index| Scalar::Int(int64_data[index].into())),
+        DType::U32 | DType::U64 => fill(ty, uint64_data.len(), &|index| Scalar::Int(uint64_data[index].into())),
+        half @ (DType::F16 | DType::BF16) => {
+            fill(ty, int32_data.len(), &|index| Scalar::read(half, &int32_data[index].to_le_bytes(), 0))
+        }
+        _ => fill(ty, int32_data.len(), &int32),
+    }
+}

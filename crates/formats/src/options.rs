@@ -1,0 +1,81 @@
+//! What the user may choose at import, and how that meets what the model declares.
+
+use tenon_ir::{Error, Result, format_shape};
+
+use crate::DeclaredTensor;
+
+/// In both lists of shapes, a name of `None` means the only input.
+#[derive(Default, Clone, Debug)]
+pub struct ImportOptions {
+    /// These override even the dimensions that the model fixes.
+    pub shapes: Vec<(Option<String>, Vec<usize>)>,
+    /// These only fill dimensions that the model and `shapes` leave open.
+    pub shape_hints: Vec<(Option<String>, Vec<usize>)>,
+    /// Tensors or layers at which to cut the model. Empty means the model's own outputs.
+    pub outputs: Vec<String>,
+}
+
+impl ImportOptions {
+    /// Checks `shapes` against all of a model's inputs. `only` names the input, if just one is imported.
+    pub(crate) fn check_shapes(&self, inputs: &[DeclaredTensor], only: Option<&str>) -> Result<()> {
+        let mut seen = Vec::new();
+        let faults = self.shapes.iter().filter_map(|(name, shape)| {
+            let Some(name) = name.as_deref().or(only) else {
+                return Some(format!("the shape {} does not say which input it is for", format_shape(shape)));
+            };
+            let Some(input) = inputs.iter().find(|input| input.name == name) else {
+                return Some(format!("a shape is given for `{name}`, which is not an input"));
+            };
+            if seen.contains(&name) {
+                return Some(format!("two shapes are given for `{name}`"));
+            }
+            seen.push(name);
+            let rank = input.shape.as_ref().map(Vec::len).filter(|&rank| rank != shape.len())?;
+            Some(format!("`{name}` has {rank} dimensions, but the shape {} has {}", format_shape(shape), shape.len()))
+        });
+        Error::all(faults.map(|fault| Error::input("input.shape", fault))).map_err(|error| {
+            let inputs: Vec<_> = inputs.iter().map(DeclaredTensor::describe).collect();
+            error.help(format!("write `--shape NAME=1x3x224x224`; the inputs are: {}", inputs.join(", ")))
+        })
+    }
+
+    pub(crate) fn shape_of(&self, input: &DeclaredTensor, only: Option<&str>) -> Result<Vec<usize>> {
+        let find = |shapes: &[(Option<String>, Vec<usize>)]| {
+            shapes.iter().find(|(name, _)| name.as_deref().or(only) == Some(&input.name)).map(|found| found.1.clone())
+        };
+        let hint = find(&self.shape_hints);
+        let declared = || match (input.extents(), &hint) {
+            (Some(extents), Some(hint)) if extents.len() == hint.len() => {
+                Some(extents.iter().zip(hint).map(|(extent, &hint)| extent.unwrap_or(hint)).collect())
+            }
+            (Some(extents), _) => extents.into_iter().collect(),
+            (None, _) => hint.clone(),
+        };
+        find(&self.shapes).or_else(declared).ok_or_else(|| open_shape(input, hint.as_deref()))
+    }
+}
+
+fn open_shape(input: &DeclaredTensor, hint: Option<&[usize]>) -> Error {
+    let mut message = format!("the size of the input {} is not fixed", input.describe());
+    if let Some(hint) = hint {
+        message += &format!(", and the tensor given for it is {}, of another rank", format_shape(hint));
+    }
+    let extents = input.extents().unwrap_or_else(|| vec![None, Some(3), None, None]);
+    let usual = |(axis, extent): (usize, &Option<usize>)| extent.unwrap_or(if axis == 0 { 1 } else { 224 });
+    let example: Vec<_> = extents.iter().enumerate().map(usual).collect();
+    Error::input("input.dynamic", message).help(format!(
+        "give the size to build for, such as `--shape {}={}`",
+        input.name,
+        format_shape(&example)
+    ))
+}
+
+/// The error for an `--output` that is none of the model's `names`.
+pub(crate) fn unknown_output<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Error {
+    let mut ranked: Vec<_> = names.map(|name| (strsim::jaro_winkler(wanted, name), name)).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    ranked.dedup();
+    let nearest: Vec<_> = ranked.iter().take(5).map(|(_, name)| format!("`{name}`")).collect();
+    Error::input("output.name", format!("no tensor or layer is named `{wanted}`"))
+        .help(format!("the nearest names are {}", nearest.join(", ")))
+}
