@@ -5,6 +5,8 @@ mod node;
 mod ops;
 mod proto;
 mod schedule;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 use std::collections::{BTreeMap, HashSet};

@@ -47,6 +47,8 @@ pub(super) fn range(start: i64, end: i64, step: i64, extent: usize) -> Result<Sl
         return Ok(SliceRange::new(0, 0));
     }
     let extent = extent as i64;
+    // Exporters write the largest integer for "to the end" even going backwards, and ONNX Runtime obliges.
+    let end = if step < 0 && [i32::MAX.into(), i64::MAX].contains(&end) { i64::MIN } else { end };
     let [start, end] = [start, end].map(|position| if position < 0 { position + extent } else { position });
     let (start, distance) = match step > 0 {
         true => (start.clamp(0, extent), end.clamp(0, extent) - start.clamp(0, extent)),

@@ -146,6 +146,11 @@ fn apply(net: &mut Builder, x: ValueId, stretches: &[Stretch], mapping: Mapping,
         return Err(unsupported(format!("only height and width can be resized, not {from} to {to}")));
     }
     let (rows, columns) = (stretches[outer], stretches[outer + 1]);
+    // Here the formula shifts an axis that is not scaled, while ONNX Runtime leaves it alone.
+    let shifts = mapping == Mapping::TensorflowHalfPixel && !matches!(filter, Filter::Floor | Filter::RoundHalfDown);
+    if shifts && (rows.scale == 1.0 || columns.scale == 1.0) {
+        return Err(unsupported("`tf_half_pixel_for_nn` on one axis is supported only if it rounds down"));
+    }
     let resize = Resize { size: [rows.size, columns.size], scale: [rows.scale, columns.scale], mapping, filter };
     let planes = [1, shape[..outer].iter().product(), shape[outer], shape[outer + 1]];
     let picture = if shape.len() == 4 { x } else { net.reshape(x, planes.into())? };
