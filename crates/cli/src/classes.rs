@@ -1,0 +1,199 @@
+//! Reading an output as classes: the best few of a classifier, or a segmentation mask.
+
+use std::path::{Path, PathBuf};
+
+use clap::{ArgGroup, Args};
+use serde_json::{Value, json};
+use tenon::{Error, Port, Result, Tensor};
+use tenon_formats::pictures;
+use tenon_ir::{Scalar, file, format_shape};
+
+use crate::describe::{self, Report};
+
+const DEFAULT_TOP: u32 = 5;
+
+#[derive(Args)]
+#[command(next_help_heading = "Classes", group = ArgGroup::new("reading").multiple(true))]
+pub struct ClassOptions {
+    /// Class names, one a line: print the top classes, or name those of --mask
+    #[arg(long, value_name = "FILE", group = "reading")]
+    pub labels: Option<PathBuf>,
+
+    /// How many classes to print for each item of the batch [default: 5]
+    #[arg(long, value_name = "K", group = "reading", value_parser = clap::value_parser!(u32).range(1..))]
+    top: Option<u32>,
+
+    /// Turn the top classes' scores into probabilities
+    #[arg(long, group = "reading")]
+    softmax: bool,
+
+    /// Save each pixel's class as a colour, and print each class's share
+    #[arg(long, value_name = "OUT.png", group = "reading", conflicts_with_all = ["top", "softmax"])]
+    pub mask: Option<PathBuf>,
+
+    /// The output to read as classes, if there are several
+    #[arg(long, value_name = "OUTPUT", requires = "reading")]
+    from: Option<String>,
+}
+
+/// The options, checked against the network's outputs.
+pub struct Classes<'a> {
+    options: &'a ClassOptions,
+    pub output: String,
+    /// `None` if the output holds class numbers rather than scores.
+    count: Option<usize>,
+    labels: Option<Vec<String>>,
+}
+
+impl ClassOptions {
+    /// `None` if no classes are asked for.
+    pub fn prepare(&self, outputs: &[Port]) -> Result<Option<Classes<'_>>> {
+        if self.labels.is_none() && self.top.is_none() && !self.softmax && self.mask.is_none() {
+            return Ok(None);
+        }
+        let port = self.choose(outputs)?;
+        let count = if self.mask.is_some() { mask_classes(port)? } else { Some(classifier_classes(port)?) };
+        let labels = self.labels.as_deref().map(read_labels).transpose()?;
+        let classes = Classes { options: self, output: port.name.clone(), count, labels };
+        match (&classes.labels, count) {
+            (Some(labels), Some(count)) if labels.len() != count => Err(classes.miscount(&format!("{count} classes"))),
+            _ => Ok(Some(classes)),
+        }
+    }
+
+    fn choose<'a>(&self, outputs: &'a [Port]) -> Result<&'a Port> {
+        let refuse = |message: String| {
+            let names = describe::names(outputs.iter().map(|port| &port.name));
+            Error::input("output.name", message).help(format!("choose one with `--from`; the outputs are: {names}"))
+        };
+        match (&self.from, outputs) {
+            (None, [only]) => Ok(only),
+            (None, _) => Err(refuse(format!("any of {} outputs could hold the classes", outputs.len()))),
+            (Some(name), _) => {
+                let found = outputs.iter().find(|port| port.name == *name);
+                found.ok_or_else(|| refuse(format!("there is no output named `{name}`")))
+            }
+        }
+    }
+}
+
+/// A classifier has a batch, unless its rank is 1, and then at most one extent that is not 1.
+fn classifier_classes(Port { name, shape, .. }: &Port) -> Result<usize> {
+    let item = if shape.len() > 1 { &shape[1..] } else { shape };
+    if !shape.contains(&0) && item.iter().filter(|&&extent| extent > 1).count() <= 1 {
+        return Ok(item.iter().product());
+    }
+    let message = format!("the output `{name}` is {}, not one score per class", format_shape(shape));
+    Err(Error::input("classes.shape", message).help("for a segmentation network, add `--mask OUT.png`"))
+}
+
+/// The count of classes as `pictures::write_mask` reads them; `None` for class numbers, which have no set count.
+fn mask_classes(Port { name, dtype, shape, .. }: &Port) -> Result<Option<usize>> {
+    let channels = match shape[..] {
+        [1, (2..), (2..), 1] | [(2..), _] => 1,
+        [1, channels, _, _] | [channels, _, _] => channels,
+        _ => {
+            let message = format!("the output `{name}` is {}, not 1 x classes x height x width", format_shape(shape));
+            return Err(Error::input("mask.shape", message).help("use a segmentation output, and a batch of 1"));
+        }
+    };
+    Ok(if channels > 1 { Some(channels) } else { dtype.is_float().then_some(2) })
+}
+
+fn read_labels(path: &Path) -> Result<Vec<String>> {
+    let bytes = file::read(path).map_err(|error| error.help("check the file's path and permissions"))?;
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let lines = || text.trim_end().lines().flat_map(|line| line.trim().split('\r'));
+    // UTF-16 with no byte order mark can be valid UTF-8, but is full of zeros.
+    if is_malformed || text.contains('\0') {
+        let line = 1 + lines().take_while(|line| !line.contains([char::REPLACEMENT_CHARACTER, '\0'])).count();
+        return Err(Error::input("labels.encoding", format!("line {line} is not {} text", encoding.name()))
+            .file(path)
+            .help("save the file as UTF-8"));
+    }
+    Ok(lines().map(String::from).collect())
+}
+
+impl Classes<'_> {
+    /// `picture_size` is the height and width to which a mask is enlarged.
+    pub fn report(&self, scores: &Tensor, picture_size: Option<[usize; 2]>, report: &mut Report) -> Result<()> {
+        match &self.options.mask {
+            Some(path) => self.save_mask(path, scores, picture_size, report),
+            None => {
+                self.rank(scores, report);
+                Ok(())
+            }
+        }
+    }
+
+    fn rank(&self, scores: &Tensor, report: &mut Report) {
+        let batch = if scores.shape().len() > 1 { scores.shape()[0] } else { 1 };
+        let scores: Vec<_> = scores.scalars().map(Scalar::float).collect();
+        let best = |scores: &[f64]| {
+            let scores = if self.options.softmax { softmax(scores) } else { scores.to_vec() };
+            let mut ranked: Vec<_> = scores.into_iter().enumerate().filter(|(_, score)| !score.is_nan()).collect();
+            ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+            ranked.truncate(self.options.top.unwrap_or(DEFAULT_TOP) as usize);
+            ranked
+        };
+        let items: Vec<_> = scores.chunks(scores.len() / batch).map(best).collect();
+
+        let rows = items.iter().enumerate().flat_map(|(item, ranked)| {
+            ranked.iter().map(move |&(class, score)| {
+                [item.to_string(), class.to_string(), describe::number(score), self.label_text(class)]
+            })
+        });
+        report.table([">item", ">class", ">score", self.label_heading()], rows);
+        let entry =
+            |&(class, score): &(usize, f64)| json!({"class": class, "label": self.label(class), "score": score});
+        let items: Vec<Value> = items.iter().map(|ranked| ranked.iter().map(entry).collect()).collect();
+        report.extend(json!({"top": {"output": self.output, "items": items}}));
+    }
+
+    fn save_mask(&self, path: &Path, scores: &Tensor, size: Option<[usize; 2]>, report: &mut Report) -> Result<()> {
+        if let Some(labels) = &self.labels
+            && self.count.is_none()
+            && let Some(highest) = scores.scalars().map(Scalar::int).max()
+            && highest >= labels.len() as i128
+        {
+            return Err(self.miscount(&format!("classes up to number {highest}")));
+        }
+        let shares = pictures::write_mask(path, scores, size)?;
+
+        let row = |&(class, share): &(usize, f64)| {
+            [class.to_string(), format!("{:.2}%", 100.0 * share), self.label_text(class)]
+        };
+        report.table([">class", ">share", self.label_heading()], shares.iter().map(row));
+        let entry =
+            |&(class, share): &(usize, f64)| json!({"class": class, "label": self.label(class), "share": share});
+        let classes: Vec<_> = shares.iter().map(entry).collect();
+        report.extend(json!({"mask": {"output": self.output, "file": path.to_string_lossy(), "classes": classes}}));
+        Ok(())
+    }
+
+    fn label(&self, class: usize) -> Option<&String> {
+        self.labels.as_ref()?.get(class)
+    }
+
+    fn label_text(&self, class: usize) -> String {
+        self.label(class).cloned().unwrap_or_default()
+    }
+
+    fn label_heading(&self) -> &'static str {
+        if self.labels.is_some() { "label" } else { "" }
+    }
+
+    fn miscount(&self, classes: &str) -> Error {
+        let count = self.labels.as_ref().map_or(0, Vec::len);
+        let message = format!("there are {count} labels, but the output `{}` has {classes}", self.output);
+        let error = Error::input("labels.count", message)
+            .help("give one name a line for every class, including any background, with no heading or blank lines");
+        self.options.labels.iter().fold(error, |error, path| error.file(path))
+    }
+}
+
+fn softmax(scores: &[f64]) -> Vec<f64> {
+    let highest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let total: f64 = scores.iter().map(|score| (score - highest).exp()).sum();
+    scores.iter().map(|score| (score - highest).exp() / total).collect()
+}

@@ -1,0 +1,144 @@
+//! The text and JSON that several commands share.
+
+use std::time::Duration;
+
+use comfy_table::{CellAlignment, Table};
+use serde_json::{Value, json};
+use tenon::{Engine, EngineInfo, Error, Port, StepInfo};
+use tenon_ir::format_shape;
+
+use crate::console::printable;
+
+/// What a command found, in both forms. Text enters only through methods that make it safe for a terminal.
+pub struct Report {
+    pub json: Value,
+    pub text: String,
+}
+
+impl Report {
+    pub fn new() -> Self {
+        Self { json: json!({}), text: String::new() }
+    }
+
+    /// Starts with where and how the engine runs.
+    pub fn about(engine: &Engine) -> Self {
+        let mut report = Self::new();
+        report.target(engine.info());
+        let test = engine.passed_self_test();
+        report.extend(json!({
+            "self_test": test.map(|test| {
+                json!({"tensors": test.tensors, "elements": test.elements, "worst_error": test.worst_error})
+            }),
+            "notices": engine.notices(),
+        }));
+        report
+    }
+
+    /// Adds the fields of a JSON object.
+    pub fn extend(&mut self, fields: Value) {
+        if let (Value::Object(document), Value::Object(fields)) = (&mut self.json, fields) {
+            document.extend(fields);
+        }
+    }
+
+    pub fn line(&mut self, line: &str) {
+        self.text += &printable(line);
+        self.text.push('\n');
+    }
+
+    pub fn field(&mut self, label: &str, value: impl AsRef<str>) {
+        self.line(&format!("{label:<11}{}", value.as_ref()));
+    }
+
+    /// A heading that starts with `>` is that of a column of numbers, which is aligned to the right.
+    pub fn table<const N: usize>(&mut self, headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+        let mut table = Table::new();
+        table.load_style(comfy_table::presets::NOTHING);
+        table.set_header(headings.map(|heading| heading.trim_start_matches('>')));
+        table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+        for (column, heading) in table.column_iter_mut().zip(headings) {
+            column.set_padding((0, 2));
+            if heading.starts_with('>') {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        self.line("");
+        table.lines().for_each(|line| self.line(line.trim_end()));
+    }
+
+    pub fn target(&mut self, info: &EngineInfo) {
+        let EngineInfo { device, precision, target, .. } = info;
+        self.extend(json!({"device": device, "precision": precision, "target": target}));
+        match target.is_empty() || *target == device.to_string() {
+            true => self.field("target", format!("{device}, {precision}")),
+            false => self.field("target", format!("{device} ({target}), {precision}")),
+        }
+    }
+
+    pub fn ports(&mut self, inputs: &[Port], outputs: &[Port]) {
+        for (role, ports) in [("input", inputs), ("output", outputs)] {
+            ports.iter().for_each(|port| self.field(role, port_text(port)));
+            self.json[format!("{role}s")] = ports.iter().map(port).collect();
+        }
+    }
+
+    /// The interface, steps and sizes of an engine.
+    pub fn plan(&mut self, info: &EngineInfo) {
+        self.ports(&info.inputs, &info.outputs);
+        let steps: Vec<_> = info.steps.iter().map(step).collect();
+        self.extend(json!({"weight_bytes": info.weight_bytes, "arena_bytes": info.arena_bytes, "steps": steps}));
+        self.field("weights", bytes(info.weight_bytes));
+        if !info.steps.is_empty() {
+            self.field("memory", format!("{} per context", bytes(info.arena_bytes)));
+            self.field(
+                "steps",
+                match info.steps.iter().filter(|step| step.tensor_cores).count() {
+                    0 => info.steps.len().to_string(),
+                    count => format!("{}, {count} on tensor cores", info.steps.len()),
+                },
+            );
+        }
+    }
+}
+
+pub fn port(port: &Port) -> Value {
+    json!({"name": port.name, "dtype": port.dtype, "shape": port.shape})
+}
+
+pub fn port_text(port: &Port) -> String {
+    format!("{}: {} {}", port.name, port.dtype, format_shape(&port.shape))
+}
+
+pub fn step(step: &StepInfo) -> Value {
+    let StepInfo { layers, kernel, tensor_cores, multiply_adds, .. } = step;
+    json!({"layers": layers, "kernel": kernel, "tensor_cores": tensor_cores, "multiply_adds": multiply_adds})
+}
+
+pub fn kernel_text(step: &StepInfo) -> String {
+    format!("{}{}", step.kernel, if step.tensor_cores { " (tensor cores)" } else { "" })
+}
+
+pub fn diagnostics(error: &Error) -> Value {
+    let describe = |found: &tenon::Diagnostic| {
+        let file = found.file.as_ref().map(|path| path.to_string_lossy());
+        json!({"code": found.code, "message": found.message, "file": file, "layer": found.layer, "help": found.help})
+    };
+    error.diagnostics().iter().map(describe).collect()
+}
+
+pub fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    names.into_iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+}
+
+pub fn bytes(count: usize) -> String {
+    indicatif::DecimalBytes(count as u64).to_string()
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}
+
+/// Four decimals, or an exponent where those would hide the value.
+pub fn number(value: f64) -> String {
+    if value == 0.0 || (1e-3..1e7).contains(&value.abs()) { format!("{value:.4}") } else { format!("{value:.3e}") }
+}

@@ -1,0 +1,38 @@
+//! Checks on the files that a command will write, made before it writes any.
+
+use std::fs;
+use std::path::Path;
+
+use tenon::{Error, Result};
+
+/// Refuses a path that cannot be written, or that leads to one of the files in `read`.
+pub fn check<'a>(path: &Path, read: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let refuse = |cause: String, help: &str| {
+        Err(Error::input("file.write", format!("cannot be written: {cause}")).file(path).help(help))
+    };
+    let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    if read.into_iter().any(|source| fs::canonicalize(source).is_ok_and(|source| source == target)) {
+        return refuse("this command reads that file".into(), "choose another name");
+    }
+    let names_folder = path.to_string_lossy().ends_with(std::path::is_separator);
+    if names_folder || fs::metadata(&target).is_ok_and(|found| !found.is_file()) {
+        return refuse("it is not a regular file".into(), "give the name of a file");
+    }
+    let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    match tempfile::tempfile_in(folder) {
+        Ok(_) => Ok(()),
+        Err(cause) => refuse(
+            format!("no file can be made in `{}`: {}", folder.display(), cause.kind()),
+            "check that the folder exists, and can be written",
+        ),
+    }
+}
+
+pub fn check_extension(path: &Path, flag: &str, extension: &str) -> Result<()> {
+    match path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension)) {
+        true => Ok(()),
+        false => Err(Error::input("option", format!("`{flag}` writes only .{extension} files"))
+            .file(path)
+            .help(format!("end the name with .{extension}"))),
+    }
+}

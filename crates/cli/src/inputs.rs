@@ -1,0 +1,253 @@
+//! From `--input` arguments to the tensors that an engine takes.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use tenon::{Error, LoadOptions, Port, Result, Tensor};
+use tenon_formats::DeclaredTensor;
+use tenon_formats::pictures::{self, Preprocess, Resize};
+use tenon_formats::tensors::{self, FileKind};
+use tenon_ir::{TensorType, format_shape};
+
+use crate::describe;
+
+#[derive(Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct InputOptions {
+    /// A .npy or .npz file, a picture, or raw elements; NAME is needed only if there are several inputs (repeatable)
+    #[arg(long = "input", value_name = "[NAME=]FILE")]
+    inputs: Vec<String>,
+
+    /// Subtract this from a picture's pixels, which run from 0 to 255: one number, or one per channel
+    #[arg(long, value_name = "M[,M,M]", value_delimiter = ',', allow_hyphen_values = true, value_parser = parse_number)]
+    mean: Option<Vec<f32>>,
+
+    /// Then multiply them by this, such as 1/255: one number, or one per channel
+    #[arg(long, value_name = "S[,S,S]", value_delimiter = ',', allow_hyphen_values = true, value_parser = parse_number)]
+    scale: Option<Vec<f32>>,
+
+    /// Order a picture's channels blue, green, red; --mean and --scale are then in that order
+    #[arg(long)]
+    bgr: bool,
+
+    /// How a picture is brought to the input's size [default: stretch]
+    #[arg(long, value_name = "HOW")]
+    resize: Option<ResizeName>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ResizeName {
+    Stretch,
+    Crop,
+    Letterbox,
+    None,
+}
+
+fn parse_number(text: &str) -> Result<f32, &'static str> {
+    let (above, below) = text.split_once('/').unwrap_or((text, "1"));
+    match (above.trim().parse::<f64>(), below.trim().parse::<f64>()) {
+        (Ok(above), Ok(below)) if below.is_finite() && ((above / below) as f32).is_finite() => {
+            Ok((above / below) as f32)
+        }
+        _ => Err("write a finite number or fraction, such as 127.5 or 1/255"),
+    }
+}
+
+enum Data {
+    Tensor(Tensor),
+    /// Its height and width. Like a raw buffer, it is read once the input's type is known.
+    Picture([usize; 2]),
+    Raw,
+}
+
+struct Source {
+    /// `None` means the only input.
+    name: Option<String>,
+    path: PathBuf,
+    data: Data,
+}
+
+/// The files that were given, before the shapes of the inputs are settled.
+pub struct Sources {
+    sources: Vec<Source>,
+    preprocess: Preprocess,
+}
+
+pub struct Inputs {
+    /// Every input of the network, with its tensor if one was given.
+    pub tensors: Vec<(Port, Option<Tensor>)>,
+    pub paths: Vec<PathBuf>,
+    /// The height and width that all the pictures have, if they were stretched over their inputs.
+    pub stretched_from: Option<[usize; 2]>,
+}
+
+impl InputOptions {
+    /// `names` are those of the network's inputs.
+    pub fn read(&self, names: &[&str]) -> Result<Sources> {
+        let mut sources = Vec::new();
+        for argument in &self.inputs {
+            let (name, path) = split_argument(argument, names);
+            let mut add = |name, data| sources.push(Source { name, path: path.into(), data });
+            let owned = name.map(String::from);
+            match tensors::sniff(path)? {
+                FileKind::Npy => add(owned, Data::Tensor(tensors::read_npy(path)?)),
+                FileKind::Picture => add(owned, Data::Picture(pictures::picture_size(path)?)),
+                FileKind::Raw => add(owned, Data::Raw),
+                FileKind::Npz => {
+                    arrays(path, name, names)?.into_iter().for_each(|(name, array)| add(name, Data::Tensor(array)));
+                }
+            }
+        }
+        let flags = [
+            ("--mean", self.mean.is_some()),
+            ("--scale", self.scale.is_some()),
+            ("--bgr", self.bgr),
+            ("--resize", self.resize.is_some()),
+        ];
+        if let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given)
+            && !sources.iter().any(|source| matches!(source.data, Data::Picture(_)))
+        {
+            return Err(Error::input("option", format!("`{flag}` applies to pictures, but no input is a picture"))
+                .help("leave it out: tensors are used as they are"));
+        }
+        Ok(Sources { sources, preprocess: self.preprocess() })
+    }
+
+    fn preprocess(&self) -> Preprocess {
+        let default = Preprocess::default();
+        Preprocess {
+            bgr: self.bgr,
+            mean: self.mean.clone().unwrap_or(default.mean),
+            scale: self.scale.clone().unwrap_or(default.scale),
+            resize: match self.resize {
+                Some(ResizeName::Stretch) | None => Resize::Stretch,
+                Some(ResizeName::Crop) => Resize::Crop,
+                Some(ResizeName::Letterbox) => Resize::Letterbox,
+                Some(ResizeName::None) => Resize::None,
+            },
+        }
+    }
+}
+
+/// Both names and paths may hold `=`, so the network's names and the files that exist decide where to split.
+fn split_argument<'a>(argument: &'a str, names: &[&str]) -> (Option<&'a str>, &'a Path) {
+    let splits = || argument.rmatch_indices('=').map(|(at, _)| (&argument[..at], Path::new(&argument[at + 1..])));
+    let split = splits().find(|(name, _)| names.contains(name)).or_else(|| {
+        // A misspelt name is reported as that, and not as a missing file.
+        splits().find(|(_, path)| !Path::new(argument).exists() && path.exists())
+    });
+    split.map_or((None, Path::new(argument)), |(name, path)| (Some(name), path))
+}
+
+/// The arrays that an archive gives, each with the name of its input.
+fn arrays(path: &Path, wanted: Option<&str>, names: &[&str]) -> Result<Vec<(Option<String>, Tensor)>> {
+    let mut arrays = tensors::read_npz(path)?;
+    let refuse = |message: String| {
+        Err(Error::input("input.name", message).file(path).help("name the arrays after the inputs in `numpy.savez`"))
+    };
+    match (wanted, &arrays[..]) {
+        (_, []) => refuse("the archive is empty".into()),
+        (Some(_), [_]) => Ok(vec![(wanted.map(String::from), arrays.remove(0).1)]),
+        (None, [(name, _)]) if !names.contains(&name.as_str()) => Ok(vec![(None, arrays.remove(0).1)]),
+        (None, _) => Ok(arrays.into_iter().map(|(name, array)| (Some(name), array)).collect()),
+        (Some(wanted), _) => match arrays.iter().find(|(name, _)| name == wanted) {
+            Some((name, array)) => Ok(vec![(Some(name.clone()), array.clone())]),
+            None => {
+                let found = describe::names(arrays.iter().map(|(name, _)| name));
+                refuse(format!("the archive has no array named `{wanted}`, only {found}"))
+            }
+        },
+    }
+}
+
+impl Sources {
+    /// Lets the data settle the dimensions that a model leaves open.
+    pub fn hint_shapes(&self, options: LoadOptions, declared: &[DeclaredTensor]) -> LoadOptions {
+        self.sources.iter().fold(options, |options, Source { name, data, .. }| {
+            let input = match (name, declared) {
+                (None, [only]) => Some(only),
+                _ => declared.iter().find(|input| Some(&input.name) == name.as_ref()),
+            };
+            let hint = match data {
+                Data::Tensor(tensor) => Some(tensor.shape().to_vec()),
+                Data::Picture(size) => input.and_then(|input| picture_shape(input.shape.as_ref()?, *size)),
+                Data::Raw => None,
+            };
+            hint.into_iter().fold(options, |options, hint| options.shape_hint(name.as_deref(), &hint))
+        })
+    }
+
+    pub fn bind(self, ports: &[Port]) -> Result<Inputs> {
+        let mut tensors: Vec<_> = ports.iter().map(|port| (port.clone(), None)).collect();
+        for source in &self.sources {
+            let bind = |tensors: &mut [(Port, Option<Tensor>)]| {
+                let (port, slot) = &mut tensors[position(ports, source.name.as_deref())?];
+                match slot.replace(self.tensor(source, port)?) {
+                    None => Ok(()),
+                    Some(_) => Err(Error::input("input.name", format!("the input `{}` is given twice", port.name))
+                        .help("give each input once; a batch goes in one .npy file")),
+                }
+            };
+            bind(&mut tensors).map_err(|error| error.file(&source.path))?;
+        }
+        let mut sizes = self.sources.iter().filter_map(|source| match source.data {
+            Data::Picture(size) if self.preprocess.resize == Resize::Stretch => Some(size),
+            _ => None,
+        });
+        let stretched_from = sizes.next().filter(|first| sizes.all(|size| size == *first));
+        Ok(Inputs { tensors, stretched_from, paths: self.sources.into_iter().map(|source| source.path).collect() })
+    }
+
+    fn tensor(&self, source: &Source, port: &Port) -> Result<Tensor> {
+        let ty = TensorType::new(port.dtype, port.shape.clone());
+        match &source.data {
+            Data::Picture(_) => pictures::read_picture(&source.path, &ty, &self.preprocess),
+            Data::Raw => tensors::read_raw(&source.path, &ty),
+            Data::Tensor(tensor) => check_type(tensor, port).map(|()| tensor.clone()),
+        }
+    }
+}
+
+/// A context checks this too, but only after the build, and without knowing the file.
+fn check_type(tensor: &Tensor, Port { name, dtype, shape, .. }: &Port) -> Result<()> {
+    let (wanted, given) = (format_shape(shape), format_shape(tensor.shape()));
+    if tensor.shape() != shape {
+        let help = match tensor.shape().len() == shape.len() {
+            true => format!("give it data of that shape, or build from the model with `--shape {name}={given}`"),
+            false => "give it data of that shape".into(),
+        };
+        Err(Error::input("input.shape", format!("the input `{name}` takes {wanted}, but was given {given}")).help(help))
+    } else if tensor.dtype() != *dtype {
+        let message = format!("the input `{name}` takes {dtype} elements, but was given {}", tensor.dtype());
+        Err(Error::input("input.type", message).help(format!("convert the data to {dtype}, as with NumPy's `astype`")))
+    } else {
+        Ok(())
+    }
+}
+
+fn position(ports: &[Port], name: Option<&str>) -> Result<usize> {
+    let refuse = |message: String| {
+        let names = describe::names(ports.iter().map(|port| &port.name));
+        Error::input("input.name", message).help(format!("write `--input NAME=FILE`; the inputs are: {names}"))
+    };
+    match name {
+        None if ports.len() == 1 => Ok(0),
+        None => Err(refuse(format!("the network has {} inputs, and none is named for this file", ports.len()))),
+        Some(name) => {
+            let found = ports.iter().position(|port| port.name == name);
+            found.ok_or_else(|| refuse(format!("there is no input named `{name}`")))
+        }
+    }
+}
+
+/// A batch of one picture, if `declared` shows where the channels are and leaves both or neither of the sides open.
+fn picture_shape(declared: &[String], [height, width]: [usize; 2]) -> Option<Vec<usize>> {
+    let extents: Vec<Option<usize>> = declared.iter().map(|extent| extent.parse().ok()).collect();
+    let (batch, picture) = extents.split_last_chunk::<3>().filter(|(batch, _)| batch.len() <= 1)?;
+    let picture = match *picture {
+        [Some(channels @ (1 | 3)), h, w] if h.is_some() == w.is_some() => [channels, height, width],
+        [h, w, Some(channels @ (1 | 3))] if h.is_some() == w.is_some() => [height, width, channels],
+        _ => return None,
+    };
+    Some(batch.iter().map(|_| 1).chain(picture).collect())
+}

@@ -1,0 +1,109 @@
+//! The `tenon` command. `docs/commands.md` lists its options, JSON fields and exit codes, on which scripts depend.
+
+mod bench;
+mod build;
+mod classes;
+mod console;
+mod describe;
+mod destination;
+mod inputs;
+mod inspect;
+mod open;
+mod options;
+mod run;
+
+use std::panic;
+use std::process::ExitCode;
+use std::sync::OnceLock;
+
+use clap::{Parser, Subcommand};
+use serde_json::json;
+use tenon::{Error, ErrorKind, Result};
+
+use describe::Report;
+
+/// Turns a trained network into an engine, and runs it on a CPU or an NVIDIA GPU.
+#[derive(Parser)]
+#[command(name = "tenon", version, max_term_width = 120)]
+#[command(after_help = "Exit status: 0 success, 1 failed self-test, 2 bad usage or input, 3 device unavailable.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print one JSON document on standard output, and all else on standard error
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Build an engine from a model, test it and save it
+    Build(build::Build),
+    /// Run an engine or a model on tensors or pictures
+    Run(run::Run),
+    /// Measure latency and throughput, and the time of each step
+    Bench(bench::Bench),
+    /// Describe a model or an engine
+    Inspect(inspect::Inspect),
+}
+
+impl Command {
+    fn execute(&self) -> Result<Report> {
+        match self {
+            Self::Build(command) => command.execute(),
+            Self::Run(command) => command.execute(),
+            Self::Bench(command) => command.execute(),
+            Self::Inspect(command) => command.execute(),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(usage) => return explain_usage(&usage),
+    };
+    let print =
+        |report: Report| if cli.json { console::print_json(&report.json) } else { console::print(&report.text) };
+    match without_panics(|| cli.command.execute()).and_then(print) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            console::error(&error);
+            fail(&error, cli.json)
+        }
+    }
+}
+
+/// Prints help, the version, or what is wrong with the command line.
+fn explain_usage(usage: &clap::Error) -> ExitCode {
+    _ = usage.print();
+    if !usage.use_stderr() {
+        return ExitCode::SUCCESS;
+    }
+    let text = usage.to_string();
+    let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    let json = std::env::args_os().take_while(|argument| argument != "--").any(|argument| argument == "--json");
+    fail(&Error::input("usage", cause).help("see `tenon --help`"), json)
+}
+
+fn fail(error: &Error, json: bool) -> ExitCode {
+    let (kind, status) = match error.kind() {
+        ErrorKind::Mismatch => ("mismatch", 1),
+        ErrorKind::Input => ("input", 2),
+        ErrorKind::Device => ("device", 3),
+        _ => ("internal", 2),
+    };
+    if json {
+        _ = console::print_json(&json!({"error": {"kind": kind, "diagnostics": describe::diagnostics(error)}}));
+    }
+    ExitCode::from(status)
+}
+
+/// A fault in tenon still ends with a documented exit status and, if asked for, a JSON document.
+fn without_panics(work: impl FnOnce() -> Result<Report> + panic::UnwindSafe) -> Result<Report> {
+    static FIRST: OnceLock<String> = OnceLock::new();
+    if std::env::var_os("RUST_BACKTRACE").is_none() {
+        panic::set_hook(Box::new(|fault| _ = FIRST.set(fault.to_string().replace('\n', " "))));
+    }
+    panic::catch_unwind(work).unwrap_or_else(|_| Err(Error::internal(FIRST.get().map_or("stopped", String::as_str))))
+}

@@ -1,0 +1,69 @@
+//! From the file on the command line, a model or an engine, to an engine and its inputs.
+
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use indicatif::ProgressBar;
+use tenon::{Builder, Engine, EngineInfo, Network, Port, Progress, Result};
+
+use crate::console;
+use crate::inputs::{InputOptions, Inputs};
+use crate::options::EngineOptions;
+
+/// A model is not built at once, so that mistakes in the rest of the command are reported before the long work.
+pub enum Opened {
+    Model(Box<Network>),
+    Engine(Engine),
+}
+
+impl Opened {
+    pub fn new(path: &Path, options: &EngineOptions, inputs: &InputOptions) -> Result<(Self, Inputs)> {
+        if is_engine(path)? {
+            // Reading the file twice delays the first result, so it is done only when there is something to check.
+            if options.has_build_options() {
+                options.check_against(&EngineInfo::read(path)?).map_err(|error| error.file(path))?;
+            }
+            let engine = with_progress(options.builder(), |builder| builder.load(path))?;
+            let ports = &engine.info().inputs;
+            let inputs = inputs.read(&ports.iter().map(|port| port.name.as_str()).collect::<Vec<_>>())?.bind(ports)?;
+            return Ok((Self::Engine(engine), inputs));
+        }
+        let declared = tenon_formats::outline(path)?.inputs;
+        let sources = inputs.read(&declared.iter().map(|input| input.name.as_str()).collect::<Vec<_>>())?;
+        let network = Network::load_with(path, &sources.hint_shapes(options.model.load_options(), &declared))?;
+        let inputs = sources.bind(&network.inputs())?;
+        Ok((Self::Model(network.into()), inputs))
+    }
+
+    pub fn outputs(&self) -> Vec<Port> {
+        match self {
+            Self::Model(network) => network.outputs(),
+            Self::Engine(engine) => engine.info().outputs.clone(),
+        }
+    }
+
+    pub fn into_engine(self, options: &EngineOptions) -> Result<Engine> {
+        match self {
+            Self::Model(network) => with_progress(options.builder(), |builder| builder.build(&network)),
+            Self::Engine(engine) => Ok(engine),
+        }
+    }
+}
+
+pub fn is_engine(path: &Path) -> Result<bool> {
+    EngineInfo::is_engine(path).map_err(|error| error.help("check the file's path and permissions"))
+}
+
+/// Shows a bar while an engine is built or loaded, and then the engine's notices.
+pub fn with_progress(builder: Builder, make: impl FnOnce(&Builder) -> Result<Engine>) -> Result<Engine> {
+    let shown = Mutex::new(None::<ProgressBar>);
+    let show = move |Progress { stage, done, total, .. }| {
+        let mut shown = shown.lock().unwrap_or_else(PoisonError::into_inner);
+        shown.take_if(|bar| bar.message() != stage);
+        shown.get_or_insert_with(|| console::progress_bar(stage, total as u64)).set_position(done as u64);
+    };
+    // The builder owns the bar, so the bar is gone before anything else is printed.
+    let engine = make(&builder.on_progress(show))?;
+    engine.notices().iter().for_each(|notice| console::note(notice));
+    Ok(engine)
+}

@@ -1,0 +1,161 @@
+//! The options that several commands share.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tenon::{Builder, Device, EngineInfo, Error, InstructionSet, LoadOptions, Precision, Result};
+use tenon_ir::format_shape;
+
+use crate::describe;
+
+const DEVICES: [Device; 3] = [Device::Reference, Device::Cpu, Device::Cuda];
+const PRECISIONS: [Precision; 2] = [Precision::Fp32, Precision::Fp16];
+const INSTRUCTION_SETS: [InstructionSet; 4] =
+    [InstructionSet::Portable, InstructionSet::Neon, InstructionSet::Avx2, InstructionSet::Avx512];
+
+/// Parses one of `choices` by its displayed name.
+fn one_of<T: Copy + Display + Send + Sync>(choices: &'static [T]) -> impl TypedValueParser<Value = T> {
+    let find = move |name: String| choices.iter().copied().find(|choice| choice.to_string() == name).ok_or("unknown");
+    PossibleValuesParser::new(choices.iter().map(T::to_string)).try_map(find)
+}
+
+#[derive(Clone)]
+struct Shape {
+    input: Option<String>,
+    extents: Vec<usize>,
+}
+
+/// A name may hold `=`, but extents never do.
+fn parse_shape(text: &str) -> Result<Shape, &'static str> {
+    let (input, extents) = text.rsplit_once('=').map_or((None, text), |(name, rest)| (Some(name.into()), rest));
+    let extents = extents.split('x').map(|extent| extent.parse().ok().filter(|&extent| extent > 0));
+    let extents = extents.collect::<Option<_>>().ok_or("write positive whole numbers, as in `image=1x3x224x224`")?;
+    Ok(Shape { input, extents })
+}
+
+/// How a model is read.
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelOptions {
+    /// Set an input's shape, such as image=1x3x224x224 (repeatable)
+    #[arg(long = "shape", value_name = "[NAME=]SHAPE", value_parser = parse_shape)]
+    shapes: Vec<Shape>,
+
+    /// Cut the model at this tensor or layer, and make that an output (repeatable)
+    #[arg(long = "output", value_name = "NAME")]
+    outputs: Vec<String>,
+}
+
+impl ModelOptions {
+    pub fn load_options(&self) -> LoadOptions {
+        let set = |options: LoadOptions, shape: &Shape| options.shape(shape.input.as_deref(), &shape.extents);
+        let options = self.shapes.iter().fold(LoadOptions::new(), set);
+        self.outputs.iter().fold(options, |options, name| options.output(name))
+    }
+
+    /// Refuses what an engine that is already built cannot honour.
+    pub fn check_against(&self, info: &EngineInfo) -> Result<()> {
+        let shapes = self.shapes.iter().filter_map(|Shape { input, extents }| {
+            let port = match (input, &info.inputs[..]) {
+                (Some(name), ports) => ports.iter().find(|port| port.name == *name),
+                (None, [only]) => Some(only),
+                (None, _) => None,
+            };
+            port.is_none_or(|port| port.shape != *extents).then(|| {
+                let built: Vec<_> =
+                    info.inputs.iter().map(|port| format!("{}={}", port.name, format_shape(&port.shape))).collect();
+                let name = input.as_ref().map(|name| format!("{name}=")).unwrap_or_default();
+                contradiction(format!("--shape {name}{}", format_shape(extents)), built.join(", "))
+            })
+        });
+        let built: Vec<_> = info.outputs.iter().map(|port| &port.name).collect();
+        let is_same = self.outputs.iter().all(|name| built.contains(&name))
+            && built.iter().all(|name| self.outputs.contains(name));
+        let outputs = (!self.outputs.is_empty() && !is_same).then(|| {
+            let asked = format!("--output {}", self.outputs.join(" --output "));
+            contradiction(asked, format!("the outputs {}", describe::names(built)))
+        });
+        Error::all(shapes.chain(outputs))
+    }
+}
+
+/// How an engine is built, loaded and run.
+#[derive(Args)]
+pub struct EngineOptions {
+    #[command(flatten)]
+    pub model: ModelOptions,
+
+    /// Where the engine runs [default: cpu]
+    #[arg(long, help_heading = "Engine", value_parser = one_of(&DEVICES))]
+    pub device: Option<Device>,
+
+    /// How weights and activations are stored [default: fp32]
+    #[arg(long, help_heading = "Engine", value_parser = one_of(&PRECISIONS))]
+    precision: Option<Precision>,
+
+    /// CPU threads; results do not depend on it [default: all that the process may use]
+    #[arg(long, help_heading = "Engine", value_name = "N")]
+    threads: Option<usize>,
+
+    /// Use no CPU instructions above this set
+    #[arg(long, help_heading = "Engine", env = "TENON_ISA", value_parser = one_of(&INSTRUCTION_SETS))]
+    isa: Option<InstructionSet>,
+
+    /// The NVRTC library or its folder, if it is not in a usual place
+    #[arg(long, help_heading = "Engine", env = "TENON_NVRTC", value_name = "PATH")]
+    nvrtc: Option<PathBuf>,
+
+    /// Check a saved engine against the reference when loading it
+    #[arg(long, help_heading = "Engine", conflicts_with = "no_self_test")]
+    self_test: bool,
+
+    /// Do not check a newly built engine against the reference
+    #[arg(long, help_heading = "Engine")]
+    no_self_test: bool,
+}
+
+impl EngineOptions {
+    pub fn builder(&self) -> Builder {
+        let mut builder =
+            Builder::new().device(self.device.unwrap_or_default()).precision(self.precision.unwrap_or_default());
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads);
+        }
+        if let Some(set) = self.isa {
+            builder = builder.max_instruction_set(set);
+        }
+        if let Some(path) = &self.nvrtc {
+            builder = builder.nvrtc(path);
+        }
+        if self.self_test || self.no_self_test {
+            builder = builder.self_test(self.self_test);
+        }
+        builder
+    }
+
+    /// Whether any option is given that is settled when an engine is built.
+    pub fn has_build_options(&self) -> bool {
+        let ModelOptions { shapes, outputs } = &self.model;
+        self.device.is_some() || self.precision.is_some() || !shapes.is_empty() || !outputs.is_empty()
+    }
+
+    /// Refuses what an engine that is already built cannot honour.
+    pub fn check_against(&self, info: &EngineInfo) -> Result<()> {
+        fn differs<T: PartialEq + Display>(flag: &str, asked: Option<T>, built: T) -> Option<Error> {
+            asked.filter(|asked| *asked != built).map(|asked| contradiction(format!("{flag} {asked}"), built))
+        }
+        let faults = [
+            differs("--device", self.device, info.device),
+            differs("--precision", self.precision, info.precision),
+            self.model.check_against(info).err(),
+        ];
+        Error::all(faults.into_iter().flatten())
+    }
+}
+
+fn contradiction(asked: String, built: impl Display) -> Error {
+    Error::input("option.engine", format!("`{asked}` was given, but the engine was built for {built}"))
+        .help("leave the option out, or give it with the model in place of the engine")
+}

@@ -1,0 +1,132 @@
+//! `tenon run`: one inference, from files to files.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+use tenon::{Error, Port, Result, Tensor};
+use tenon_formats::tensors;
+use tenon_ir::{Scalar, format_shape};
+
+use crate::classes::ClassOptions;
+use crate::describe::{self, Report};
+use crate::inputs::{InputOptions, Inputs};
+use crate::open::Opened;
+use crate::options::EngineOptions;
+use crate::{console, destination};
+
+#[derive(Args)]
+pub struct Run {
+    /// An engine, or a model to build in memory
+    engine: PathBuf,
+
+    /// Save every output, under its name
+    #[arg(long, value_name = "OUT.npz")]
+    save: Option<PathBuf>,
+
+    #[command(flatten)]
+    inputs: InputOptions,
+
+    #[command(flatten)]
+    classes: ClassOptions,
+
+    #[command(flatten)]
+    options: EngineOptions,
+}
+
+impl Run {
+    pub fn execute(&self) -> Result<Report> {
+        let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs)?;
+        let given = all_given(&inputs)?;
+        self.check_destinations(&inputs)?;
+        let classes = self.classes.prepare(&opened.outputs())?;
+
+        let engine = opened.into_engine(&self.options)?;
+        let mut context = engine.context()?;
+        given.iter().try_for_each(|(name, tensor)| context.set_input(name, tensor))?;
+        let time = context.run()?;
+        let ports = &engine.info().outputs;
+        let outputs = ports.iter().map(|port| context.output(&port.name)).collect::<Result<Vec<_>>>()?;
+
+        let mut report = Report::about(&engine);
+        report.extend(json!({"compute_ms": describe::milliseconds(time)}));
+        summarise(ports, &outputs, &mut report);
+        // The mask comes first, because the values can still be refused there.
+        if let Some(classes) = classes {
+            classes.report(&context.output(&classes.output)?, inputs.stretched_from, &mut report)?;
+        }
+        if let Some(path) = &self.save {
+            let arrays: Vec<_> = ports.iter().map(|port| port.name.as_str()).zip(&outputs).collect();
+            tensors::write_npz(path, &arrays)?;
+            report.extend(json!({"file": path.to_string_lossy()}));
+        }
+        let saved: Vec<_> = self.classes.mask.iter().chain(&self.save).map(|path| path.to_string_lossy()).collect();
+        if !saved.is_empty() {
+            report.line("");
+            report.field("saved", saved.join(", "));
+        }
+        Ok(report)
+    }
+
+    fn check_destinations(&self, inputs: &Inputs) -> Result<()> {
+        let read = || inputs.paths.iter().chain([&self.engine]).chain(&self.classes.labels).map(PathBuf::as_path);
+        for (path, flag, extension) in [(&self.save, "--save", "npz"), (&self.classes.mask, "--mask", "png")] {
+            if let Some(path) = path {
+                destination::check(path, read())?;
+                destination::check_extension(path, flag, extension)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn all_given(inputs: &Inputs) -> Result<Vec<(&str, &Tensor)>> {
+    Error::all(inputs.tensors.iter().filter(|(_, tensor)| tensor.is_none()).map(|(port, _)| {
+        let Port { name, dtype, shape, .. } = port;
+        Error::input("input.missing", format!("nothing is given for the input `{name}`"))
+            .help(format!("add `--input {name}=FILE`, with {dtype} {}", format_shape(shape)))
+    }))?;
+    Ok(inputs.tensors.iter().filter_map(|(port, tensor)| Some((port.name.as_str(), tensor.as_ref()?))).collect())
+}
+
+struct Statistics {
+    /// The minimum, maximum and mean of the finite elements, if there are any.
+    finite: [Option<f64>; 3],
+    nan: usize,
+    infinite: usize,
+}
+
+impl Statistics {
+    fn of(tensor: &Tensor) -> Self {
+        let (mut min, mut max, mut sum) = (f64::INFINITY, f64::NEG_INFINITY, 0.0);
+        let (mut finite, mut nan, mut infinite) = (0usize, 0, 0);
+        for value in tensor.scalars().map(Scalar::float) {
+            match value {
+                _ if value.is_nan() => nan += 1,
+                _ if value.is_infinite() => infinite += 1,
+                _ => (min, max, sum, finite) = (min.min(value), max.max(value), sum + value, finite + 1),
+            }
+        }
+        Self { finite: [min, max, sum / finite as f64].map(|figure| (finite > 0).then_some(figure)), nan, infinite }
+    }
+}
+
+fn summarise(ports: &[Port], outputs: &[Tensor], report: &mut Report) {
+    let (mut rows, mut entries) = (Vec::new(), Vec::new());
+    for (Port { name, dtype, shape, .. }, tensor) in ports.iter().zip(outputs) {
+        let Statistics { finite, nan, infinite } = Statistics::of(tensor);
+        if nan + infinite > 0 {
+            let count = tensor.scalars().len();
+            console::warning(&format!("the output `{name}` has {nan} NaN and {infinite} infinite of {count} values"));
+        }
+        let [min, max, mean] = finite;
+        entries.push(json!({
+            "name": name, "dtype": dtype, "shape": shape,
+            "min": min, "max": max, "mean": mean, "nan": nan, "infinite": infinite,
+        }));
+        let [min, max, mean] = finite.map(|figure| figure.map_or("-".into(), describe::number));
+        rows.push([name.clone(), dtype.to_string(), format_shape(shape), min, max, mean]);
+    }
+    report.table(["output", "type", "shape", ">min", ">max", ">mean"], rows);
+    report.extend(json!({"outputs": entries}));
+}
