@@ -12,10 +12,11 @@ use crate::open;
 use crate::options::ModelOptions;
 
 /// The errors that an intact model and a correct command line can still meet.
-const OBSTACLES: [&str; 9] = [
+const OBSTACLES: [&str; 10] = [
     "input.dynamic",
     "input.type",
     "layer.attribute",
+    "layer.input",
     "layer.unsupported",
     "limit.rank",
     "limit.size",

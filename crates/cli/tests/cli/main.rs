@@ -1,0 +1,8 @@
+//! Drives the `tenon` program as a user or a script would.
+
+mod answers;
+mod inputs;
+mod onnx;
+mod refusals;
+mod reports;
+mod sandbox;

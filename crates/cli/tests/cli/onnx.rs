@@ -1,0 +1,41 @@
+//! Writes tiny ONNX models. The numbers are the field tags of `onnx.proto`.
+
+use prost::encoding::{bytes, uint64};
+
+fn field(tag: u32, content: impl Into<Vec<u8>>) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    bytes::encode(tag, &content.into(), &mut encoded);
+    encoded
+}
+
+fn number(tag: u32, value: u64) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    uint64::encode(tag, &value, &mut encoded);
+    encoded
+}
+
+/// An operator, its inputs, and its output, after which the layer is named.
+pub type Node<'a> = (&'a str, &'a [&'a str], &'a str);
+
+/// Each input is a name and an `f32` shape such as `Nx3`. The result of every node is an output.
+pub fn model(inputs: &[(&str, &str)], nodes: &[Node<'_>]) -> Vec<u8> {
+    const FLOAT: u64 = 1;
+    let mut graph = Vec::new();
+    for &(op, operands, output) in nodes {
+        let operands: Vec<_> = operands.iter().flat_map(|&name| field(1, name)).collect();
+        graph.extend(field(1, [operands, field(2, output), field(4, op)].concat()));
+        graph.extend(field(12, field(1, output)));
+    }
+    for &(name, shape) in inputs {
+        let extent = |extent: &str| field(1, extent.parse().map_or_else(|_| field(2, extent), |size| number(1, size)));
+        let extents: Vec<_> = shape.split('x').flat_map(extent).collect();
+        let ty = field(1, [number(1, FLOAT), field(2, extents)].concat());
+        graph.extend(field(11, [field(1, name), field(2, ty)].concat()));
+    }
+    [number(1, 8), field(7, graph), field(8, number(2, 17))].concat()
+}
+
+/// `y = relu(x)`.
+pub fn relu(shape: &str) -> Vec<u8> {
+    model(&[("x", shape)], &[("Relu", &["x"], "y")])
+}
