@@ -1,1 +1,52 @@
+//! The CPU back end: kernels for each step of a plan, and the threads that run them.
 
+mod executor;
+mod isa;
+mod kernels;
+mod memory;
+mod pool;
+mod simd;
+
+use std::sync::Arc;
+
+use tenon_ir::{DType, Result};
+use tenon_runtime::{Backend, CompiledKernel, Layouts, Plan, Precision, Program, Report, Step, Tactic};
+
+use executor::CpuProgram;
+pub use isa::InstructionSet;
+use isa::with_simd;
+use simd::Simd;
+
+/// The back end for the fastest instruction set that this CPU has and that is not above `cap`.
+pub fn backend(cap: Option<InstructionSet>) -> Box<dyn Backend> {
+    let set = InstructionSet::best(cap);
+    with_simd!(set, |simd| Box::new(Cpu { set, simd }) as Box<dyn Backend>).expect("`best` gives an available set")
+}
+
+struct Cpu<S> {
+    set: InstructionSet,
+    simd: S,
+}
+
+impl<S: Simd> Backend for Cpu<S> {
+    fn target(&self) -> String {
+        self.set.to_string()
+    }
+
+    fn layouts(&self, precision: Precision) -> Layouts {
+        Layouts { precision, float: DType::F32, pitch: |channels| channels, pictures_write_anywhere: false }
+    }
+
+    fn tactics(&self, step: &Step) -> Result<Vec<Tactic>> {
+        let tactic = |choice: kernels::Choice| Tactic { name: choice.name::<S>(step), tensor_cores: false };
+        Ok(kernels::choices::<S>(step).into_iter().map(tactic).collect())
+    }
+
+    fn compile(&self, _: &Plan, _: &[usize], _: &[CompiledKernel], _: Report<'_>) -> Result<Vec<CompiledKernel>> {
+        Ok(Vec::new())
+    }
+
+    fn load(&self, plan: &Arc<Plan>, choices: &[usize], _: &[CompiledKernel]) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(CpuProgram::new(self.simd, plan, choices)?))
+    }
+}

@@ -1,1 +1,109 @@
+//! The CUDA back end. Each step gets a kernel that is specialised for its shapes, compiled by NVRTC when the engine
+//! is built. Running needs only the driver, which is loaded at run time.
 
+mod arch;
+mod codegen;
+mod driver;
+mod executor;
+mod nvrtc;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::prelude::*;
+use tenon_ir::{DType, Error, Result};
+use tenon_runtime::{Backend, CompiledKernel, Layouts, Plan, Precision, Program, Progress, Report, Step, Tactic};
+
+use arch::Arch;
+use codegen::Launch;
+use driver::Gpu;
+use nvrtc::Nvrtc;
+
+/// The architecture of this machine's GPU, such as `sm_87`.
+pub fn device_arch() -> Result<String> {
+    Ok(Gpu::get()?.arch.to_string())
+}
+
+/// Whether this machine's GPU can run kernels that were made for `arch`.
+pub fn can_run(arch: &str) -> Result<()> {
+    Arch::parse(arch)?.check_runs_on(Gpu::get()?.arch)
+}
+
+/// Needs neither a GPU nor NVRTC until it is asked to load or to compile.
+pub fn backend(arch: &str, nvrtc: Option<&Path>) -> Result<Box<dyn Backend>> {
+    Ok(Box::new(Cuda { arch: Arch::parse(arch)?, nvrtc: nvrtc.map(Path::to_owned) }))
+}
+
+struct Cuda {
+    arch: Arch,
+    nvrtc: Option<PathBuf>,
+}
+
+impl Cuda {
+    fn launches<'a>(&self, plan: &'a Plan, choices: &[usize]) -> Vec<Launch<'a>> {
+        let launch = |(step, &choice)| codegen::launch(self.arch, step, codegen::choices(self.arch, step)[choice]);
+        plan.steps.iter().zip(choices).map(launch).collect()
+    }
+}
+
+impl Backend for Cuda {
+    fn target(&self) -> String {
+        self.arch.to_string()
+    }
+
+    fn layouts(&self, precision: Precision) -> Layouts {
+        Layouts {
+            precision,
+            float: if precision == Precision::Fp16 { DType::F16 } else { DType::F32 },
+            // Every pixel then starts where a wide load can.
+            pitch: |channels| channels.next_multiple_of(channels.next_power_of_two().min(8)),
+            pictures_write_anywhere: true,
+        }
+    }
+
+    fn tactics(&self, step: &Step) -> Result<Vec<Tactic>> {
+        if step.inputs.iter().chain([&step.output]).any(|view| view.span().end > i32::MAX as usize) {
+            return Err(Error::input(
+                "limit.size",
+                "with its channels padded, a tensor is too large for 32-bit offsets",
+            )
+            .help("use a smaller batch or picture"));
+        }
+        Ok(codegen::choices(self.arch, step).into_iter().map(|choice| choice.tactic(step)).collect())
+    }
+
+    fn compile(
+        &self,
+        plan: &Plan,
+        choices: &[usize],
+        stored: &[CompiledKernel],
+        report: Report<'_>,
+    ) -> Result<Vec<CompiledKernel>> {
+        let launches = self.launches(plan, choices);
+        let mut missing: BTreeMap<_, _> =
+            launches.iter().zip(&plan.steps).map(|pair| (pair.0.source_hash(), pair)).collect();
+        let mut kernels: Vec<_> =
+            stored.iter().filter(|kernel| missing.remove(&kernel.source_hash).is_some()).cloned().collect();
+        if !missing.is_empty() {
+            let (nvrtc, done) = (Nvrtc::find(self.nvrtc.as_deref(), self.arch)?, AtomicUsize::new(0));
+            let count = |done| report(Progress::new("compiling kernels", done, missing.len()));
+            count(0);
+            let compile = |(source_hash, (launch, step)): (&u64, &(&Launch<'_>, &Step))| {
+                let (binary, portable) = nvrtc.compile(&launch.source).map_err(|error| error.layer(&step.layers[0]))?;
+                count(done.fetch_add(1, Ordering::Relaxed) + 1);
+                Ok(CompiledKernel { source_hash: *source_hash, binary, portable })
+            };
+            kernels.extend(missing.par_iter().map(compile).collect::<Result<Vec<_>>>()?);
+        }
+        kernels.sort_by_key(|kernel| kernel.source_hash);
+        Ok(kernels)
+    }
+
+    fn load(&self, plan: &Arc<Plan>, choices: &[usize], kernels: &[CompiledKernel]) -> Result<Arc<dyn Program>> {
+        let gpu = Gpu::get()?;
+        self.arch.check_runs_on(gpu.arch)?;
+        Ok(Arc::new(executor::CudaProgram::new(gpu, self.arch, plan, &self.launches(plan, choices), kernels)?))
+    }
+}

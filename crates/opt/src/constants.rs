@@ -4,11 +4,18 @@ use tenon_ir::{Node, Result};
 
 use crate::Rewriter;
 
+/// A result may exceed its inputs by this much. A larger one is cheaper to compute in each run than to keep.
+const MAX_GROWTH_BYTES: usize = 1 << 20;
+
 pub(crate) fn fold(rewriter: &mut Rewriter<'_>, node: Node) -> Result<Option<Node>> {
     let graph = &mut *rewriter.graph;
     let Some(inputs) = node.inputs.iter().map(|&id| graph.constant(id)).collect::<Option<Vec<_>>>() else {
         return Ok(Some(node));
     };
+    if graph[node.output].ty.bytes() > MAX_GROWTH_BYTES + inputs.iter().map(|input| input.bytes().len()).sum::<usize>()
+    {
+        return Ok(Some(node));
+    }
     let result = tenon_reference::evaluate(&node, &inputs, &graph[node.output].ty)?;
     graph.values[node.output.0].constant = Some(result);
     Ok(None)

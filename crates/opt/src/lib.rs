@@ -6,6 +6,7 @@ mod constants;
 mod epilogue;
 mod norm;
 mod padding;
+mod pooling;
 mod rewriter;
 
 use tenon_ir::{Error, Graph, Node, Result, verify};
@@ -24,6 +25,7 @@ pub struct Pass {
 pub const PASSES: &[Pass] = &[
     Pass { name: "fold-constants", rule: constants::fold },
     Pass { name: "fold-padding", rule: padding::fold },
+    Pass { name: "global-pool", rule: pooling::to_reduction },
     Pass { name: "mark-dense", rule: norm::mark_dense },
     Pass { name: "fold-norm", rule: norm::fold },
     Pass { name: "fuse-gates", rule: activations::fuse_gate },

@@ -69,12 +69,31 @@ pub trait Backend: Send + Sync {
     fn load(&self, plan: &Arc<Plan>, choices: &[usize], kernels: &[CompiledKernel]) -> Result<Arc<dyn Program>>;
 }
 
-/// The best tactic for each step, or the reasons for all the steps that have none.
-pub fn choose_tactics(backend: &dyn Backend, plan: &Plan) -> Result<Vec<Tactic>> {
+/// One kernel launch of an engine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StepInfo {
+    /// The source layers that it computes or serves, first to last.
+    pub layers: Vec<String>,
+    /// Such as `conv.direct.6x64`. For people to read: the names change between releases.
+    pub kernel: String,
+    pub tensor_cores: bool,
+    pub multiply_adds: usize,
+}
+
+/// Describes each step with its best tactic, or gives the reasons for all the steps that have none.
+pub fn choose_tactics(backend: &dyn Backend, plan: &Plan) -> Result<Vec<StepInfo>> {
     let (mut chosen, mut refusals) = (Vec::new(), Vec::new());
     for step in &plan.steps {
-        match backend.tactics(step) {
-            Ok(tactics) => chosen.extend(tactics.into_iter().next()),
+        match backend.tactics(step).map(|mut tactics| tactics.swap_remove(0)) {
+            Ok(Tactic { name: kernel, tensor_cores }) => {
+                chosen.push(StepInfo {
+                    layers: step.layers.clone(),
+                    kernel,
+                    tensor_cores,
+                    multiply_adds: step.multiply_adds(),
+                });
+            }
             Err(refusal) => refusals.push(refusal.layer(&step.layers[0])),
         }
     }

@@ -71,6 +71,8 @@ pub type Phase = [PhaseAxis; 2];
 
 #[derive(Clone, Debug)]
 pub struct Convolution {
+    /// `conv`, `deconv` or `dense`.
+    pub kind: &'static str,
     pub groups: usize,
     /// Input channels in each group.
     pub depth: usize,
@@ -105,6 +107,7 @@ impl Convolution {
         let (depth, width, area) = (input[1] / groups, output[1] / groups, window.kernel[0] * window.kernel[1]);
         let inputs_outermost = spreads || matches!(op, Op::MatMul { transpose_b: false });
         Self {
+            kind: if matches!(op, Op::MatMul { .. }) { "dense" } else { op.name() },
             groups,
             depth,
             width,

@@ -11,7 +11,7 @@ use tenon_ir::{Error, Graph, Result, Tensor, ValueId, verify};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::self_test::Recipe;
-use crate::{CompiledKernel, Device, Precision};
+use crate::{CompiledKernel, Device, Precision, StepInfo};
 
 pub const FORMAT_VERSION: u64 = 1;
 const MAGIC: &[u8; 8] = b"\x89TENON\r\n";
@@ -29,13 +29,13 @@ pub struct Durable {
     pub self_test: Recipe,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Disposable {
     /// The version of tenon that made the plan.
     pub release: String,
     pub target: String,
-    /// One per step.
-    pub tactics: Vec<String>,
+    pub steps: Vec<StepInfo>,
+    pub arena_bytes: usize,
     pub kernels: Vec<CompiledKernel>,
 }
 

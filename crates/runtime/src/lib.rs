@@ -12,7 +12,7 @@ pub mod resample;
 pub mod self_test;
 mod view;
 
-pub use backend::{Backend, CompiledKernel, Executor, Program, Progress, Report, Tactic, choose_tactics};
+pub use backend::{Backend, CompiledKernel, Executor, Program, Progress, Report, StepInfo, Tactic, choose_tactics};
 pub use convolution::{Convolution, Phase, PhaseAxis, window_phase};
 pub use lower::lower;
 pub use options::{Device, Precision};

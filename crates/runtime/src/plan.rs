@@ -56,6 +56,22 @@ pub struct Step {
 }
 
 impl Step {
+    /// One word, with which the names of its tactics begin.
+    pub fn kind(&self) -> &'static str {
+        match &self.work {
+            Work::Conv(conv) => conv.kind,
+            Work::Pool(_) => "pool",
+            Work::Resize(_) => "resize",
+            Work::Lrn(_) => "lrn",
+            Work::MatMul => "matmul",
+            Work::Softmax { .. } => "softmax",
+            Work::Reduce(_) => "reduce",
+            Work::Copy if self.epilogue.is_empty() => "copy",
+            Work::Copy | Work::Binary(_) => "elementwise",
+            Work::Gather { .. } => "gather",
+        }
+    }
+
     /// Multiply-adds, for the steps that are sums of products.
     pub fn multiply_adds(&self) -> usize {
         match &self.work {

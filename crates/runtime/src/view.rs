@@ -93,7 +93,7 @@ impl View {
     /// The same elements in row-major order under another shape, if strides can express that.
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Option<Self> {
         let mut strides = vec![0; shape.len()];
-        let mut runs = merged_loops(&self.shape, &[&self.strides]);
+        let mut runs = merged_loops(&self.shape, &(0..self.shape.len()).collect::<Vec<_>>(), &[&self.strides]);
         for (axis, &extent) in shape.iter().enumerate().rev().filter(|(_, extent)| **extent > 1 && self.elements() > 0)
         {
             let run = runs.last_mut().filter(|run| run.extent.is_multiple_of(extent))?;
@@ -120,10 +120,10 @@ pub struct Loop {
     pub strides: Vec<isize>,
 }
 
-/// The fewest loops, outermost first, that visit `shape` in row-major order. There are none for a single element.
-pub fn merged_loops(shape: &[usize], operands: &[&[isize]]) -> Vec<Loop> {
+/// The fewest loops, outermost first, that visit these axes of `shape`. There are none for a single element.
+pub fn merged_loops(shape: &[usize], axes: &[usize], operands: &[&[isize]]) -> Vec<Loop> {
     let mut loops: Vec<Loop> = Vec::new();
-    for (axis, &extent) in shape.iter().enumerate().filter(|(_, extent)| **extent != 1) {
+    for (axis, extent) in axes.iter().map(|&axis| (axis, shape[axis])).filter(|(_, extent)| *extent != 1) {
         let strides: Vec<_> = operands.iter().map(|strides| strides[axis]).collect();
         let continues = |outer: &mut Loop| outer.strides.iter().zip(&strides).all(|(&o, &i)| o == i * extent as isize);
         let outer_extent = loops.pop_if(continues).map_or(1, |outer| outer.extent);

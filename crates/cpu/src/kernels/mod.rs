@@ -1,0 +1,163 @@
+//! The kernels, the choice among them, and the one safe entry that checks their memory.
+//!
+//! A kernel splits its step into tasks by shape alone, and each output element is summed in one fixed order by one
+//! task. So results do not depend on the number of threads.
+#![allow(unsafe_code)]
+
+mod conv;
+mod copy;
+mod elementwise;
+mod epilogue;
+mod grid;
+mod lrn;
+mod matmul;
+mod reduce;
+mod resize;
+mod tile;
+mod window;
+
+use half::f16;
+use tenon_ir::DType;
+use tenon_runtime::{Plan, Precision, Step, View, Work};
+
+use crate::pool::Pool;
+use crate::simd::Simd;
+use tile::TileShape;
+
+/// Where a running kernel finds its data.
+#[derive(Clone, Copy)]
+pub(crate) struct Memory {
+    arena: *mut u8,
+    weights: *const f32,
+}
+
+// SAFETY: the tasks of a step write disjoint elements, and none reads what another writes.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    /// `address` is from [`Plan::address`].
+    #[inline(always)]
+    fn floats(self, address: usize) -> *mut f32 {
+        self.arena.wrapping_add(address).cast()
+    }
+}
+
+/// A view of a picture, reduced to what a kernel needs.
+#[derive(Clone, Copy)]
+struct Picture {
+    address: usize,
+    shape: [usize; 4],
+    strides: [isize; 4],
+}
+
+impl Picture {
+    fn new(plan: &Plan, view: &View) -> Self {
+        let (shape, strides) = (std::array::from_fn(|i| view.shape[i]), std::array::from_fn(|i| view.strides[i]));
+        Self { address: plan.address(view), shape, strides }
+    }
+
+    /// The first channel of a pixel, which may lie outside the picture if it is not read.
+    #[inline(always)]
+    fn pixel(&self, memory: Memory, image: usize, y: isize, x: isize) -> *mut f32 {
+        let offset = image as isize * self.strides[0] + y * self.strides[2] + x * self.strides[3];
+        memory.floats(self.address).wrapping_offset(offset)
+    }
+}
+
+trait Kernel: Send + Sync {
+    fn tasks(&self) -> usize;
+
+    /// # Safety
+    /// The arena must hold the step's views and the weights must be as packed. No other thread may touch the
+    /// step's output, except to run other tasks of it.
+    unsafe fn run(&self, task: usize, memory: Memory);
+
+    fn weight_count(&self) -> usize {
+        0
+    }
+
+    /// Fills `weight_count` zeroed floats.
+    fn pack(&self, _packed: &mut [f32]) {}
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Choice {
+    Tiled(TileShape),
+    /// The one kernel that is made for this kind of step.
+    Special,
+}
+
+/// The best comes first.
+pub(crate) fn choices<S: Simd>(step: &Step) -> Vec<Choice> {
+    let Work::Conv(conv) = &step.work else { return vec![Choice::Special] };
+    let tiled = TileShape::ranked::<S>(conv.width).into_iter().map(Choice::Tiled);
+    conv.is_depthwise().then_some(Choice::Special).into_iter().chain(tiled).collect()
+}
+
+impl Choice {
+    pub fn name<S: Simd>(self, step: &Step) -> String {
+        match self {
+            Self::Tiled(tile) => format!("{}.direct.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES),
+            Self::Special if matches!(step.work, Work::Conv(_)) => format!("{}.depthwise", step.kind()),
+            Self::Special => step.kind().into(),
+        }
+    }
+}
+
+/// A step with its kernel.
+pub(crate) struct Prepared {
+    kernel: Box<dyn Kernel>,
+    /// In FP16, what rounds the output.
+    rounding: Option<copy::RoundToHalf>,
+    round_weights: bool,
+    arena_bytes: usize,
+}
+
+impl Prepared {
+    pub fn new<S: Simd>(s: S, plan: &Plan, step: &Step, choice: Choice) -> Self {
+        let kernel: Box<dyn Kernel> = match (&step.work, choice) {
+            (Work::Conv(conv), Choice::Tiled(tile)) => Box::new(conv::Direct::new(s, plan, step, conv, tile)),
+            (Work::Conv(conv), Choice::Special) => Box::new(window::Window::depthwise(s, plan, step, conv)),
+            (Work::Pool(pool), _) => Box::new(window::Window::pool(s, plan, step, pool)),
+            (Work::Resize(resize), _) => Box::new(resize::Resize::new(s, plan, step, resize)),
+            (Work::Lrn(lrn), _) => Box::new(lrn::Lrn::new(s, plan, step, *lrn)),
+            (Work::MatMul, _) => Box::new(matmul::MatMul::new(s, plan, step)),
+            (Work::Softmax { axis }, _) => Box::new(reduce::Reduce::softmax(s, plan, step, *axis)),
+            (Work::Reduce(kind), _) => Box::new(reduce::Reduce::new(s, plan, step, *kind)),
+            (Work::Gather { axis, indices }, _) => Box::new(copy::Copy::gather(plan, step, *axis, indices)),
+            (Work::Copy, _) if step.epilogue.is_empty() => Box::new(copy::Copy::new(plan, step)),
+            (Work::Copy, _) => Box::new(elementwise::Elementwise::new(s, plan, step, None)),
+            (Work::Binary(op), _) => Box::new(elementwise::Elementwise::new(s, plan, step, Some(*op))),
+        };
+        let is_fp16 = plan.precision == Precision::Fp16;
+        let rounds = is_fp16 && step.output.dtype == DType::F32;
+        let views = step.inputs.iter().chain([&step.output]);
+        Self {
+            kernel,
+            rounding: rounds.then(|| copy::RoundToHalf::new(plan, &step.output)),
+            round_weights: is_fp16,
+            arena_bytes: views.map(|view| plan.byte_range(view).end).max().unwrap_or(0),
+        }
+    }
+
+    pub fn weight_count(&self) -> usize {
+        self.kernel.weight_count()
+    }
+
+    pub fn pack(&self, packed: &mut [f32]) {
+        self.kernel.pack(packed);
+        if self.round_weights {
+            packed.iter_mut().for_each(|weight| *weight = f16::from_f32(*weight).to_f32());
+        }
+    }
+
+    pub fn run(&self, pool: &mut Pool, arena: &mut [u8], weights: &[f32]) {
+        assert!(arena.len() >= self.arena_bytes && arena.as_ptr().cast::<f64>().is_aligned());
+        assert_eq!(weights.len(), self.weight_count());
+        let memory = &Memory { arena: arena.as_mut_ptr(), weights: weights.as_ptr() };
+        for kernel in [Some(&*self.kernel), self.rounding.as_ref().map(|kernel| kernel as _)].into_iter().flatten() {
+            // SAFETY: the sizes were just checked, and the arena is borrowed exclusively until every task is done.
+            pool.run(kernel.tasks(), &|task| unsafe { kernel.run(task, *memory) });
+        }
+    }
+}

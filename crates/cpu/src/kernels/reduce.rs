@@ -1,0 +1,163 @@
+//! Reductions and softmax. Vectors run along the reduced elements where those are neighbours in memory and
+//! numerous, and otherwise across several results at once.
+
+use tenon_ir::{Binary, Reduction};
+use tenon_runtime::{Plan, Step};
+
+use super::grid::{Axis, Grid};
+use super::{Kernel, Memory};
+use crate::simd::{MAX_LANES, Simd, math};
+
+const ELEMENTS_PER_TASK: usize = 8192;
+/// Long sums are added up in parts of this many vectors, which keeps their rounding error small.
+const VECTORS_PER_PART: usize = 256;
+/// Lane numbers, for masking the end of a line.
+const LANE_NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+
+pub(super) struct Reduce<S> {
+    s: S,
+    /// `None` for softmax.
+    kind: Option<Reduction>,
+    /// Over the results; operands are the output and the input.
+    grid: Grid,
+    /// The reduced elements are `line` at each position of `outer`.
+    outer: Vec<Axis>,
+    line: Axis,
+    along_line: bool,
+    addresses: [usize; 2],
+}
+
+/// The results that one vector serves.
+#[derive(Clone, Copy)]
+struct Site {
+    output: *mut f32,
+    input: *const f32,
+    /// Between lanes, in the output and the input.
+    steps: [isize; 2],
+    lanes: usize,
+}
+
+impl<S: Simd> Reduce<S> {
+    pub fn new(s: S, plan: &Plan, step: &Step, kind: Reduction) -> Self {
+        Self::over(s, plan, step, Some(kind), |axis| step.output.shape[axis] == 1)
+    }
+
+    pub fn softmax(s: S, plan: &Plan, step: &Step, axis: usize) -> Self {
+        Self::over(s, plan, step, None, |other| other == axis)
+    }
+
+    fn over(s: S, plan: &Plan, step: &Step, kind: Option<Reduction>, is_reduced: impl Fn(usize) -> bool) -> Self {
+        let (input, output) = (&step.inputs[0], &step.output);
+        let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| is_reduced(axis));
+        let [mut outer, kept] =
+            [reduced, kept].map(|axes| Axis::merge(&input.shape, &axes, &[&output.strides, &input.strides]));
+        let results_per_task = (ELEMENTS_PER_TASK / Axis::count(&outer)).max(1);
+        let line = outer.pop().unwrap_or(Axis::SINGLE);
+        let along_line = line.strides[1] == 1 && line.extent >= 8;
+        let grid = Grid::new(kept, results_per_task.next_multiple_of(if along_line { 1 } else { S::LANES }));
+        Self { s, kind, grid, outer, line, along_line, addresses: [plan.address(output), plan.address(input)] }
+    }
+
+    /// The positions on a line that one vector covers, and its lanes at `position`.
+    #[inline(always)]
+    fn stride_and_lanes(&self, site: Site, position: usize) -> (usize, usize) {
+        if self.along_line { (S::LANES, S::LANES.min(self.line.extent - position)) } else { (1, site.lanes) }
+    }
+
+    /// Combines the site's elements with `op`, as `exp(x - peak)` if there is a peak. Each lane gets its result.
+    #[inline(always)]
+    unsafe fn fold(&self, site: Site, op: Binary, peak: Option<S::Vector>) -> S::Vector {
+        let s = self.s;
+        let identity = s.splat(match op {
+            Binary::Max => f32::NEG_INFINITY,
+            Binary::Min => f32::INFINITY,
+            _ => 0.0,
+        });
+        let (mut total, mut part, mut in_part) = (identity, identity, 0);
+        for index in 0..Axis::count(&self.outer) {
+            let (line, mut position) = (Axis::offsets(&self.outer, index)[1], 0);
+            while position < self.line.extent {
+                let (stride, lanes) = self.stride_and_lanes(site, position);
+                let offset = line + position as isize * self.line.strides[1];
+                // SAFETY: these are reduced elements of the site.
+                let mut x = unsafe { s.load_strided(site.input.offset(offset), site.steps[1], lanes) };
+                if let Some(peak) = peak {
+                    x = math::exp(s, s.sub(x, peak));
+                }
+                if lanes < S::LANES {
+                    // SAFETY: the array holds at least a vector.
+                    x = s.if_at_most(s.splat(lanes as f32), unsafe { s.load(LANE_NUMBERS.as_ptr()) }, identity, x);
+                }
+                (part, in_part, position) = (math::binary(s, op, x, part), in_part + 1, position + stride);
+                if in_part == VECTORS_PER_PART {
+                    (total, part, in_part) = (math::binary(s, op, total, part), identity, 0);
+                }
+            }
+        }
+        total = math::binary(s, op, total, part);
+        if self.along_line {
+            for &lane in &s.lanes(std::mem::replace(&mut total, identity))[..S::LANES] {
+                total = math::binary(s, op, s.splat(lane), total);
+            }
+        }
+        total
+    }
+
+    #[inline(always)]
+    unsafe fn site(&self, site: Site) {
+        let s = self.s;
+        // SAFETY: the site lies inside the views, and a softmax writes where it read.
+        unsafe {
+            let result = match self.kind {
+                Some(Reduction::Sum) => self.fold(site, Binary::Add, None),
+                Some(Reduction::Mean) => s.div(
+                    self.fold(site, Binary::Add, None),
+                    s.splat((Axis::count(&self.outer) * self.line.extent) as f32),
+                ),
+                Some(Reduction::Min) => self.fold(site, Binary::Min, None),
+                Some(Reduction::Max) | None => self.fold(site, Binary::Max, None),
+            };
+            if self.kind.is_some() {
+                return s.store_strided(site.output, site.steps[0], result, site.lanes);
+            }
+            let (share, mut position) = (s.div(s.splat(1.0), self.fold(site, Binary::Add, Some(result))), 0);
+            while position < self.line.extent {
+                let (stride, lanes) = self.stride_and_lanes(site, position);
+                let x =
+                    s.load_strided(site.input.offset(position as isize * self.line.strides[1]), site.steps[1], lanes);
+                let output = site.output.offset(position as isize * self.line.strides[0]);
+                s.store_strided(output, site.steps[0], s.mul(math::exp(s, s.sub(x, result)), share), lanes);
+                position += stride;
+            }
+        }
+    }
+}
+
+impl<S: Simd> Kernel for Reduce<S> {
+    fn tasks(&self) -> usize {
+        self.grid.tasks()
+    }
+
+    unsafe fn run(&self, task: usize, memory: Memory) {
+        let (patch, [output, input]) = (self.grid.patch(task), self.addresses.map(|address| memory.floats(address)));
+        let (width, [to, from, _]) =
+            if self.along_line { (1, self.line.strides) } else { (S::LANES, patch.columns.strides) };
+        self.s.enter(
+            #[inline(always)]
+            || {
+                for row in 0..patch.rows.extent {
+                    for column in (0..patch.columns.extent).step_by(width) {
+                        let site = Site {
+                            output: output.wrapping_offset(patch.offset(0, row, column)),
+                            input: input.wrapping_offset(patch.offset(1, row, column)),
+                            steps: [to, from],
+                            lanes: width.min(patch.columns.extent - column),
+                        };
+                        // SAFETY: the patch lies inside the views.
+                        unsafe { self.site(site) };
+                    }
+                }
+            },
+        );
+    }
+}

@@ -1,0 +1,93 @@
+//! Nearest and linear resizing, one output row per task.
+
+use tenon_runtime::resample::{Sample, samples};
+use tenon_runtime::{Plan, Step};
+
+use super::{Kernel, Memory, Picture};
+use crate::simd::{MAX_LANES, Simd};
+
+/// Pixels that are transposed together when the output is planar.
+const RUN: usize = 64;
+
+pub(super) struct Resize<S> {
+    s: S,
+    input: Picture,
+    output: Picture,
+    rows: Vec<Sample>,
+    columns: Vec<Sample>,
+}
+
+impl<S: Simd> Resize<S> {
+    pub fn new(s: S, plan: &Plan, step: &Step, resize: &tenon_ir::Resize) -> Self {
+        let (input, output) = (Picture::new(plan, &step.inputs[0]), Picture::new(plan, &step.output));
+        Self { s, input, output, rows: samples(resize, 0, input.shape[2]), columns: samples(resize, 1, input.shape[3]) }
+    }
+
+    /// `lanes` channels at one column, from the pair of input rows.
+    #[inline(always)]
+    unsafe fn blend(&self, rows: [*const f32; 2], down: f32, column: &Sample, lanes: usize) -> S::Vector {
+        let s = self.s;
+        let [left, right] = [column.low, column.high].map(|x| x as isize * self.input.strides[3]);
+        let mut blended = [s.splat(0.0); 2];
+        for (value, row) in blended.iter_mut().zip(rows).take(if down == 0.0 { 1 } else { 2 }) {
+            // SAFETY: samples lie inside the picture, and the caller names real channels.
+            unsafe {
+                *value = s.load_first(row.offset(left), lanes);
+                if column.fraction != 0.0 {
+                    *value = mix(s, *value, s.load_first(row.offset(right), lanes), column.fraction);
+                }
+            }
+        }
+        if down == 0.0 { blended[0] } else { mix(s, blended[0], blended[1], down) }
+    }
+
+    #[inline(always)]
+    unsafe fn row(&self, image: usize, y: usize, memory: Memory) {
+        let (s, sample, channels) = (self.s, self.rows[y], self.output.shape[1]);
+        let [_, to_channel, _, to_pixel] = self.output.strides;
+        let rows = [sample.low, sample.high].map(|y| self.input.pixel(memory, image, y as isize, 0).cast_const());
+        let mut staged = [[0.0; MAX_LANES]; RUN];
+        for (run, columns) in self.columns.chunks(RUN).enumerate() {
+            for channel in (0..channels).step_by(S::LANES) {
+                let (rows, lanes) = (rows.map(|row| row.wrapping_add(channel)), S::LANES.min(channels - channel));
+                let first = self.output.pixel(memory, image, y as isize, (run * RUN) as isize);
+                // SAFETY: the run and these channels lie inside the output, and `staged` holds a vector per pixel.
+                unsafe {
+                    let first = first.offset(channel as isize * to_channel);
+                    for (x, column) in columns.iter().enumerate() {
+                        let value = self.blend(rows, sample.fraction, column, lanes);
+                        match to_channel {
+                            1 => s.store_first(first.offset(x as isize * to_pixel), value, lanes),
+                            _ => s.store(staged[x].as_mut_ptr(), value),
+                        }
+                    }
+                    for lane in (0..lanes).filter(|_| to_channel != 1) {
+                        let plane = first.offset(lane as isize * to_channel);
+                        for (x, pixel) in staged[..columns.len()].iter().enumerate() {
+                            *plane.offset(x as isize * to_pixel) = pixel[lane];
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn mix<S: Simd>(s: S, a: S::Vector, b: S::Vector, fraction: f32) -> S::Vector {
+    s.mul_add(b, s.splat(fraction), s.mul(a, s.splat(1.0 - fraction)))
+}
+
+impl<S: Simd> Kernel for Resize<S> {
+    fn tasks(&self) -> usize {
+        self.output.shape[0] * self.rows.len()
+    }
+
+    unsafe fn run(&self, task: usize, memory: Memory) {
+        self.s.enter(
+            #[inline(always)]
+            // SAFETY: passed on from the caller.
+            || unsafe { self.row(task / self.rows.len(), task % self.rows.len(), memory) },
+        );
+    }
+}

@@ -1,0 +1,237 @@
+//! The inner loop of convolution and matrix products: a few pixels by a few vectors of output channels, summed in
+//! registers. Each input value is broadcast from where it lies, so nothing is unfolded into a buffer.
+
+use std::cmp::Reverse;
+
+use super::epilogue::{self, Finish};
+use crate::simd::{Simd, math};
+
+pub(super) const MAX_VECTORS: usize = 4;
+/// With a pointer per pixel, more would spill general registers.
+const MAX_PIXELS: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TileShape {
+    pub pixels: usize,
+    pub vectors: usize,
+}
+
+impl TileShape {
+    /// The tiles for this many output channels, those with the fewest loads per product first.
+    pub fn ranked<S: Simd>(channels: usize) -> Vec<Self> {
+        let vectors = channels.div_ceil(S::LANES);
+        // Weights and one broadcast need registers beside the sums.
+        let widest = if S::ACCUMULATORS >= 24 { MAX_VECTORS } else { 3 };
+        let shape = |vectors: usize| Self { pixels: (S::ACCUMULATORS / vectors).min(MAX_PIXELS), vectors };
+        let mut shapes: Vec<_> = (1..=widest.min(vectors)).map(shape).collect();
+        shapes.sort_by_key(|tile| {
+            let panels = vectors.div_ceil(tile.vectors);
+            // Panels that do not divide evenly leave registers idle.
+            (Reverse(tile.pixels * vectors / panels), panels)
+        });
+        shapes
+    }
+}
+
+/// A run of neighbouring input elements, which meets as many rows of the weights.
+#[derive(Clone, Copy)]
+pub(super) struct Segment {
+    /// From a pixel's input pointer.
+    pub offset: isize,
+    pub len: usize,
+    /// From a pixel's position, in rows and columns.
+    pub shift: [i32; 2],
+}
+
+/// One entry per pixel in each slice.
+pub(super) struct Pixels<'a> {
+    pub inputs: &'a [*const f32],
+    pub outputs: &'a [*mut f32],
+    pub residuals: &'a [*const f32],
+    /// Whether some segment falls in the padding.
+    pub at_edge: &'a [bool],
+    /// Row and column in the input; read only at an edge.
+    pub positions: &'a [[i32; 2]],
+    /// The input's height and width.
+    pub bounds: [u32; 2],
+}
+
+/// Part of the sums for one panel of output channels.
+pub(super) struct Block<'a> {
+    /// For tiles at an edge: none spans two taps.
+    pub taps: &'a [Segment],
+    /// The same elements in the same order, joined where they are neighbours in memory.
+    pub runs: &'a [Segment],
+    /// Stands in for padding; as long as any segment.
+    pub zeros: *const f32,
+    /// A row of `vectors` whole vectors per input element.
+    pub weights: *const f32,
+    pub weight_rows: usize,
+    pub vectors: usize,
+    /// What the first block starts from. Later ones start from `partial`.
+    pub bias: Option<*const f32>,
+    /// A row of `vectors` vectors per pixel.
+    pub partial: *mut f32,
+    /// The last block finishes and stores to the outputs. Earlier ones store to `partial`.
+    pub finish: Option<Finish>,
+    /// The panel's place in an output or residual pixel, and its real channels.
+    pub first_channel: usize,
+    pub channels: usize,
+}
+
+/// Runs a block over all the pixels, in tiles of nearly equal size and at most `tile_pixels`.
+///
+/// # Safety
+/// The pointers must be valid as the fields of `block` and `pixels` describe.
+#[inline(always)]
+pub(super) unsafe fn multiply<S: Simd>(s: S, block: &Block<'_>, pixels: &Pixels<'_>, tile_pixels: usize) {
+    let count = pixels.inputs.len();
+    let tiles = count.div_ceil(tile_pixels);
+    let (size, larger) = (count / tiles, count % tiles);
+    // The tiles share the fetching of the next block's weights, so that it overlaps this block's arithmetic.
+    let row_bytes = block.vectors * S::LANES * size_of::<f32>();
+    let next = block.weights.cast::<u8>().wrapping_add(block.weight_rows * row_bytes);
+    let step = row_bytes.div_ceil(tiles);
+    for (size, first, count, done) in [(size + 1, 0, larger, 0), (size, larger * (size + 1), tiles - larger, larger)] {
+        let sweep = Sweep { first, tiles: count, ahead: next.wrapping_add(done * step * block.weight_rows), step };
+        macro_rules! dispatch {
+            ($($pixels:literal)*) => {
+                match (size, block.vectors) {
+                    _ if count == 0 => {}
+                    $(($pixels, 1) => sweep.run::<S, $pixels, 1>(s, block, pixels),
+                      ($pixels, 2) => sweep.run::<S, $pixels, 2>(s, block, pixels),
+                      ($pixels, 3) => sweep.run::<S, $pixels, 3>(s, block, pixels),
+                      ($pixels, 4) => sweep.run::<S, $pixels, 4>(s, block, pixels),)*
+                    _ => unreachable!("`TileShape::ranked` gives no larger tile"),
+                }
+            };
+        }
+        // SAFETY: the sweeps cover each pixel once, and the caller vouches for the pointers.
+        unsafe { dispatch!(1 2 3 4 5 6 7 8) }
+    }
+}
+
+struct Sweep {
+    first: usize,
+    tiles: usize,
+    /// The next weights to prefetch, and the bytes to move on for each row.
+    ahead: *const u8,
+    step: usize,
+}
+
+impl Sweep {
+    #[inline(never)]
+    unsafe fn run<S: Simd, const P: usize, const V: usize>(&self, s: S, block: &Block<'_>, pixels: &Pixels<'_>) {
+        if const { P * V > S::ACCUMULATORS } {
+            unreachable!("`TileShape::ranked` gives only tiles that fit in registers");
+        } else {
+            s.enter(
+                #[inline(always)]
+                || {
+                    for tile in 0..self.tiles {
+                        let ahead = self.ahead.wrapping_add(tile * self.step * block.weight_rows);
+                        // SAFETY: passed on from `multiply`.
+                        unsafe { self.tile::<S, P, V>(s, block, pixels, self.first + tile * P, ahead) };
+                    }
+                },
+            );
+        }
+    }
+
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the sums in registers")]
+    unsafe fn tile<S: Simd, const P: usize, const V: usize>(
+        &self,
+        s: S,
+        block: &Block<'_>,
+        pixels: &Pixels<'_>,
+        first: usize,
+        mut ahead: *const u8,
+    ) {
+        let partial = block.partial.wrapping_add(first * V * S::LANES);
+        let (inputs, positions) = (&pixels.inputs[first..first + P], &pixels.positions[first..first + P]);
+        let at_edge = pixels.at_edge[first..first + P].iter().fold(false, |any, &edge| any | edge);
+        let (start, start_step) = block.bias.map_or((partial.cast_const(), V * S::LANES), |bias| (bias, 0));
+        let mut sums = [[s.splat(0.0); V]; P];
+        let mut weights = block.weights;
+        // SAFETY: every access is to memory that `Block` and `Pixels` describe; taps in the padding read `zeros`.
+        unsafe {
+            for p in 0..P {
+                for v in 0..V {
+                    sums[p][v] = s.load(start.add(p * start_step + v * S::LANES));
+                }
+            }
+            for segment in if at_edge { block.taps } else { block.runs } {
+                let mut rows = [block.zeros; P];
+                for p in 0..P {
+                    rows[p] = inputs[p].wrapping_offset(segment.offset);
+                }
+                if at_edge {
+                    let mut any_inside = false;
+                    for p in 0..P {
+                        let along = |axis: usize| {
+                            (positions[p][axis].wrapping_add(segment.shift[axis]) as u32) < pixels.bounds[axis]
+                        };
+                        let inside = along(0) & along(1);
+                        rows[p] = if inside { rows[p] } else { block.zeros };
+                        any_inside |= inside;
+                    }
+                    if !any_inside {
+                        weights = weights.add(segment.len * V * S::LANES);
+                        continue;
+                    }
+                }
+                for k in 0..segment.len {
+                    let mut row = [s.splat(0.0); V];
+                    for v in 0..V {
+                        row[v] = s.load(weights.add(v * S::LANES));
+                    }
+                    for p in 0..P {
+                        let x = s.splat(*rows[p].add(k));
+                        for v in 0..V {
+                            sums[p][v] = s.mul_add(x, row[v], sums[p][v]);
+                        }
+                    }
+                    weights = weights.add(V * S::LANES);
+                    // A one-vector tile has no load slot to spare.
+                    if V > 1 {
+                        s.prefetch(ahead);
+                        ahead = ahead.wrapping_add(self.step);
+                    }
+                }
+            }
+            let Some(finish) = &block.finish else {
+                for p in 0..P {
+                    for v in 0..V {
+                        s.store(partial.add((p * V + v) * S::LANES), sums[p][v]);
+                    }
+                }
+                return;
+            };
+            let outputs = pixels.outputs.get_unchecked(first..first + P);
+            let residuals = pixels.residuals.get_unchecked(first..first + P);
+            let (first_channel, last_lanes) = (block.first_channel, block.channels - (V - 1) * S::LANES);
+            let (add_residual, min, max) = (finish.add_residual, finish.min, finish.max);
+            macro_rules! store_pixels {
+                ($($p:literal)*) => {$(
+                    if $p < P {
+                        let (output, residual) = (outputs[$p % P], residuals[$p % P]);
+                        for v in 0..V {
+                            let (channel, lanes) = (first_channel + v * S::LANES, if v == V - 1 { last_lanes } else { S::LANES });
+                            let mut sum = sums[$p % P][v];
+                            if add_residual {
+                                sum = s.add(sum, s.load_first(residual.add(channel), lanes));
+                            }
+                            s.store_first(output.add(channel), math::clip(s, sum, min, max), lanes);
+                        }
+                    }
+                )*};
+            }
+            // Unrolled by hand: a loop this large is left rolled, which would move the sums to memory.
+            store_pixels!(0 1 2 3 4 5 6 7);
+            if let Some(rest) = finish.afterwards {
+                epilogue::apply(s, rest, outputs, residuals, first_channel..first_channel + block.channels);
+            }
+        }
+    }
+}

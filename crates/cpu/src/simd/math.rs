@@ -1,0 +1,94 @@
+//! The element-wise operators on vectors. All of them keep a NaN.
+
+use tenon_ir::{Binary, Unary};
+
+use super::Simd;
+
+#[inline(always)]
+pub(crate) fn clip<S: Simd>(s: S, x: S::Vector, min: f32, max: f32) -> S::Vector {
+    s.at_most(s.splat(max), s.at_least(s.splat(min), x))
+}
+
+#[inline(always)]
+pub(crate) fn max<S: Simd>(s: S, a: S::Vector, b: S::Vector) -> S::Vector {
+    s.if_at_most(a, a, s.at_least(a, b), a)
+}
+
+#[inline(always)]
+fn neg<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    s.mul(x, s.splat(-1.0))
+}
+
+/// `coefficients` run from the highest power down.
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(s: S, x: S::Vector, coefficients: [f32; N]) -> S::Vector {
+    let mut sum = s.splat(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = s.mul_add(sum, x, s.splat(coefficient));
+    }
+    sum
+}
+
+/// `2^n * e^r` with `|r| <= ln(2) / 2`, where the series to the sixth power is off by 1.2e-7.
+#[inline(always)]
+pub(crate) fn exp<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    // The high part has few enough bits that its product with `n` is exact.
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+    let x = clip(s, x, -105.0, 89.0);
+    let n = s.floor(s.mul_add(x, s.splat(std::f32::consts::LOG2_E), s.splat(0.5)));
+    let r = s.mul_add(n, s.splat(-LN_2_LOW), s.mul_add(n, s.splat(-LN_2_HIGH), x));
+    s.scale(polynomial(s, r, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]), n)
+}
+
+/// `numerator * sigmoid(x)`
+#[inline(always)]
+fn gate<S: Simd>(s: S, numerator: S::Vector, x: S::Vector) -> S::Vector {
+    s.div(numerator, s.add(s.splat(1.0), exp(s, neg(s, x))))
+}
+
+#[inline(always)]
+fn tanh<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    // Near zero the sigmoid form cancels, and the series is better.
+    let square = s.mul(x, x);
+    let series = s.mul(x, polynomial(s, square, [62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0]));
+    s.if_at_most(square, s.splat(0.09), series, s.sub(gate(s, s.splat(2.0), s.add(x, x)), s.splat(1.0)))
+}
+
+#[inline(always)]
+pub(crate) fn unary<S: Simd>(s: S, op: Unary, x: S::Vector) -> S::Vector {
+    match op {
+        Unary::Relu => s.at_least(s.splat(0.0), x),
+        Unary::Clip { min, max } => clip(s, x, min, max),
+        Unary::LeakyRelu { slope } => binary(s, Binary::Prelu, x, s.splat(slope)),
+        Unary::Sigmoid => gate(s, s.splat(1.0), x),
+        Unary::Silu => gate(s, x, x),
+        Unary::HardSigmoid { alpha, beta } => clip(s, polynomial(s, x, [alpha, beta]), 0.0, 1.0),
+        Unary::HardSwish => s.mul(x, clip(s, polynomial(s, x, [1.0 / 6.0, 0.5]), 0.0, 1.0)),
+        Unary::Tanh => tanh(s, x),
+        Unary::Exp => exp(s, x),
+        Unary::Sqrt => s.sqrt(x),
+        Unary::Abs => s.at_least(neg(s, x), x),
+        Unary::Neg => neg(s, x),
+        Unary::Floor => s.floor(x),
+        Unary::Ceil => neg(s, s.floor(neg(s, x))),
+    }
+}
+
+#[inline(always)]
+pub(crate) fn maybe_unary<S: Simd>(s: S, op: Option<Unary>, x: S::Vector) -> S::Vector {
+    if let Some(op) = op { unary(s, op, x) } else { x }
+}
+
+#[inline(always)]
+pub(crate) fn binary<S: Simd>(s: S, op: Binary, a: S::Vector, b: S::Vector) -> S::Vector {
+    match op {
+        Binary::Add => s.add(a, b),
+        Binary::Sub => s.sub(a, b),
+        Binary::Mul => s.mul(a, b),
+        Binary::Div => s.div(a, b),
+        Binary::Max => max(s, a, b),
+        Binary::Min => s.if_at_most(a, a, s.at_most(a, b), a),
+        Binary::Prelu => s.if_at_most(s.splat(0.0), a, a, s.mul(a, b)),
+    }
+}

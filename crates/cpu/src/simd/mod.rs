@@ -1,0 +1,127 @@
+//! The vector operations that kernels are written in, once for every instruction set.
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+pub(crate) mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon::Neon;
+pub(crate) use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use {avx2::Avx2, avx512::Avx512};
+
+pub(crate) const MAX_LANES: usize = 16;
+
+/// A value of such a type proves that the CPU has the instructions, so only the methods with pointers are unsafe.
+/// Those need the elements that they name to be readable or writable; none needs alignment.
+pub(crate) trait Simd: Copy + Send + Sync + 'static {
+    type Vector: Copy;
+    const LANES: usize;
+    /// The most vectors that a tile can keep in registers as sums.
+    const ACCUMULATORS: usize;
+
+    /// Calls `body` from a function that is compiled for this instruction set. Mark `body` `#[inline(always)]`.
+    fn enter(self, body: impl FnOnce());
+
+    fn splat(self, x: f32) -> Self::Vector;
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn div(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a * b + c`
+    fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    /// The larger of the two. A NaN in `x` is kept; one in `bound` may not be.
+    fn at_least(self, bound: Self::Vector, x: Self::Vector) -> Self::Vector;
+    /// The smaller of the two, with NaN as in `at_least`.
+    fn at_most(self, bound: Self::Vector, x: Self::Vector) -> Self::Vector;
+    /// `then` where `a <= b`, and `otherwise` elsewhere, also where either is NaN.
+    fn if_at_most(self, a: Self::Vector, b: Self::Vector, then: Self::Vector, otherwise: Self::Vector) -> Self::Vector;
+    fn floor(self, x: Self::Vector) -> Self::Vector;
+    fn sqrt(self, x: Self::Vector) -> Self::Vector;
+    /// `x * 2^n` for whole `n` in -252..=252.
+    fn scale(self, x: Self::Vector, n: Self::Vector) -> Self::Vector;
+
+    unsafe fn load(self, from: *const f32) -> Self::Vector;
+    unsafe fn store(self, to: *mut f32, x: Self::Vector);
+
+    /// Asks for a line to be brought near. The address may be invalid.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+
+    /// Loads `count` lanes, at most all, and zeroes the rest.
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const f32, count: usize) -> Self::Vector {
+        // SAFETY: either way only `count` elements are read.
+        unsafe { if count == Self::LANES { self.load(from) } else { self.gather(from, 1, count) } }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, x: Self::Vector, count: usize) {
+        // SAFETY: either way only `count` elements are written.
+        unsafe { if count == Self::LANES { self.store(to, x) } else { self.scatter(to, 1, x, count) } }
+    }
+
+    /// Loads `count` elements that lie `stride` apart. The other lanes are unspecified.
+    #[inline(always)]
+    unsafe fn load_strided(self, from: *const f32, stride: isize, count: usize) -> Self::Vector {
+        // SAFETY: each arm reads only the elements that the caller named.
+        unsafe {
+            match stride {
+                1 => self.load_first(from, count),
+                0 => self.splat(*from),
+                _ => self.gather(from, stride, count),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_strided(self, to: *mut f32, stride: isize, x: Self::Vector, count: usize) {
+        // SAFETY: each arm writes only the elements that the caller named.
+        unsafe { if stride == 1 { self.store_first(to, x, count) } else { self.scatter(to, stride, x, count) } }
+    }
+
+    #[inline(always)]
+    unsafe fn gather(self, from: *const f32, stride: isize, count: usize) -> Self::Vector {
+        let mut lanes = [0.0; MAX_LANES];
+        for (index, lane) in lanes[..count].iter_mut().enumerate() {
+            // SAFETY: this is one of the elements that the caller named.
+            *lane = unsafe { *from.offset(index as isize * stride) };
+        }
+        // SAFETY: `lanes` holds at least a vector.
+        unsafe { self.load(lanes.as_ptr()) }
+    }
+
+    #[inline(always)]
+    unsafe fn scatter(self, to: *mut f32, stride: isize, x: Self::Vector, count: usize) {
+        for (index, &lane) in self.lanes(x)[..count].iter().enumerate() {
+            // SAFETY: this is one of the elements that the caller named.
+            unsafe { *to.offset(index as isize * stride) = lane };
+        }
+    }
+
+    #[inline(always)]
+    fn lanes(self, x: Self::Vector) -> [f32; MAX_LANES] {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: `lanes` has room for a vector.
+        unsafe { self.store(lanes.as_mut_ptr(), x) };
+        lanes
+    }
+}
+
+/// Defines methods of [`Simd`] whose bodies are intrinsics that touch no memory.
+macro_rules! register_methods {
+    ($(fn $name:ident($($argument:ident),*) = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: Self::Vector),*) -> Self::Vector {
+            // SAFETY: holding `self` means that the CPU has the instructions.
+            unsafe { $body }
+        }
+    )*};
+}
+use register_methods;

@@ -1,0 +1,61 @@
+//! Plain Rust on arrays, which the compiler maps to whatever the baseline target has.
+
+use super::Simd;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Portable;
+
+macro_rules! lane_methods {
+    ($(fn $name:ident($($argument:ident),*) = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: [f32; 4]),*) -> [f32; 4] {
+            let lane = |index: usize| {
+                $(let $argument = $argument[index];)*
+                $body
+            };
+            [lane(0), lane(1), lane(2), lane(3)]
+        }
+    )*};
+}
+
+impl Simd for Portable {
+    type Vector = [f32; 4];
+    const LANES: usize = 4;
+    const ACCUMULATORS: usize = 12;
+
+    #[inline(always)]
+    fn enter(self, body: impl FnOnce()) {
+        body();
+    }
+
+    lane_methods! {
+        fn add(a, b) = a + b;
+        fn sub(a, b) = a - b;
+        fn mul(a, b) = a * b;
+        fn div(a, b) = a / b;
+        fn mul_add(a, b, c) = a * b + c;
+        fn at_least(bound, x) = if bound > x { bound } else { x };
+        fn at_most(bound, x) = if bound < x { bound } else { x };
+        fn if_at_most(a, b, then, otherwise) = if a <= b { then } else { otherwise };
+        fn floor(x) = x.floor();
+        fn sqrt(x) = x.sqrt();
+        fn scale(x, n) = (f64::from(x) * f64::from_bits(((n as i64 + 1023) as u64) << 52)) as f32;
+    }
+
+    #[inline(always)]
+    fn splat(self, x: f32) -> [f32; 4] {
+        [x; 4]
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32) -> [f32; 4] {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { from.cast::<[f32; 4]>().read() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, x: [f32; 4]) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<[f32; 4]>().write(x) }
+    }
+}

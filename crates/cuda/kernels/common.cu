@@ -1,0 +1,111 @@
+// What every kernel shares. NVRTC has no headers, so FP16 and the newer instructions are inline PTX.
+// A step's shapes, strides and types follow as constants, and then the kernel's own file.
+
+struct f16 { unsigned short bits; };
+struct bf16 { unsigned short bits; };
+struct boolean { unsigned char set; };
+typedef float f32;
+typedef double f64;
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+
+#define INLINE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define INFINITE __int_as_float(0x7f800000)
+
+// The same arguments for every kernel: two inputs, the output, and the step's packed constants.
+// The inputs are not restricted, because that would let the compiler load them before `await_previous_step`.
+#define KERNEL(bounds) extern "C" __global__ void bounds run(const A* a, const B* b, Out* out, const char* __restrict__ constants)
+
+// A kernel may start while the one before it is still running. Until this returns it may read only its constants.
+INLINE void await_previous_step() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// A number of a type that C++ can compute with.
+template <class T> INLINE T number(T x) { return x; }
+INLINE f32 number(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)); return y; }
+INLINE f32 number(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
+INLINE i32 number(boolean x) { return x.set != 0; }
+
+// Stores a number. Floats round to nearest, and integers wrap.
+template <class T, class N> INLINE void assign(T& to, N x) { to = T(i64(x)); }
+template <class N> INLINE void assign(u64& to, N x) { to = x < 0 ? u64(i64(x)) : u64(x); }
+template <class N> INLINE void assign(f32& to, N x) { to = f32(x); }
+template <class N> INLINE void assign(f64& to, N x) { to = f64(x); }
+template <class N> INLINE void assign(boolean& to, N x) { to.set = x != 0; }
+template <class N> INLINE void assign(f16& to, N x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to.bits) : "f"(f32(x))); }
+template <class N> INLINE void assign(bf16& to, N x) {
+    const u32 bits = __float_as_uint(f32(x));
+    to.bits = x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+// N elements that move in as few instructions as their alignment, of ALIGN elements, allows.
+template <class T, int N, int ALIGN = N> struct alignas(ALIGN * sizeof(T) > 16 ? 16 : ALIGN * sizeof(T)) Pack { T at[N]; };
+
+// Loads the first `count` of N elements that lie STRIDE apart. The rest are unspecified.
+template <int N, int STRIDE, int ALIGN, class T> INLINE Pack<T, N> load_run(const T* from, int count) {
+    Pack<T, N> run = {};
+    if (STRIDE == 1 && ALIGN > 1 && count >= N) {
+        UNROLL for (int i = 0; i < N; i += ALIGN) *(Pack<T, ALIGN>*)&run.at[i] = *(const Pack<T, ALIGN>*)(from + i);
+    } else {
+        UNROLL for (int i = 0; i < N; i++) if (i == 0 || i < count) run.at[i] = from[i * STRIDE];
+    }
+    return run;
+}
+
+template <int N, int STRIDE, int ALIGN, class T> INLINE void store_run(T* to, const Pack<T, N>& run, int count) {
+    if (STRIDE == 1 && ALIGN > 1 && count >= N) {
+        UNROLL for (int i = 0; i < N; i += ALIGN) *(Pack<T, ALIGN>*)(to + i) = *(const Pack<T, ALIGN>*)&run.at[i];
+    } else {
+        UNROLL for (int i = 0; i < N; i++) if (i < count) to[i * STRIDE] = run.at[i];
+    }
+}
+
+// A picture's extents and strides, and how many elements its runs of channels are aligned to.
+template <int HEIGHT, int WIDTH, int IMAGE, int CHANNEL, int ROW, int COLUMN, int ALIGNMENT> struct Picture {
+    static constexpr int height = HEIGHT, width = WIDTH, row = ROW, column = COLUMN;
+    static constexpr bool planar = CHANNEL > 1;
+    static INLINE int offset(int n, int c, int y, int x) { return n * IMAGE + c * CHANNEL + y * ROW + x * COLUMN; }
+    static INLINE bool contains(int y, int x) { return u32(y) < u32(HEIGHT) && u32(x) < u32(WIDTH); }
+    template <int N, class T> static INLINE Pack<T, N> load(const T* from, int count) {
+        return load_run<N, CHANNEL, (ALIGNMENT < N ? ALIGNMENT : N)>(from, count);
+    }
+    template <int N, class T> static INLINE void store(T* to, const Pack<T, N>& run, int count) {
+        store_run<N, CHANNEL, (ALIGNMENT < N ? ALIGNMENT : N)>(to, run, count);
+    }
+};
+
+// As `PhaseAxis` in the planner.
+struct PhaseAxis { int origin, positions, taps, first_offset, offset_step; };
+struct Phase { PhaseAxis y, x; int first_weight; };
+
+// How many of a run of N from `first` on are below END. A constant where N divides END.
+template <int N, int END> INLINE int run_length(int first) { return END % N == 0 ? N : END - first; }
+
+// These keep a NaN, which fmaxf and fminf would hide.
+INLINE f32 larger(f32 x, f32 y) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+#else
+    return x > y || x != x ? x : y;
+#endif
+}
+INLINE f32 smaller(f32 x, f32 y) { return -larger(-x, -y); }
+INLINE f32 clip(f32 x, f32 low, f32 high) { return smaller(larger(x, low), high); }
+INLINE f32 leaky(f32 x, f32 slope) { return x < 0.f ? x * slope : x; }
+// The fast forms are good to about 1e-6, and the quotient goes to zero where the exponential overflows.
+INLINE f32 sigmoid(f32 x) { return __fdividef(1.f, 1.f + __expf(-x)); }
+
+// Where each operand's element lies: the output's first, then the inputs', then a kernel's own counters.
+struct Offsets { int of[5]; };

@@ -1,0 +1,202 @@
+// Convolution, deconvolution and dense layers as an implicit matrix product: M is pixels, N is output channels, and
+// K is taps times input channels. The constants are the bias in FP32, then the weights as ready-made tiles.
+//
+// A cluster of SPLIT blocks may share one tile's K. Each sends the others its part of their rows, and each adds up its
+// own rows in the order of the blocks, so results repeat.
+
+constexpr int TILE_K = ROW_BYTES / sizeof(A);
+constexpr int TILES_N = (WIDTH + TILE_N - 1) / TILE_N;
+constexpr int WEIGHT_TILE_BYTES = TILE_N * ROW_BYTES;
+
+// A thread always copies the same COPY elements of a row, for every ROWS_PER_PASSth pixel.
+constexpr int COPIES_PER_ROW = TILE_K / COPY, ROWS_PER_PASS = THREADS / COPIES_PER_ROW, PASSES = TILE_M / ROWS_PER_PASS;
+// With a stage to spare, one step's products can still be running while the next are issued.
+constexpr int OVERLAP = ASYNC_PRODUCTS && STAGES >= 4;
+constexpr int AHEAD = MAX_STEPS <= STAGES ? STAGES : STAGES - 1 - OVERLAP;
+
+// The sums leave through shared memory, so that a thread can finish and store a run of 8 channels.
+constexpr int SUM_PITCH = TILE_N + 8, OWN_ROWS = TILE_M / SPLIT, RUNS_PER_ROW = TILE_N / 8;
+constexpr int ITEMS = (OWN_ROWS * RUNS_PER_ROW + THREADS - 1) / THREADS;
+constexpr bool EARLY_RESIDUAL = RESIDUAL && ITEMS <= 8;
+
+struct Tile {
+    Phase phase;
+    int first_pixel, pixels, group, first_channel, part;
+    int first_step, steps;
+    const char* weights;
+
+    INLINE Tile(const char* constants) {
+        u32 index = blockIdx.x;
+        part = index % SPLIT; index /= SPLIT;
+        const int panel = index % (GROUPS * TILES_N); index /= GROUPS * TILES_N;
+        phase = phase_at(index % PHASE_COUNT);
+        first_pixel = index / PHASE_COUNT * TILE_M;
+        pixels = IMAGES * phase.y.positions * phase.x.positions;
+        group = panel / TILES_N;
+        first_channel = panel % TILES_N * TILE_N;
+        const int all_steps = (phase.y.taps * phase.x.taps * PADDED_DEPTH + TILE_K - 1) / TILE_K;
+        first_step = all_steps * part / SPLIT;
+        steps = all_steps * (part + 1) / SPLIT - first_step;
+        weights = constants + BIAS_BYTES + (u64(phase.first_weight) + panel * all_steps + first_step) * WEIGHT_TILE_BYTES;
+    }
+
+    // The image, row and column, within the phase, of one of the tile's rows.
+    INLINE bool position(int row, int& image, int& y, int& x) const {
+        const u32 pixel = first_pixel + row, line = pixel / u32(phase.x.positions);
+        x = pixel - line * phase.x.positions;
+        image = line / u32(phase.y.positions);
+        y = line - image * phase.y.positions;
+        return pixel < pixels;
+    }
+
+    INLINE void copy_weights(int step) const {
+        const int to = step % STAGES * STAGE_BYTES + TILE_M * ROW_BYTES;
+        UNROLL for (int offset = 0; offset < WEIGHT_TILE_BYTES; offset += THREADS * 16) {
+            const int own = offset + threadIdx.x * 16;
+            if (WEIGHT_TILE_BYTES % (THREADS * 16) == 0 || own < WEIGHT_TILE_BYTES) {
+                copy_to_shared<16, false>(to + own, weights + u64(step) * WEIGHT_TILE_BYTES + own, 16);
+            }
+        }
+    }
+};
+
+struct PixelLoader {
+    int offsets[PASSES], rows[PASSES], columns[PASSES];
+
+    INLINE PixelLoader(const Tile& tile) {
+        UNROLL for (int pass = 0; pass < PASSES; pass++) {
+            int image, y, x;
+            const bool exists = tile.position(pass * ROWS_PER_PASS + threadIdx.x / COPIES_PER_ROW, image, y, x);
+            offsets[pass] = exists ? Input::offset(image, tile.group * DEPTH, y * INPUT_STEP_Y, x * INPUT_STEP_X) : 0;
+            rows[pass] = exists ? y * INPUT_STEP_Y : -(1 << 30);
+            columns[pass] = x * INPUT_STEP_X;
+        }
+    }
+
+    INLINE void copy(const Tile& tile, const A* input, int step) const {
+        const PhaseAxis down = tile.phase.y, across = tile.phase.x;
+        const u32 within = threadIdx.x % COPIES_PER_ROW * COPY, start = (tile.first_step + step) * TILE_K;
+        // Where a step lies within one tap, all threads share the arithmetic.
+        const u32 tap = (PADDED_DEPTH % TILE_K == 0 ? start : start + within) / PADDED_DEPTH, tap_row = tap / u32(across.taps);
+        const int channel = start + within - tap * PADDED_DEPTH;
+        const int dy = down.first_offset + tap_row * down.offset_step;
+        const int dx = across.first_offset + (tap - tap_row * across.taps) * across.offset_step;
+        const int bytes = tap_row < down.taps ? min(COPY, run_length<COPY, DEPTH>(channel)) * sizeof(A) : 0;
+        const int shift = dy * Input::row + dx * Input::column + channel, byte = within * sizeof(A);
+        UNROLL for (int pass = 0; pass < PASSES; pass++) {
+            const bool inside = bytes && (READS_PADDING ? Input::contains(rows[pass] + dy, columns[pass] + dx) : rows[pass] >= 0);
+            const int to = step % STAGES * STAGE_BYTES + swizzled(pass * ROWS_PER_PASS + threadIdx.x / COPIES_PER_ROW, byte / 16) + byte % 16;
+            copy_to_shared<COPY * sizeof(A), PIXELS_REUSED>(to, input + (inside ? offsets[pass] + shift : 0), inside ? bytes : 0);
+        }
+    }
+};
+
+// A run of 8 channels of one pixel.
+struct Item {
+    int row, column, count, output, residual;
+    bool exists;
+
+    INLINE Item(const Tile& tile, int number) {
+        const int index = number * THREADS + threadIdx.x;
+        row = Output::planar ? index % OWN_ROWS : index / RUNS_PER_ROW;
+        column = (Output::planar ? index / OWN_ROWS : threadIdx.x % RUNS_PER_ROW) * 8;
+        int image, y, x;
+        const int channel = tile.first_channel + column;
+        exists = tile.position(tile.part * OWN_ROWS + row, image, y, x) && index < OWN_ROWS * RUNS_PER_ROW && channel < WIDTH;
+        y = tile.phase.y.origin + y * OUTPUT_STEP_Y;
+        x = tile.phase.x.origin + x * OUTPUT_STEP_X;
+        count = run_length<8, WIDTH>(channel);
+        output = Output::offset(image, tile.group * WIDTH + channel, y, x);
+        residual = Residual::offset(image, tile.group * WIDTH + channel, y, x);
+    }
+
+    INLINE Pack<f32, 8> bias(const Tile& tile, const char* constants) const {
+        return *(const Pack<f32, 8>*)((const f32*)constants + tile.group * TILES_N * TILE_N + tile.first_channel + column % TILE_N);
+    }
+};
+
+INLINE void share_sums(const Tile& tile, const Sums& sums) {
+#if __CUDA_ARCH__ >= 900
+    // Ends the barrier that shows every block of the cluster to have started.
+    if (SPLIT > 1) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+#endif
+    if (SPLIT == 1) __syncthreads();
+    UNROLL for (int i = 0; i < SQUARES_M * SQUARES_N * 4; i++) {
+        const int m = i / (SQUARES_N * 4), n = i / 4 % SQUARES_N, pair = i % 4;
+        const int row = square_row(m) + pair_row(pair), column = square_column(n) + pair_column(pair);
+        const int offset = SUMS_START + ((tile.part * OWN_ROWS + row % OWN_ROWS) * SUM_PITCH + column) * sizeof(f32);
+        const f32 left = sums[m][8 * n + 2 * pair], right = sums[m][8 * n + 2 * pair + 1];
+        if (SPLIT == 1) *(Pack<f32, 2>*)(shared + offset) = {{left, right}};
+#if __CUDA_ARCH__ >= 900
+        if (SPLIT > 1 && tile.first_pixel + row < tile.pixels) {
+            u32 remote;
+            asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(offset)), "r"(row / OWN_ROWS));
+            asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};" ::"r"(remote), "f"(left), "f"(right) : "memory");
+        }
+#endif
+    }
+    if (SPLIT == 1) __syncthreads();
+#if __CUDA_ARCH__ >= 900
+    if (SPLIT > 1) asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+#endif
+}
+
+KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
+    const Tile tile(constants);
+    if (PHASE_COUNT > 1 && tile.first_pixel >= tile.pixels) return;
+#if __CUDA_ARCH__ >= 900
+    if (SPLIT > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned;");
+    // Weights do not depend on the previous step, so their way from memory can overlap it.
+    if (PREFETCH && tile.first_pixel == 0) {
+        for (int step = AHEAD + threadIdx.x; step < tile.steps; step += THREADS) {
+            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tile.weights + u64(step) * WEIGHT_TILE_BYTES), "n"(WEIGHT_TILE_BYTES));
+        }
+    }
+#endif
+    UNROLL for (int step = 0; step < AHEAD; step++) if (step < tile.steps) tile.copy_weights(step);
+    const PixelLoader pixels(tile);
+    const Pack<f32, 8> own_bias = Item(tile, 0).bias(tile, constants);
+
+    await_previous_step();
+    UNROLL for (int step = 0; step < AHEAD; step++) {
+        if (step < tile.steps) pixels.copy(tile, a, step);
+        end_copy_group();
+    }
+    Pack<B, 8> residuals[EARLY_RESIDUAL ? ITEMS : 1] = {};
+    UNROLL for (int number = 0; number < (EARLY_RESIDUAL ? ITEMS : 0); number++) {
+        const Item item(tile, number);
+        if (item.exists) residuals[number] = Residual::load<8>(b + item.residual, item.count);
+    }
+
+    Sums sums = {};
+    #pragma unroll 1
+    for (int step = 0; step < tile.steps; step++) {
+        await_copies<AHEAD - 1>();
+        if (ASYNC_PRODUCTS) start_products(sums, step % STAGES * STAGE_BYTES, QUARTERS);
+        if (MAX_STEPS > STAGES && step + AHEAD < tile.steps) {
+            pixels.copy(tile, a, step + AHEAD);
+            tile.copy_weights(step + AHEAD);
+        }
+        end_copy_group();
+        if (!ASYNC_PRODUCTS) start_products(sums, step % STAGES * STAGE_BYTES, QUARTERS);
+        await_products<OVERLAP>(sums);
+    }
+    await_products<0>(sums);
+    share_sums(tile, sums);
+
+    #pragma unroll (ITEMS <= 8 ? ITEMS : 4)
+    for (int index = 0; index < ITEMS; index++) {
+        const Item item(tile, index);
+        if (!item.exists) continue;
+        Pack<B, 8> residual = residuals[EARLY_RESIDUAL ? index : 0];
+        if (RESIDUAL && !EARLY_RESIDUAL) residual = Residual::load<8>(b + item.residual, item.count);
+        Pack<f32, 8> total = Output::planar ? item.bias(tile, constants) : own_bias;
+        UNROLL for (int part = 0; part < SPLIT; part++) {
+            const Pack<f32, 8> sum = *(const Pack<f32, 8>*)((f32*)(shared + SUMS_START) + (part * OWN_ROWS + item.row) * SUM_PITCH + item.column);
+            UNROLL for (int i = 0; i < 8; i++) total.at[i] += sum.at[i];
+        }
+        Pack<Out, 8> result;
+        UNROLL for (int i = 0; i < 8; i++) assign(result.at[i], epilogue(total.at[i], number(residual.at[i])));
+        Output::store<8>(out + item.output, result, item.count);
+    }
+}

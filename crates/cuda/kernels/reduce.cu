@@ -1,0 +1,45 @@
+// Reductions and softmax. A team of threads shares each result, and combines its parts in a fixed order.
+
+constexpr int TEAMS = THREADS / TEAM;
+// Neighbouring threads read neighbouring memory, whether that belongs to one result or to several.
+constexpr int MEMBER_STRIDE = TEAMS_INTERLEAVE ? TEAMS : 1;
+
+template <class Term, class Combine> INLINE f32 fold(int member, f32 identity, Term term, Combine combine) {
+    __shared__ f32 parts[THREADS];
+    f32 total = identity;
+    // Two levels keep the rounding error of a long sum small.
+    for (u32 first = member; first < TERMS; first += 256 * TEAM) {
+        f32 part = identity;
+        #pragma unroll 8
+        for (u32 index = first; index < min(u32(TERMS), first + 256 * TEAM); index += TEAM) part = combine(part, term(index));
+        total = combine(total, part);
+    }
+    if (TEAM == 1) return total;
+    __syncthreads();
+    parts[threadIdx.x] = total;
+    UNROLL for (int half = TEAM / 2; half > 0; half /= 2) {
+        __syncthreads();
+        if (member < half) parts[threadIdx.x] = total = combine(total, parts[threadIdx.x + half * MEMBER_STRIDE]);
+    }
+    __syncthreads();
+    return parts[threadIdx.x - member * MEMBER_STRIDE];
+}
+
+KERNEL(__launch_bounds__(THREADS)) {
+    const int member = threadIdx.x / MEMBER_STRIDE % TEAM;
+    const u32 result = blockIdx.x * TEAMS + (TEAMS_INTERLEAVE ? threadIdx.x % TEAMS : threadIdx.x / TEAM);
+    // Spare teams repeat the last result, because every thread must reach the barriers.
+    const Offsets site = locate_result(min(result, u32(RESULTS - 1)));
+    await_previous_step();
+
+    const auto term = [&](u32 index) { return f32(number(a[site.of[1] + locate_term(index).of[1]])); };
+    const f32 folded = fold(member, IDENTITY, term, [](f32 x, f32 y) { return COMBINE(x, y); });
+    if (!SOFTMAX) {
+        if (member == 0 && result < RESULTS) assign(out[site.of[0]], MEAN ? folded / TERMS : folded);
+        return;
+    }
+    const auto weight = [&](u32 index) { return expf(term(index) - folded); };
+    const f32 total = fold(member, 0.f, weight, [](f32 x, f32 y) { return x + y; });
+    if (result >= RESULTS) return;
+    for (u32 index = member; index < TERMS; index += TEAM) assign(out[site.of[0] + locate_term(index).of[0]], weight(index) / total);
+}

@@ -1,0 +1,88 @@
+//! Turns a step into CUDA source, launch dimensions and packed constants. Only numbers enter the source, never names.
+
+mod conv;
+mod pixels;
+mod source;
+mod strided;
+mod tiling;
+
+use half::f16;
+use tenon_ir::DType;
+use tenon_runtime::{Step, Tactic, Work};
+
+use crate::arch::Arch;
+use crate::driver::Dimensions;
+use tiling::{Core, Tiling};
+
+pub(crate) struct Launch<'a> {
+    pub source: String,
+    pub size: Dimensions,
+    /// Called only when the engine is loaded.
+    pub constants: Box<dyn Fn() -> Vec<u8> + Send + Sync + 'a>,
+}
+
+impl<'a> Launch<'a> {
+    fn new(source: String, blocks: usize, threads: usize) -> Self {
+        Self { source, size: Dimensions { blocks, threads, shared_bytes: 0 }, constants: Box::new(Vec::new) }
+    }
+
+    fn with_constants(self, pack: impl Fn() -> Vec<u8> + Send + Sync + 'a) -> Self {
+        Self { constants: Box::new(pack), ..self }
+    }
+
+    pub fn source_hash(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.source.as_bytes())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Choice {
+    Tiled(Tiling),
+    /// The one kernel that is made for this kind of step.
+    Special,
+}
+
+/// The best comes first.
+pub(crate) fn choices(arch: Arch, step: &Step) -> Vec<Choice> {
+    match &step.work {
+        Work::Conv(conv) if !conv.is_depthwise() => {
+            Tiling::ranked(arch, step, conv).into_iter().map(Choice::Tiled).collect()
+        }
+        _ => vec![Choice::Special],
+    }
+}
+
+impl Choice {
+    pub fn tactic(self, step: &Step) -> Tactic {
+        let name = match self {
+            Self::Tiled(tiling) => format!("{}.{tiling}", step.kind()),
+            Self::Special if matches!(step.work, Work::Conv(_)) => format!("{}.depthwise", step.kind()),
+            Self::Special => step.kind().into(),
+        };
+        Tactic { name, tensor_cores: matches!(self, Self::Tiled(tiling) if tiling.core != Core::Fma) }
+    }
+}
+
+pub(crate) fn launch(arch: Arch, step: &Step, choice: Choice) -> Launch<'_> {
+    let source = source::Source::new(arch, step);
+    match (&step.work, choice) {
+        (Work::Conv(conv), Choice::Tiled(tiling)) => conv::launch(source, arch, step, conv, tiling),
+        (Work::Conv(conv), Choice::Special) => pixels::depthwise(source, step, conv),
+        (Work::Pool(pool), _) => pixels::pool(source, step, pool),
+        (Work::Resize(resize), _) => pixels::resize(source, step, resize),
+        (Work::Lrn(lrn), _) => pixels::lrn(source, step, lrn),
+        (Work::MatMul, _) => strided::matmul(source, step),
+        (Work::Softmax { axis }, _) => strided::reduce(source, step, None, |other| other == *axis),
+        (Work::Reduce(kind), _) => strided::reduce(source, step, Some(*kind), |axis| step.output.shape[axis] == 1),
+        (Work::Copy | Work::Binary(_) | Work::Gather { .. }, _) => strided::map(source, step),
+    }
+}
+
+/// Writes weight `index` of an array of `f16` or `f32`.
+#[inline]
+fn put_weight(bytes: &mut [u8], dtype: DType, index: usize, weight: f32) {
+    match dtype {
+        DType::F16 => bytes[2 * index..][..2].copy_from_slice(&f16::from_f32(weight).to_le_bytes()),
+        _ => bytes[4 * index..][..4].copy_from_slice(&weight.to_le_bytes()),
+    }
+}

@@ -1,0 +1,292 @@
+//! Owned handles over the CUDA driver. Calls that Xavier's driver, 11.4, lacks are made only on newer GPUs.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::ptr::{from_mut, null_mut};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use tenon_ir::{Error, Result};
+
+use crate::arch::Arch;
+
+const OLDEST_DRIVER: i32 = 11_040;
+/// The first that can capture a dependent launch in a graph.
+const DEPENDENT_LAUNCH_DRIVER: i32 = 12_030;
+
+fn check(what: &str, status: CUresult) -> Result<()> {
+    match status {
+        CUresult::CUDA_SUCCESS => Ok(()),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::device("cuda.memory", "the GPU is out of memory")
+            .help("use a smaller batch or picture, or --precision fp16")),
+        _ => Err(Error::device("cuda.driver", format!("{what} failed with {status:?}"))),
+    }
+}
+
+/// Calls the driver. Each use is in an `unsafe` block that gives the reason why its arguments are valid.
+macro_rules! driver {
+    ($function:ident($($argument:expr),*)) => { check(stringify!($function), sys::$function($($argument),*)) };
+}
+
+/// Defines an owner of a driver object. The driver lets any thread use one, once the context is current there.
+macro_rules! handle {
+    ($name:ident($raw:ty), $destroy:ident) => {
+        pub(crate) struct $name {
+            gpu: &'static Gpu,
+            raw: $raw,
+        }
+        // SAFETY: the driver's objects are not tied to a thread.
+        unsafe impl Send for $name {}
+        // SAFETY: the driver locks its objects itself.
+        unsafe impl Sync for $name {}
+        impl Drop for $name {
+            fn drop(&mut self) {
+                // SAFETY: this is the only owner. A failure here means that the context is already lost.
+                _ = self.gpu.bind().and_then(|()| unsafe { driver!($destroy(self.raw)) });
+            }
+        }
+    };
+}
+handle!(DeviceMemory(sys::CUdeviceptr), cuMemFree_v2);
+handle!(HostMemory(*mut c_void), cuMemFreeHost);
+handle!(Module(sys::CUmodule), cuModuleUnload);
+handle!(Stream(sys::CUstream), cuStreamDestroy_v2);
+handle!(Event(sys::CUevent), cuEventDestroy_v2);
+handle!(Graph(sys::CUgraphExec), cuGraphExecDestroy);
+
+/// The first visible device, with the primary context that other CUDA libraries in the process use too.
+pub(crate) struct Gpu {
+    pub arch: Arch,
+    pub driver_version: i32,
+    /// As an address. It is retained for the life of the process.
+    context: usize,
+}
+
+impl Gpu {
+    pub fn get() -> Result<&'static Self> {
+        static GPU: OnceLock<Result<Gpu>> = OnceLock::new();
+        let help = "use --device cpu, or build for another machine with --gpu-arch";
+        GPU.get_or_init(Self::open).as_ref().map_err(|error| error.clone().help(help))
+    }
+
+    fn open() -> Result<Self> {
+        let (mut driver_version, mut device, mut major, mut minor, mut context) = (0, 0, 0, 0, null_mut());
+        // SAFETY: the library is checked to be present before any call, and the pointers are to locals.
+        unsafe {
+            if !sys::is_culib_present() {
+                return Err(Error::device("cuda.driver", "there is no NVIDIA driver: libcuda.so.1 cannot be loaded"));
+            }
+            match sys::cuInit(0) {
+                CUresult::CUDA_ERROR_NO_DEVICE => {
+                    return Err(Error::device("cuda.device", "the NVIDIA driver sees no GPU"));
+                }
+                status => check("starting the NVIDIA driver", status)?,
+            }
+            driver!(cuDriverGetVersion(&mut driver_version))?;
+            driver!(cuDeviceGet(&mut device, 0))?;
+            driver!(cuDeviceGetAttribute(
+                &mut major,
+                CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                device
+            ))?;
+            driver!(cuDeviceGetAttribute(
+                &mut minor,
+                CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                device
+            ))?;
+            if driver_version < OLDEST_DRIVER || major < 7 {
+                let found =
+                    format!("sm_{major}{minor} with CUDA {}.{}", driver_version / 1000, driver_version % 1000 / 10);
+                return Err(Error::device(
+                    "cuda.device",
+                    format!("the GPU is {found}; tenon needs sm_70 and CUDA 11.4, or later"),
+                ));
+            }
+            driver!(cuDevicePrimaryCtxRetain(&mut context, device))?;
+        }
+        Ok(Self { arch: Arch((major * 10 + minor) as u32), driver_version, context: context as usize })
+    }
+
+    /// Must be called on a thread before it uses the GPU.
+    pub fn bind(&self) -> Result<()> {
+        // SAFETY: the context is never released.
+        unsafe { driver!(cuCtxSetCurrent(self.context as sys::CUcontext)) }
+    }
+
+    pub fn allocate(&'static self, bytes: usize) -> Result<DeviceMemory> {
+        let mut raw = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { driver!(cuMemAlloc_v2(&mut raw, bytes.max(1))) }.map(|()| DeviceMemory { gpu: self, raw })
+    }
+
+    pub fn pin(&'static self, bytes: usize) -> Result<Pinned> {
+        let mut raw = null_mut();
+        // SAFETY: the pointer is to a local, and the memory is zeroed only once it exists.
+        unsafe { driver!(cuMemHostAlloc(&mut raw, bytes.max(1), 0)).map(|()| raw.cast::<u8>().write_bytes(0, bytes)) }?;
+        Ok(Pinned { memory: HostMemory { gpu: self, raw }, bytes })
+    }
+
+    /// `image` is a cubin or PTX with one kernel.
+    pub fn kernel(&'static self, image: &[u8], shared_bytes: usize) -> Result<Kernel> {
+        let (image, mut raw, mut function) = ([image, &[0]].concat(), null_mut(), null_mut());
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the image ends in NUL as PTX must, and the other pointers are to locals.
+        unsafe {
+            driver!(cuModuleLoadData(&mut raw, image.as_ptr().cast()))?;
+            let module = Module { gpu: self, raw };
+            driver!(cuModuleGetFunction(&mut function, raw, c"run".as_ptr()))?;
+            driver!(cuFuncSetAttribute(function, limit, shared_bytes as i32))?;
+            Ok(Kernel { _module: module, function: function as usize })
+        }
+    }
+
+    pub fn stream(&'static self) -> Result<Stream> {
+        let mut raw = null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { driver!(cuStreamCreate(&mut raw, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
+        Ok(Stream { gpu: self, raw })
+    }
+
+    pub fn event(&'static self) -> Result<Event> {
+        let mut raw = null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { driver!(cuEventCreate(&mut raw, 0)) }.map(|()| Event { gpu: self, raw })
+    }
+}
+
+impl DeviceMemory {
+    pub fn address(&self, offset: usize) -> u64 {
+        self.raw + offset as u64
+    }
+}
+
+/// Host memory that the GPU can copy to and from directly.
+pub(crate) struct Pinned {
+    memory: HostMemory,
+    bytes: usize,
+}
+
+impl Pinned {
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the memory is initialised, and `Stream::transfer` ends every copy before it returns.
+        unsafe { std::slice::from_raw_parts(self.memory.raw.cast(), self.bytes) }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and the borrow is exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.memory.raw.cast(), self.bytes) }
+    }
+}
+
+pub(crate) struct Kernel {
+    _module: Module,
+    function: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Dimensions {
+    pub blocks: usize,
+    pub threads: usize,
+    pub shared_bytes: usize,
+}
+
+impl Stream {
+    /// Copies to the GPU, enqueues `work`, copies back, and waits for it all. The driver checks device addresses.
+    pub fn transfer<'a>(
+        &self,
+        uploads: impl IntoIterator<Item = (u64, &'a [u8])>,
+        work: impl FnOnce() -> Result<()>,
+        downloads: impl IntoIterator<Item = (u64, &'a mut [u8])>,
+    ) -> Result<()> {
+        self.gpu.bind()?;
+        // SAFETY: the slices stay borrowed until the wait, which happens even after a failure.
+        unsafe {
+            let enqueue = || {
+                for (to, from) in uploads.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
+                    driver!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), self.raw))?;
+                }
+                work()?;
+                for (from, to) in downloads.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
+                    driver!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), self.raw))?;
+                }
+                Ok(())
+            };
+            enqueue().and(check("running on the GPU", sys::cuStreamSynchronize(self.raw)))
+        }
+    }
+
+    /// With `early`, the kernel may start before the previous one ends, and must wait for it itself.
+    pub fn launch(&self, kernel: &Kernel, size: Dimensions, mut arguments: [u64; 4], early: bool) -> Result<()> {
+        let mut pointers = arguments.each_mut().map(|argument| from_mut(argument).cast::<c_void>());
+        let (function, pointers) = (kernel.function as sys::CUfunction, pointers.as_mut_ptr());
+        let (blocks, threads, shared) = (size.blocks as u32, size.threads as u32, size.shared_bytes as u32);
+        // SAFETY: every kernel takes four device addresses, and all zeroes is a valid launch attribute.
+        unsafe {
+            if !early || self.gpu.driver_version < DEPENDENT_LAUNCH_DRIVER {
+                return driver!(cuLaunchKernel(
+                    function,
+                    blocks,
+                    1,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    shared,
+                    self.raw,
+                    pointers,
+                    null_mut()
+                ));
+            }
+            let mut attribute: sys::CUlaunchAttribute = std::mem::zeroed();
+            attribute.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+            attribute.value.programmaticStreamSerializationAllowed = 1;
+            let config = sys::CUlaunchConfig {
+                gridDimX: blocks,
+                gridDimY: 1,
+                gridDimZ: 1,
+                blockDimX: threads,
+                blockDimY: 1,
+                blockDimZ: 1,
+                sharedMemBytes: shared,
+                hStream: self.raw,
+                attrs: &mut attribute,
+                numAttrs: 1,
+            };
+            driver!(cuLaunchKernelEx(&config, function, pointers, null_mut()))
+        }
+    }
+
+    /// Records the launches that `work` makes, instead of running them.
+    pub fn capture(&self, work: impl FnOnce() -> Result<()>) -> Result<Graph> {
+        let (mut graph, mut raw) = (null_mut(), null_mut());
+        self.gpu.bind()?;
+        // SAFETY: the pointers are to locals, the capture is always ended, and the template is destroyed once.
+        unsafe {
+            driver!(cuStreamBeginCapture_v2(self.raw, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))?;
+            let recorded = work();
+            let ended = driver!(cuStreamEndCapture(self.raw, &mut graph));
+            let made = recorded.and(ended).and_then(|()| driver!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)));
+            sys::cuGraphDestroy(graph);
+            made.map(|()| Graph { gpu: self.gpu, raw })
+        }
+    }
+
+    /// Enqueues a graph between two events.
+    pub fn replay(&self, graph: &Graph, [start, end]: &[Event; 2]) -> Result<()> {
+        // SAFETY: the handles are live.
+        unsafe {
+            driver!(cuEventRecord(start.raw, self.raw))?;
+            driver!(cuGraphLaunch(graph.raw, self.raw))?;
+            driver!(cuEventRecord(end.raw, self.raw))
+        }
+    }
+}
+
+/// The time between two events that have happened.
+pub(crate) fn elapsed([start, end]: &[Event; 2]) -> Result<Duration> {
+    let mut milliseconds = 0.0;
+    // SAFETY: the handles are live, and the pointer is to a local.
+    unsafe { driver!(cuEventElapsedTime(&mut milliseconds, start.raw, end.raw)) }?;
+    Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1e3))
+}

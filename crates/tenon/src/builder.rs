@@ -1,0 +1,210 @@
+//! From a network, or an engine file, to an engine.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tenon_cpu::InstructionSet;
+use tenon_ir::{Error, ErrorKind, Result, file};
+use tenon_runtime::engine_file::{self, Disposable, Durable};
+use tenon_runtime::self_test::Recipe;
+use tenon_runtime::{Backend, CompiledKernel, Device, Precision, Progress, choose_tactics, lower};
+
+use crate::Network;
+use crate::engine::{Engine, Planned};
+
+/// More threads than this are a mistake rather than a wish.
+const MAX_THREADS: usize = 1024;
+
+/// The settings for building and loading engines. The same network and settings always give the same engine file.
+#[derive(Clone, Default)]
+pub struct Builder {
+    device: Device,
+    precision: Precision,
+    gpu_arch: Option<String>,
+    instruction_set: Option<InstructionSet>,
+    nvrtc: Option<PathBuf>,
+    threads: Option<usize>,
+    self_test: Option<bool>,
+    progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+}
+
+impl Builder {
+    /// The CPU, in FP32.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Builds for a GPU such as `sm_87` rather than the one in this machine, which then need not have any.
+    pub fn gpu_arch(self, arch: &str) -> Self {
+        Self { gpu_arch: Some(arch.into()), ..self }
+    }
+
+    /// Uses no CPU instructions above this set.
+    pub fn max_instruction_set(self, set: InstructionSet) -> Self {
+        Self { instruction_set: Some(set), ..self }
+    }
+
+    /// The NVRTC library, or its folder, if it is not in a usual place.
+    pub fn nvrtc(self, path: impl AsRef<Path>) -> Self {
+        Self { nvrtc: Some(path.as_ref().into()), ..self }
+    }
+
+    /// The threads of each CPU context; by default, as many as the process may use. Results do not depend on it.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Whether to run [`Engine::self_test`]. By default, building does and loading does not.
+    pub fn self_test(self, run: bool) -> Self {
+        Self { self_test: Some(run), ..self }
+    }
+
+    /// Calls `report`, perhaps from several threads, as long work goes on.
+    pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(report)), ..self }
+    }
+
+    pub fn build(&self, network: &Network) -> Result<Engine> {
+        self.check()?;
+        let durable = Durable {
+            graph: network.graph.clone(),
+            device: self.device,
+            precision: self.precision,
+            self_test: Recipe::default(),
+        };
+        let build = || {
+            let (planned, disposable) = self.plan(&durable, self.gpu_arch.as_deref(), &[])?;
+            let foreign = self.gpu_arch.as_deref().and_then(|arch| tenon_cuda::can_run(arch).err());
+            let tests = self.self_test.unwrap_or(true);
+            let untested = foreign.iter().filter(|_| tests).map(|cause| {
+                format!(
+                    "the self-test was not run, because {}; run it when loading on the target",
+                    cause.diagnostics()[0].message
+                )
+            });
+            self.finish(durable, disposable, planned, untested.collect(), tests && foreign.is_none())
+        };
+        build().map_err(|error| about(error, &network.path))
+    }
+
+    /// Loads an engine, which keeps the device and precision that it was built with.
+    ///
+    /// If its plan does not suit this machine or release, a new one is made, and [`Engine::notices`] says so.
+    /// The weights are mapped from the file, which must not be rewritten in place while the engine lives.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Engine> {
+        self.check()?;
+        let load = || {
+            let (durable, stored) = engine_file::read(&file::read(path.as_ref())?)?;
+            let stored = stored.unwrap_or_default();
+            let mut notices = Vec::new();
+            let (planned, disposable) = match self.plan(&durable, None, &stored.kernels) {
+                Err(error) if error.kind() == ErrorKind::Device && tenon_cuda::can_run(&stored.target).is_ok() => {
+                    let older = self.plan(&durable, Some(&stored.target), &stored.kernels).map_err(|_| error)?;
+                    notices.push(format!(
+                        "the kernels were made for {}; with NVRTC, faster ones could be made for this GPU",
+                        stored.target
+                    ));
+                    older
+                }
+                planned => planned?,
+            };
+            if (&stored.target, &stored.steps, &stored.kernels)
+                != (&disposable.target, &disposable.steps, &disposable.kernels)
+            {
+                let origin = match stored.release.as_str() {
+                    "" => "by another release".into(),
+                    release => format!("for {} by tenon {release}", stored.target),
+                };
+                notices.push(format!(
+                    "the engine's plan was made {origin}, and has been rebuilt for {}",
+                    disposable.target
+                ));
+            }
+            self.finish(durable, disposable, planned, notices, self.self_test.unwrap_or(false))
+        };
+        load().map_err(|error| about(error, path.as_ref()))
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.threads.is_some_and(|threads| !(1..=MAX_THREADS).contains(&threads)) {
+            Err(Error::input("option", format!("the number of threads must be from 1 to {MAX_THREADS}")))
+        } else if self.gpu_arch.is_some() && self.device != Device::Cuda {
+            Err(Error::input("option", format!("a GPU architecture was given for the {} device", self.device))
+                .help("add --device cuda"))
+        } else if self.device == Device::Reference && self.precision != Precision::Fp32 {
+            Err(Error::input("option", format!("the reference device does not compute in {}", self.precision))
+                .help("leave out --precision, or use --device cpu"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn backend(&self, device: Device, gpu_arch: Option<&str>) -> Result<Option<Box<dyn Backend>>> {
+        Ok(match device {
+            Device::Cpu => Some(tenon_cpu::backend(self.instruction_set)),
+            Device::Cuda => {
+                let arch = gpu_arch.map_or_else(tenon_cuda::device_arch, |arch| Ok(arch.into()))?;
+                Some(tenon_cuda::backend(&arch, self.nvrtc.as_deref())?)
+            }
+            _ => None,
+        })
+    }
+
+    /// The plan is always derived from the verified graph, so no offset or shape from a file ever reaches a kernel.
+    fn plan(
+        &self,
+        durable: &Durable,
+        gpu_arch: Option<&str>,
+        stored: &[CompiledKernel],
+    ) -> Result<(Option<Planned>, Disposable)> {
+        let release = env!("CARGO_PKG_VERSION").to_owned();
+        let Some(backend) = self.backend(durable.device, gpu_arch)? else {
+            return Ok((None, Disposable { release, target: durable.device.to_string(), ..Disposable::default() }));
+        };
+        let plan = lower(&tenon_opt::optimise(&durable.graph)?, backend.layouts(durable.precision))?;
+        let (steps, choices) = (choose_tactics(&*backend, &plan)?, vec![0; plan.steps.len()]);
+        let kernels = backend.compile(&plan, &choices, stored, &|progress| self.report(progress))?;
+        let disposable =
+            Disposable { release, target: backend.target(), steps, arena_bytes: plan.arena_bytes, kernels };
+        Ok((Some(Planned::new(backend, plan, choices)), disposable))
+    }
+
+    fn finish(
+        &self,
+        durable: Durable,
+        disposable: Disposable,
+        planned: Option<Planned>,
+        mut notices: Vec<String>,
+        test: bool,
+    ) -> Result<Engine> {
+        if (durable.device, durable.precision) == (Device::Cpu, Precision::Fp16) {
+            notices.push(
+                "on the CPU, fp16 rounds weights and activations to FP16 and sums in FP32; it is no faster than fp32"
+                    .into(),
+            );
+        }
+        let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let engine = Engine::new(durable, disposable, planned, notices, threads);
+        if test {
+            engine.run_self_test(&|progress| self.report(progress))?;
+        }
+        Ok(engine)
+    }
+
+    fn report(&self, progress: Progress) {
+        self.progress.iter().for_each(|report| report(progress));
+    }
+}
+
+/// A missing device is not the file's fault.
+fn about(error: Error, path: &Path) -> Error {
+    if error.kind() == ErrorKind::Device { error } else { error.file(path) }
+}

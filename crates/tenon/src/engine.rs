@@ -1,0 +1,131 @@
+//! A built network, shared by the contexts that run it.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use tenon_ir::{Graph, Result, file};
+use tenon_runtime::engine_file::{self, Disposable, Durable};
+use tenon_runtime::self_test::{self, SelfTest};
+use tenon_runtime::{Backend, CompiledKernel, Executor, Plan, Program, Report};
+
+use crate::{Builder, Context, EngineInfo};
+
+pub(crate) struct Planned {
+    backend: Box<dyn Backend>,
+    plan: Arc<Plan>,
+    choices: Vec<usize>,
+    /// Loaded for the first context, since an engine may be built for another machine.
+    program: Mutex<Option<Arc<dyn Program>>>,
+}
+
+impl Planned {
+    pub fn new(backend: Box<dyn Backend>, plan: Plan, choices: Vec<usize>) -> Self {
+        Self { backend, plan: Arc::new(plan), choices, program: Mutex::new(None) }
+    }
+
+    fn executor(&self, kernels: &[CompiledKernel], threads: usize) -> Result<Box<dyn Executor>> {
+        let mut loaded = self.program.lock().unwrap_or_else(PoisonError::into_inner);
+        let program = match &*loaded {
+            Some(program) => program,
+            None => loaded.insert(self.backend.load(&self.plan, &self.choices, kernels)?),
+        };
+        Arc::clone(program).executor(threads)
+    }
+}
+
+struct Shared {
+    durable: Durable,
+    disposable: Disposable,
+    /// `None` for the reference device.
+    planned: Option<Planned>,
+    info: EngineInfo,
+    notices: Vec<String>,
+    threads: usize,
+    tested: OnceLock<SelfTest>,
+}
+
+/// A network that is ready to run on one device. Clones are cheap, and share the weights.
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+impl Engine {
+    pub(crate) fn new(
+        durable: Durable,
+        disposable: Disposable,
+        planned: Option<Planned>,
+        notices: Vec<String>,
+        threads: usize,
+    ) -> Self {
+        let info = EngineInfo::new(&durable, &disposable);
+        Self(Arc::new(Shared { durable, disposable, planned, info, notices, threads, tested: OnceLock::new() }))
+    }
+
+    /// [`Builder::load`] with the default settings.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Builder::new().load(path)
+    }
+
+    /// Replaces the file in one step, so a failure leaves what was there.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        file::write_atomically(path.as_ref(), |out| engine_file::write(out, &self.0.durable, &self.0.disposable))
+    }
+
+    pub fn info(&self) -> &EngineInfo {
+        &self.0.info
+    }
+
+    /// What a user should be told, such as that the plan was rebuilt. The library itself prints nothing.
+    pub fn notices(&self) -> &[String] {
+        &self.0.notices
+    }
+
+    /// The threads that each context uses on the CPU.
+    pub fn threads(&self) -> usize {
+        self.0.threads
+    }
+
+    /// Makes the memory, and the threads or CUDA graph, for one run at a time.
+    pub fn context(&self) -> Result<Context> {
+        Ok(Context::new(self.clone(), self.executor()?))
+    }
+
+    /// Runs a seeded input, and checks samples of every tensor against the reference interpreter.
+    ///
+    /// A difference is an error of kind [`crate::ErrorKind::Mismatch`] that names the layer. An engine for the
+    /// reference device has nothing to check, and reports no tensors.
+    pub fn self_test(&self) -> Result<SelfTest> {
+        self.run_self_test(&|_| {})
+    }
+
+    /// The first self-test that this engine passed since it was built or loaded, if any.
+    pub fn passed_self_test(&self) -> Option<SelfTest> {
+        self.0.tested.get().copied()
+    }
+
+    pub(crate) fn run_self_test(&self, report: Report<'_>) -> Result<SelfTest> {
+        let (Some(planned), Some(mut executor)) = (&self.0.planned, self.executor()?) else {
+            return Ok(SelfTest::default());
+        };
+        let passed = self_test::run(self.graph(), &planned.plan, &mut *executor, self.0.durable.self_test, report)?;
+        _ = self.0.tested.set(passed);
+        Ok(passed)
+    }
+
+    pub(crate) fn graph(&self) -> &Graph {
+        &self.0.durable.graph
+    }
+
+    fn executor(&self) -> Result<Option<Box<dyn Executor>>> {
+        self.0.planned.as_ref().map(|planned| planned.executor(&self.0.disposable.kernels, self.0.threads)).transpose()
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let EngineInfo { device, precision, inputs, outputs, .. } = self.info();
+        let mut fields = f.debug_struct("Engine");
+        fields.field("device", device).field("precision", precision).field("inputs", inputs).field("outputs", outputs);
+        fields.finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,106 @@
+//! Runs one graph with every tactic of a back end, and compares it with the reference.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tenon_ir::{Graph, Tensor, text};
+use tenon_runtime::{Backend, CompiledKernel, Executor, Plan, Precision, View, lower, self_test};
+
+use crate::generator::random_tensor;
+
+pub struct Case {
+    name: String,
+    graph: Graph,
+    optimised: Graph,
+    input: Tensor,
+    expected: Vec<Tensor>,
+}
+
+impl Case {
+    pub fn new(name: String, graph: Graph) -> Self {
+        let input = random_tensor(&mut fastrand::Rng::with_seed(7), graph.shape(graph.inputs[0]), 1.5);
+        let expected = tenon_reference::run(&graph, std::slice::from_ref(&input)).unwrap();
+        Self { name, optimised: tenon_opt::optimise(&graph).unwrap(), graph, input, expected }
+    }
+
+    fn assert_close(&self, outputs: &[Tensor], tolerance: f64, context: &str) {
+        assert_eq!(outputs.len(), self.expected.len());
+        for (index, (output, expected)) in outputs.iter().zip(&self.expected).enumerate() {
+            let error = tenon_reference::relative_error(output, expected);
+            assert!(
+                error <= tolerance,
+                "{}: output {index} is off by {error:e} with {context}\n{}",
+                self.name,
+                text::print(&self.optimised, 0)
+            );
+        }
+    }
+
+    pub fn check_passes_and_text(&self) {
+        let input = std::slice::from_ref(&self.input);
+        self.assert_close(&tenon_reference::run(&self.optimised, input).unwrap(), 1e-5, "the passes");
+        let printed = text::print(&self.optimised, usize::MAX);
+        let parsed = text::parse(&printed).unwrap();
+        assert_eq!(
+            tenon_reference::run(&parsed, input).unwrap(),
+            tenon_reference::run(&self.optimised, input).unwrap()
+        );
+    }
+
+    pub fn plan(&self, backend: &dyn Backend, precision: Precision) -> Arc<Plan> {
+        Arc::new(lower(&self.optimised, backend.layouts(precision)).unwrap())
+    }
+
+    /// Returns the names of the tactics that ran.
+    pub fn check_every_tactic(&self, backend: &dyn Backend, precision: Precision) -> BTreeSet<String> {
+        let plan = self.plan(backend, precision);
+        let tactics: Vec<_> = plan.steps.iter().map(|step| backend.tactics(step).unwrap()).collect();
+        let mut compiled: Vec<CompiledKernel> = Vec::new();
+        for round in 0..tactics.iter().map(Vec::len).max().unwrap_or(1) {
+            let choices: Vec<_> = tactics.iter().map(|options| round.min(options.len() - 1)).collect();
+            let names: Vec<_> = tactics.iter().zip(&choices).map(|(options, &choice)| &options[choice].name).collect();
+            let context = format!("{} {precision} {names:?}", backend.target());
+            compiled = backend
+                .compile(&plan, &choices, &compiled, &|_| {})
+                .unwrap_or_else(|error| panic!("{}: {context}: {error}", self.name));
+            let program = backend.load(&plan, &choices, &compiled).unwrap();
+
+            let mut executor = Arc::clone(&program).executor(1).unwrap();
+            let stepped = self.run_guarded(&plan, &mut *executor, &context);
+            self.assert_close(&stepped, precision.tolerance(), &context);
+
+            let mut executor = program.executor(3).unwrap();
+            executor.input_mut(0).copy_from_slice(self.input.bytes());
+            executor.run().unwrap();
+            let same = stepped.iter().enumerate().all(|(index, output)| executor.output(index) == output.bytes());
+            assert!(same, "{}: a whole run on three threads gives other bits with {context}", self.name);
+            if round == 0 {
+                let tested = self_test::run(&self.graph, &plan, &mut *executor, self_test::Recipe::default(), &|_| {});
+                tested.unwrap_or_else(|error| panic!("{}: {context}: {error}", self.name));
+            }
+        }
+        tactics.into_iter().flatten().map(|tactic| tactic.name).collect()
+    }
+
+    /// Starts from an arena of NaNs, and checks that each step changes nothing but its own output's elements.
+    fn run_guarded(&self, plan: &Plan, executor: &mut dyn Executor, context: &str) -> Vec<Tensor> {
+        let mut arena = vec![0xff; plan.arena_bytes];
+        for (start, bytes) in plan.constants().chain([(plan.address(&plan.inputs[0]), self.input.bytes())]) {
+            arena[start..][..bytes.len()].copy_from_slice(bytes);
+        }
+        executor.write_arena(0, &arena).unwrap();
+        for (index, step) in plan.steps.iter().enumerate() {
+            executor
+                .run_step(index)
+                .unwrap_or_else(|error| panic!("{}: step {index} with {context}: {error}", self.name));
+            let (after, view) = (executor.read_arena(0..plan.arena_bytes).unwrap(), &step.output);
+            for element in 0..view.elements() {
+                let start = plan.buffers[view.buffer].start + view.locate(element) * view.dtype.size();
+                arena[start..][..view.dtype.size()].copy_from_slice(&after[start..][..view.dtype.size()]);
+            }
+            assert!(arena == after, "{}: step {index} wrote outside its output with {context}", self.name);
+        }
+        let output = |view: &View| Tensor::from_bytes(view.dtype, &view.shape, arena[plan.byte_range(view)].to_vec());
+        plan.outputs.iter().map(|view| output(view).unwrap()).collect()
+    }
+}

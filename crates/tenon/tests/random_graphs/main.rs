@@ -1,0 +1,134 @@
+//! Every pass, back end and tactic against the reference, on seeded random graphs.
+//!
+//! `TENON_TEST_GRAPHS` sets how many graphs are tried. `TENON_TEST_REQUIRE` may list `nvrtc` and `gpu`, whose absence is
+//! then a failure instead of a skip.
+
+mod generator;
+mod harness;
+
+use std::collections::BTreeSet;
+use std::io::Write;
+
+use harness::Case;
+use rayon::prelude::*;
+use tenon::{Error, InstructionSet, Precision};
+use tenon_runtime::Backend;
+
+const KINDS: [&str; 12] = [
+    "conv",
+    "deconv",
+    "dense",
+    "pool",
+    "resize",
+    "lrn",
+    "matmul",
+    "softmax",
+    "reduce",
+    "copy",
+    "elementwise",
+    "gather",
+];
+
+fn cases(default_count: u64) -> Vec<Case> {
+    let count = std::env::var("TENON_TEST_GRAPHS").map_or(default_count, |count| count.parse().unwrap());
+    let small = (0..count).into_par_iter().map(|seed| Case::new(format!("network {seed}"), generator::network(seed)));
+    let large = (0..6)
+        .into_par_iter()
+        .map(|seed| Case::new(format!("large convolution {seed}"), generator::large_convolution(seed)));
+    large.chain(small).collect()
+}
+
+fn skip(need: &str, what: &str, cause: &Error) {
+    assert!(!std::env::var("TENON_TEST_REQUIRE").is_ok_and(|required| required.contains(need)), "{cause}");
+    // Past the test runner's capture, so that it is seen.
+    writeln!(std::io::stderr(), "SKIPPED {what}: {}", cause.diagnostics()[0].message).unwrap();
+}
+
+fn assert_covers(tactics: &BTreeSet<String>, words: &[&str]) {
+    for word in words {
+        assert!(
+            tactics.iter().any(|name| name.split('.').any(|part| part == *word)),
+            "no case used {word}: {tactics:?}"
+        );
+    }
+}
+
+fn check_backend(backend: &dyn Backend, precision: Precision, cases: &[Case]) -> BTreeSet<String> {
+    cases.par_iter().with_max_len(1).flat_map_iter(|case| case.check_every_tactic(backend, precision)).collect()
+}
+
+#[test]
+fn passes_keep_the_answers_and_text_reads_back() {
+    cases(300).par_iter().for_each(Case::check_passes_and_text);
+}
+
+#[test]
+fn cpu_matches_the_reference() {
+    let cases = cases(300);
+    for set in InstructionSet::available() {
+        let backend = tenon_cpu::backend(Some(set));
+        assert_eq!(backend.target(), set.to_string());
+        let tactics = check_backend(&*backend, Precision::Fp32, &cases);
+        assert_covers(&tactics, &KINDS);
+        assert_covers(&tactics, &["direct", "depthwise"]);
+    }
+    check_backend(&*tenon_cpu::backend(None), Precision::Fp16, &cases);
+}
+
+/// Older families run too, from their PTX. Xavier's is built as `sm_75`, which NVRTC 13 still knows.
+#[test]
+fn gpu_matches_the_reference() {
+    let own = match tenon_cuda::device_arch() {
+        Ok(arch) => arch,
+        Err(cause) => return skip("gpu", "running the CUDA kernels", &cause),
+    };
+    let cases = cases(40);
+    let older = ["sm_87", "sm_75"].into_iter().filter(|arch| *arch != own && tenon_cuda::can_run(arch).is_ok());
+    for (arch, precision) in [(&*own, Precision::Fp16), (&*own, Precision::Fp32)]
+        .into_iter()
+        .chain(older.map(|arch| (arch, Precision::Fp16)))
+    {
+        let tactics = check_backend(&*tenon_cuda::backend(arch, None).unwrap(), precision, &cases);
+        assert_covers(&tactics, &KINDS);
+        writeln!(std::io::stderr(), "{arch} {precision}: {} graphs, {} tactics", cases.len(), tactics.len()).unwrap();
+    }
+}
+
+#[test]
+fn every_cuda_kernel_family_compiles() {
+    let cases = cases(40);
+    for (arch, core) in [("sm_72", "quadmma"), ("sm_87", "mma"), ("sm_90", "wgmma")] {
+        let (backend, mut seen) = (tenon_cuda::backend(arch, None).unwrap(), BTreeSet::new());
+        for precision in [Precision::Fp16, Precision::Fp32] {
+            // One step for each word of a tactic's name that has not been compiled yet.
+            let (mut plan, mut words) = ((*cases[0].plan(&*backend, precision)).clone(), BTreeSet::new());
+            let mut choices = Vec::new();
+            plan.steps.clear();
+            for step in cases.iter().flat_map(|case| case.plan(&*backend, precision).steps.clone()) {
+                for (choice, tactic) in backend.tactics(&step).unwrap().into_iter().enumerate() {
+                    let known = words.len();
+                    words.extend(tactic.name.split('.').map(String::from));
+                    if words.len() > known {
+                        plan.steps.push(step.clone());
+                        choices.push(choice);
+                        seen.insert(tactic.name);
+                    }
+                }
+            }
+            match backend.compile(&plan, &choices, &[], &|_| {}) {
+                Ok(kernels) => assert!(
+                    kernels
+                        .iter()
+                        .all(|kernel| kernel.binary.starts_with(b"\x7fELF") && kernel.portable.contains(arch))
+                ),
+                Err(cause) if cause.diagnostics()[0].code == "cuda.nvrtc" => {
+                    skip("nvrtc", &format!("compiling the CUDA kernels for {arch}"), &cause);
+                    break;
+                }
+                Err(cause) => panic!("{arch} {precision}: {cause}"),
+            }
+            assert_covers(&seen, &KINDS);
+            assert_covers(&seen, &[core, "depthwise"]);
+        }
+    }
+}
