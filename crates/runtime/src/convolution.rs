@@ -6,6 +6,8 @@ use std::ops::Range;
 
 use tenon_ir::{Op, Tensor, Window};
 
+use crate::Precision;
+
 /// One axis of a phase. Its position `j` is output pixel `origin + j * output_step`, and tap `t` of that
 /// reads input pixel `j * input_step + first_offset + t * offset_step`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,9 +83,12 @@ pub struct Convolution {
     pub input_step: [usize; 2],
     pub output_step: [usize; 2],
     pub phases: Vec<Phase>,
-    /// As the graph has them, in `f32`. Back ends pack them when an engine is loaded.
-    pub weights: Tensor,
-    pub bias: Tensor,
+    /// As the graph has them. Back ends pack `stored_weights` and `stored_bias` when an engine is loaded.
+    pub(crate) weights: Tensor,
+    pub(crate) bias: Tensor,
+    pub(crate) precision: Precision,
+    /// The powers of two by which the input and the output are divided in memory.
+    pub(crate) shifts: [i32; 2],
     /// Between the weights of neighbouring output channels of a group.
     pub width_stride: usize,
     /// Between the weights of neighbouring input channels.
@@ -93,7 +98,14 @@ pub struct Convolution {
 
 impl Convolution {
     /// `input` and `output` are picture shapes. A dense layer's rows are the pixels of a picture one pixel high.
-    pub(crate) fn new(op: &Op, input: &[usize], output: &[usize], weights: Tensor, bias: Tensor) -> Self {
+    pub(crate) fn new(
+        op: &Op,
+        input: &[usize],
+        output: &[usize],
+        [weights, bias]: [Tensor; 2],
+        precision: Precision,
+        shifts: [i32; 2],
+    ) -> Self {
         let (window, groups) = match op {
             Op::Conv(conv) => (conv.window, conv.groups),
             Op::Deconv(deconv) => (deconv.window, deconv.groups),
@@ -116,6 +128,8 @@ impl Convolution {
             phases: rows.iter().flat_map(|&row| columns.iter().map(move |&column| [row, column])).collect(),
             weights,
             bias,
+            precision,
+            shifts,
             width_stride: if inputs_outermost { area } else { depth * area },
             depth_stride: if inputs_outermost { width * area } else { area },
             kernel: window.kernel,
@@ -128,6 +142,10 @@ impl Convolution {
             |axis: &PhaseAxis, tap: usize| axis.first_weight.wrapping_add_signed(tap as isize * axis.weight_step);
         let (y, x) = (along(rows, tap / columns.taps), along(columns, tap % columns.taps));
         (group * self.depth * self.width * self.kernel[0] + y) * self.kernel[1] + x
+    }
+
+    pub fn weight_count(&self) -> usize {
+        self.weights.ty().elements()
     }
 
     pub fn is_depthwise(&self) -> bool {

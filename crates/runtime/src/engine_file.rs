@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tenon_ir::{Error, Graph, Result, Tensor, ValueId, verify};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
+use crate::range::Peak;
 use crate::self_test::Recipe;
 use crate::{CompiledKernel, Device, Precision, StepInfo};
 
@@ -26,6 +27,8 @@ pub struct Durable {
     pub graph: Graph,
     pub device: Device,
     pub precision: Precision,
+    /// Empty unless the precision is FP16.
+    pub peaks: Vec<Peak>,
     pub self_test: Recipe,
 }
 

@@ -8,9 +8,11 @@ mod lower;
 mod options;
 mod placement;
 mod plan;
+pub mod range;
 pub mod resample;
 pub mod self_test;
 mod view;
+mod weights;
 
 pub use backend::{Backend, CompiledKernel, Executor, Program, Progress, Report, StepInfo, Tactic, choose_tactics};
 pub use convolution::{Convolution, Phase, PhaseAxis, window_phase};

@@ -10,13 +10,14 @@ use crate::{Checkpoint, Convolution, Layouts, Plan, Precision, Role, Step, View,
 const FP16_MAX: f32 = 65504.0;
 
 /// Answers with a plan, or with every node that the back ends cannot run.
-pub fn lower(graph: &Graph, layouts: Layouts) -> Result<Plan> {
+/// `shifts` is from [`crate::range::shifts`].
+pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8]) -> Result<Plan> {
     Error::all(graph.nodes.iter().filter_map(|node| {
-        check_supported(graph, node, layouts.precision).err().map(|error| error.layer(graph.layer_name(node)))
+        check_supported(graph, node, layouts.precision, shifts).err().map(|error| error.layer(graph.layer_name(node)))
     }))?;
     let (views, converted, steps, checkpoints, layers) = Default::default();
     let places = Placement::new(graph, layouts);
-    let mut lowering = Lowering { graph, layouts, places, views, converted, steps, checkpoints, layers };
+    let mut lowering = Lowering { graph, layouts, shifts, places, views, converted, steps, checkpoints, layers };
     let mut inputs = Vec::new();
     for &id in &graph.inputs {
         inputs.push(lowering.places.buffer(Role::Port, &graph[id].ty, Order::RowMajor));
@@ -40,7 +41,7 @@ pub fn lower(graph: &Graph, layouts: Layouts) -> Result<Plan> {
     Ok(plan)
 }
 
-fn check_supported(graph: &Graph, node: &Node, precision: Precision) -> Result<()> {
+fn check_supported(graph: &Graph, node: &Node, precision: Precision, shifts: &[u8]) -> Result<()> {
     let refuse = |what: String| {
         let help = "cut the network before this layer with --output, or use --device reference";
         Err(Error::input("plan.unsupported", format!("there is no kernel for {what}")).help(help))
@@ -56,7 +57,11 @@ fn check_supported(graph: &Graph, node: &Node, precision: Precision) -> Result<(
         },
         _ if node.is_weighted() => match (graph.constant(node.inputs[1]), graph.constant(node.inputs[2])) {
             (Some(weights), Some(_)) if weights.shape().len() == 2 || !matches!(node.op, Op::MatMul { .. }) => {
-                check_range(weights, precision)
+                check_range(
+                    weights,
+                    precision,
+                    2f32.powi(i32::from(shifts[node.inputs[0].0]) - i32::from(shifts[node.output.0])),
+                )
             }
             _ => refuse(format!("a {} whose weights are computed at run time", node.op.name())),
         },
@@ -64,9 +69,13 @@ fn check_supported(graph: &Graph, node: &Node, precision: Precision) -> Result<(
     }
 }
 
-fn check_range(weights: &Tensor, precision: Precision) -> Result<()> {
+fn check_range(weights: &Tensor, precision: Precision, scale: f32) -> Result<()> {
     if precision == Precision::Fp16
-        && let Some(weight) = weights.to_f32().iter().find(|weight| weight.abs() > FP16_MAX && weight.is_finite())
+        && let Some(weight) = weights
+            .to_f32()
+            .iter()
+            .map(|weight| weight * scale)
+            .find(|weight| weight.abs() > FP16_MAX && weight.is_finite())
     {
         let message = format!("a weight of {weight:e} is beyond the largest FP16 number, {FP16_MAX}");
         return Err(Error::input("plan.range", message).help("build with --precision fp32"));
@@ -77,6 +86,7 @@ fn check_range(weights: &Tensor, precision: Precision) -> Result<()> {
 struct Lowering<'a> {
     graph: &'a Graph,
     layouts: Layouts,
+    shifts: &'a [u8],
     places: Placement<'a>,
     views: HashMap<ValueId, View>,
     /// Copies of values in another layout or type, so that each is made once.
@@ -94,7 +104,7 @@ impl Lowering<'_> {
     }
 
     fn checkpoint(&mut self, value: ValueId, view: View) {
-        self.checkpoints.push(Checkpoint { steps_done: self.steps.len(), value, view });
+        self.checkpoints.push(Checkpoint { steps_done: self.steps.len(), value, view, shift: self.shifts[value.0] });
     }
 
     fn view(&mut self, value: ValueId) -> View {
@@ -186,9 +196,16 @@ impl Lowering<'_> {
             Op::Resize(resize) => Work::Resize(*resize),
             Op::Lrn(lrn) => Work::Lrn(*lrn),
             op => {
-                let [weights, bias] =
-                    [1, 2].map(|i| self.graph.constant(node.inputs[i]).expect("checked first").clone());
-                Work::Conv(Convolution::new(op, &inputs[0].shape, &output.shape, weights, bias))
+                let shifts = [node.inputs[0], node.output].map(|id| self.shifts[id.0].into());
+                let constants = [1, 2].map(|i| self.graph.constant(node.inputs[i]).expect("checked first").clone());
+                Work::Conv(Convolution::new(
+                    op,
+                    &inputs[0].shape,
+                    &output.shape,
+                    constants,
+                    self.layouts.precision,
+                    shifts,
+                ))
             }
         };
         self.emit(work, inputs, output, node.epilogue);

@@ -106,6 +106,8 @@ pub struct Checkpoint {
     pub steps_done: usize,
     pub value: ValueId,
     pub view: View,
+    /// The power of two by which the value is divided in memory.
+    pub shift: u8,
 }
 
 #[derive(Clone, Debug)]

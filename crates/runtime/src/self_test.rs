@@ -68,7 +68,8 @@ pub fn run(
         (steps_done..point.steps_done).try_for_each(|step| executor.run_step(step))?;
         steps_done = point.steps_done;
         let bytes = executor.read_arena(plan.byte_range(&point.view))?;
-        let snapshot = Snapshot { first: point.view.span().start, view: &point.view, bytes };
+        let snapshot =
+            Snapshot { first: point.view.span().start, view: &point.view, bytes, scale: 2f64.powi(point.shift.into()) };
         if !graph.inputs.contains(&point.value) || known.snapshots.contains_key(&point.value) {
             let comparison = known.compare(point.value, &snapshot, plan.precision, recipe);
             comparison.judge(plan.precision).map_err(|error| error.layer(known.layer_name(point.value)))?;
@@ -89,11 +90,15 @@ struct Snapshot<'a> {
     /// The element of the buffer at which `bytes` begins.
     first: usize,
     bytes: Vec<u8>,
+    scale: f64,
 }
 
 impl Snapshot<'_> {
     fn get(&self, index: usize) -> Scalar {
-        Scalar::read(self.view.dtype, &self.bytes, self.view.locate(index) - self.first)
+        match Scalar::read(self.view.dtype, &self.bytes, self.view.locate(index) - self.first) {
+            Scalar::Float(stored) => Scalar::Float(stored * self.scale),
+            whole => whole,
+        }
     }
 }
 

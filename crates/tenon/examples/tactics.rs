@@ -24,7 +24,7 @@ fn main() -> Result<()> {
 
 fn sweep(backend: &dyn Backend, precision: Precision, model: &Path) -> Result<()> {
     let graph = tenon_opt::optimise(&tenon_formats::import(model, &Default::default())?)?;
-    let plan = Arc::new(lower(&graph, backend.layouts(precision))?);
+    let plan = Arc::new(lower(&graph, backend.layouts(precision), &tenon_runtime::range::shifts(&graph, &[]))?);
     let tactics = plan.steps.iter().map(|step| backend.tactics(step)).collect::<Result<Vec<_>>>()?;
     let mut kernels: Vec<CompiledKernel> = Vec::new();
     let mut start = |plan: &Arc<Plan>, choices: &[usize]| -> Result<Box<dyn Executor>> {

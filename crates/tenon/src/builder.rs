@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenon_cpu::InstructionSet;
-use tenon_ir::{Error, ErrorKind, Result, file};
+use tenon_ir::{Error, ErrorKind, Graph, Result, file};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
+use tenon_runtime::range::{self, Peak};
 use tenon_runtime::self_test::Recipe;
 use tenon_runtime::{Backend, CompiledKernel, Device, Precision, Progress, choose_tactics, lower};
 
@@ -74,13 +75,11 @@ impl Builder {
 
     pub fn build(&self, network: &Network) -> Result<Engine> {
         self.check()?;
-        let durable = Durable {
-            graph: network.graph.clone(),
-            device: self.device,
-            precision: self.precision,
-            self_test: Recipe::default(),
-        };
         let build = || {
+            let Self { device, precision, .. } = *self;
+            let peaks = if precision == Precision::Fp16 { self.find_peaks(&network.graph)? } else { Vec::new() };
+            let durable =
+                Durable { graph: network.graph.clone(), device, precision, peaks, self_test: Recipe::default() };
             let (planned, disposable) = self.plan(&durable, self.gpu_arch.as_deref(), &[])?;
             let foreign = self.gpu_arch.as_deref().and_then(|arch| tenon_cuda::can_run(arch).err());
             let tests = self.self_test.unwrap_or(true);
@@ -133,9 +132,22 @@ impl Builder {
         load().map_err(|error| about(error, path.as_ref()))
     }
 
+    fn find_peaks(&self, graph: &Graph) -> Result<Vec<Peak>> {
+        self.report(Progress::new("measuring ranges", 0, 1));
+        let (backend, optimised) = (tenon_cpu::backend(None), tenon_opt::optimise(graph)?);
+        let plan = Arc::new(lower(&optimised, backend.layouts(Precision::Fp32), &range::shifts(&optimised, &[]))?);
+        let mut executor = backend.load(&plan, &vec![0; plan.steps.len()], &[])?.executor(self.thread_count())?;
+        range::find_peaks(graph, &plan, &mut *executor)
+    }
+
+    fn thread_count(&self) -> usize {
+        self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
     fn check(&self) -> Result<()> {
         if self.threads.is_some_and(|threads| !(1..=MAX_THREADS).contains(&threads)) {
-            Err(Error::input("option", format!("the number of threads must be from 1 to {MAX_THREADS}")))
+            Err(Error::input("option", format!("the number of threads must be from 1 to {MAX_THREADS}"))
+                .help("leave it out to use as many as the process may"))
         } else if self.gpu_arch.is_some() && self.device != Device::Cuda {
             Err(Error::input("option", format!("a GPU architecture was given for the {} device", self.device))
                 .help("add --device cuda"))
@@ -169,12 +181,14 @@ impl Builder {
         let Some(backend) = self.backend(durable.device, gpu_arch)? else {
             return Ok((None, Disposable { release, target: durable.device.to_string(), ..Disposable::default() }));
         };
-        let plan = lower(&tenon_opt::optimise(&durable.graph)?, backend.layouts(durable.precision))?;
+        let graph = tenon_opt::optimise(&durable.graph)?;
+        let shifts = range::shifts(&graph, &durable.peaks);
+        let plan = lower(&graph, backend.layouts(durable.precision), &shifts)?;
         let (steps, choices) = (choose_tactics(&*backend, &plan)?, vec![0; plan.steps.len()]);
         let kernels = backend.compile(&plan, &choices, stored, &|progress| self.report(progress))?;
         let disposable =
             Disposable { release, target: backend.target(), steps, arena_bytes: plan.arena_bytes, kernels };
-        Ok((Some(Planned::new(backend, plan, choices)), disposable))
+        Ok((Some(Planned::new(backend, plan, choices, range::first_at_risk(&durable.peaks, &shifts))), disposable))
     }
 
     fn finish(
@@ -191,8 +205,14 @@ impl Builder {
                     .into(),
             );
         }
-        let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        let engine = Engine::new(durable, disposable, planned, notices, threads);
+        if let Some(peak) = planned.as_ref().and_then(|planned| planned.at_risk) {
+            let name = &durable.graph.values.get(peak.value.0).map_or("?", |value| &value.name);
+            notices.push(format!(
+                "`{name}` exceeded 2^{} on a test input, and FP16 ends at 2^16; if outputs are not finite, use fp32",
+                peak.exponent - 1
+            ));
+        }
+        let engine = Engine::new(durable, disposable, planned, notices, self.thread_count());
         if test {
             engine.run_self_test(&|progress| self.report(progress))?;
         }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use tenon_ir::{Graph, Result, file};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
+use tenon_runtime::range::Peak;
 use tenon_runtime::self_test::{self, SelfTest};
 use tenon_runtime::{Backend, CompiledKernel, Executor, Plan, Program, Report};
 
@@ -15,13 +16,15 @@ pub(crate) struct Planned {
     backend: Box<dyn Backend>,
     plan: Arc<Plan>,
     choices: Vec<usize>,
+    /// A tensor that may overflow FP16.
+    pub at_risk: Option<Peak>,
     /// Loaded for the first context, since an engine may be built for another machine.
     program: Mutex<Option<Arc<dyn Program>>>,
 }
 
 impl Planned {
-    pub fn new(backend: Box<dyn Backend>, plan: Plan, choices: Vec<usize>) -> Self {
-        Self { backend, plan: Arc::new(plan), choices, program: Mutex::new(None) }
+    pub fn new(backend: Box<dyn Backend>, plan: Plan, choices: Vec<usize>, at_risk: Option<Peak>) -> Self {
+        Self { backend, plan: Arc::new(plan), choices, at_risk, program: Mutex::new(None) }
     }
 
     fn executor(&self, kernels: &[CompiledKernel], threads: usize) -> Result<Box<dyn Executor>> {

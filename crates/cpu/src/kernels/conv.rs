@@ -282,7 +282,7 @@ impl<S: Simd> Kernel for Direct<S> {
 
     fn pack(&self, packed: &mut [f32]) {
         let conv = &self.conv;
-        let (weights, bias) = (conv.weights.to_f32(), conv.bias.to_f32());
+        let (weights, bias) = (conv.stored_weights(), conv.stored_bias());
         for panel in &self.panels {
             let (channels, pitch) = (panel.channels.len(), panel.vectors * S::LANES);
             let first_channel = panel.group * conv.width + panel.channels.start;

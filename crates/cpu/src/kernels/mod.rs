@@ -16,9 +16,8 @@ mod resize;
 mod tile;
 mod window;
 
-use half::f16;
 use tenon_ir::DType;
-use tenon_runtime::{Plan, Precision, Step, View, Work};
+use tenon_runtime::{Plan, Precision, Role, Step, View, Work};
 
 use crate::pool::Pool;
 use crate::simd::Simd;
@@ -109,7 +108,7 @@ pub(crate) struct Prepared {
     kernel: Box<dyn Kernel>,
     /// In FP16, what rounds the output.
     rounding: Option<copy::RoundToHalf>,
-    round_weights: bool,
+
     arena_bytes: usize,
 }
 
@@ -129,13 +128,14 @@ impl Prepared {
             (Work::Copy, _) => Box::new(elementwise::Elementwise::new(s, plan, step, None)),
             (Work::Binary(op), _) => Box::new(elementwise::Elementwise::new(s, plan, step, Some(*op))),
         };
-        let is_fp16 = plan.precision == Precision::Fp16;
-        let rounds = is_fp16 && step.output.dtype == DType::F32;
+        // As on a GPU, an output of the network keeps the precision of its sum.
+        let is_inner = plan.buffers[step.output.buffer].role == Role::Scratch;
+        let rounds = plan.precision == Precision::Fp16 && step.output.dtype == DType::F32 && is_inner;
         let views = step.inputs.iter().chain([&step.output]);
         Self {
             kernel,
             rounding: rounds.then(|| copy::RoundToHalf::new(plan, &step.output)),
-            round_weights: is_fp16,
+
             arena_bytes: views.map(|view| plan.byte_range(view).end).max().unwrap_or(0),
         }
     }
@@ -146,9 +146,6 @@ impl Prepared {
 
     pub fn pack(&self, packed: &mut [f32]) {
         self.kernel.pack(packed);
-        if self.round_weights {
-            packed.iter_mut().for_each(|weight| *weight = f16::from_f32(*weight).to_f32());
-        }
     }
 
     pub fn run(&self, pool: &mut Pool, arena: &mut [u8], weights: &[f32]) {

@@ -237,8 +237,8 @@ impl<S: Simd> Kernel for Window<S> {
 
     fn pack(&self, packed: &mut [f32]) {
         let Kind::Depthwise(conv) = &self.kind else { return };
-        let weights = conv.weights.to_f32();
-        packed[..conv.groups].copy_from_slice(&conv.bias.to_f32());
+        let weights = conv.stored_weights();
+        packed[..conv.groups].copy_from_slice(&conv.stored_bias());
         for PhaseLayout { axes, weight_start, .. } in &self.phases {
             for (tap, row) in
                 packed[*weight_start..].chunks_mut(self.pitch).take(axes[0].taps * axes[1].taps).enumerate()

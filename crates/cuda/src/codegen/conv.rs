@@ -48,7 +48,7 @@ pub(super) fn launch<'a>(
     source.flag("READS_PADDING", conv.phases.iter().any(reads_padding));
     // With few channels, the taps of one step read the same lines, and the first-level cache can serve them.
     source.flag("PIXELS_REUSED", product.padded_depth * product.dtype.size() < ROW_BYTES && conv.phases[0][1].taps > 1);
-    source.flag("PREFETCH", conv.weights.ty().elements() * product.dtype.size() <= MAX_PREFETCH_BYTES);
+    source.flag("PREFETCH", conv.weight_count() * product.dtype.size() <= MAX_PREFETCH_BYTES);
     source.flag("ASYNC_PRODUCTS", tiling.core == Core::Wgmma);
     source.define("CLUSTER", if tiling.split > 1 { "__cluster_dims__(SPLIT, 1, 1)" } else { "" });
     match tiling.core {
@@ -84,12 +84,12 @@ fn bias_bytes(conv: &Convolution, tiling: Tiling) -> usize {
 /// The bias by panel, and then the weights by phase, panel and step, each tile as it will lie in shared memory.
 fn pack(product: &Product<'_>, tiling: Tiling) -> Vec<u8> {
     let (conv, dtype) = (product.conv, product.dtype);
-    let (weights, panels_per_group) = (conv.weights.to_f32(), tiling.panels(conv) / conv.groups);
+    let (weights, panels_per_group) = (conv.stored_weights(), tiling.panels(conv) / conv.groups);
     let (per_row, per_chunk) = (ROW_BYTES / dtype.size(), 16 / dtype.size());
     let panel_bytes = |phase| product.steps(phase) * tiling.channels * ROW_BYTES;
     let mut bytes =
         vec![0; bias_bytes(conv, tiling) + conv.phases.iter().map(panel_bytes).sum::<usize>() * tiling.panels(conv)];
-    for (channel, &bias) in conv.bias.to_f32().iter().enumerate() {
+    for (channel, &bias) in conv.stored_bias().iter().enumerate() {
         let index = channel / conv.width * panels_per_group * tiling.channels + channel % conv.width;
         put_weight(&mut bytes, DType::F32, index, bias);
     }

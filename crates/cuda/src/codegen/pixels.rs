@@ -68,10 +68,9 @@ pub(super) fn depthwise<'a>(mut source: Source, step: &Step, conv: &'a Convoluti
     source.flag("MAXIMUM", false);
     source.define("COUNTED_TAPS(y, x)", 1);
     window(source, step, &conv.phases, [conv.input_step, conv.output_step], bias_bytes).with_constants(move || {
-        let (weights, rows) = (conv.weights.to_f32(), conv.phases.iter().map(taps).sum::<usize>());
+        let (weights, rows) = (conv.stored_weights(), conv.phases.iter().map(taps).sum::<usize>());
         let mut bytes = vec![0; bias_bytes + rows * pitch * dtype.size()];
-        conv.bias
-            .to_f32()
+        conv.stored_bias()
             .iter()
             .enumerate()
             .for_each(|(channel, &bias)| put_weight(&mut bytes, DType::F32, channel, bias));

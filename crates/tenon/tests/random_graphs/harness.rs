@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tenon_ir::{Graph, Tensor, text};
+use tenon_ir::{Graph, Tensor, ValueId, text};
+use tenon_runtime::range::{self, Peak};
 use tenon_runtime::{Backend, CompiledKernel, Executor, Plan, Precision, View, lower, self_test};
 
 use crate::generator::random_tensor;
@@ -48,7 +49,10 @@ impl Case {
     }
 
     pub fn plan(&self, backend: &dyn Backend, precision: Precision) -> Arc<Plan> {
-        Arc::new(lower(&self.optimised, backend.layouts(precision)).unwrap())
+        // Claiming that some tensors are large must not change the answers.
+        let claimed = (0..self.graph.values.len()).step_by(3).filter(|_| precision == Precision::Fp16);
+        let peaks: Vec<_> = claimed.map(|id| Peak { value: ValueId(id), exponent: 13 + id as u8 % 2 }).collect();
+        Arc::new(lower(&self.optimised, backend.layouts(precision), &range::shifts(&self.optimised, &peaks)).unwrap())
     }
 
     /// Returns the names of the tactics that ran.
