@@ -3,12 +3,15 @@
 //! An importer walks its own format and calls the helpers in `lower`, which know no format.
 
 mod attributes;
+mod caffe;
+mod export;
 mod lower;
 mod onnx;
 mod options;
 mod outline;
 pub mod pictures;
 mod refusals;
+mod tensorflow;
 pub mod tensors;
 
 use std::fs::File;
@@ -17,7 +20,7 @@ use std::path::Path;
 
 use tenon_ir::{Error, Graph, Result, file, verify};
 
-pub use onnx::operators as onnx_operators;
+pub use export::export_onnx;
 pub use options::ImportOptions;
 pub use outline::{DeclaredTensor, Outline};
 
@@ -25,7 +28,12 @@ pub use outline::{DeclaredTensor, Outline};
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Graph> {
     let import = || {
         let mut graph = match open(path)? {
+            Model::Caffe(model) => caffe::import(&model, path, options)?,
+            _ if options.weights.is_some() => {
+                return Err(Error::input("option", "this model holds its own weights").help("leave out --weights"));
+            }
             Model::Onnx(model) => onnx::import(&model, path, options)?,
+            Model::Tensorflow(model) => tensorflow::import(&model, options)?,
         };
         graph.remove_dead_code();
         verify(&graph).map(|()| graph)
@@ -37,23 +45,39 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Graph> {
 pub fn outline(path: &Path) -> Result<Outline> {
     match open(path).map_err(|error| error.file(path))? {
         Model::Onnx(model) => Ok(onnx::outline(&model)),
+        Model::Caffe(model) => Ok(caffe::outline(&model)),
+        Model::Tensorflow(model) => Ok(tensorflow::outline(&model)),
     }
+}
+
+/// Each format's name, with the operators that can be imported from it.
+pub fn operators() -> Vec<(&'static str, Vec<&'static str>)> {
+    [vec![("onnx", onnx::operators()), ("caffe", caffe::operators())], tensorflow::operators()].concat()
 }
 
 const EXPORT_AGAIN: &str = "the model is not well formed; export it again";
 
 enum Model {
     Onnx(onnx::Model),
+    Caffe(caffe::Model),
+    Tensorflow(tensorflow::Model),
 }
 
 fn open(path: &Path) -> Result<Model> {
     let bytes = read(path)?;
+    if caffe::recognises(&bytes) {
+        return caffe::decode(bytes).map(Model::Caffe);
+    }
+    if tensorflow::recognises(&bytes) {
+        return tensorflow::decode(bytes).map(Model::Tensorflow);
+    }
     if onnx::recognises(&bytes) {
         return onnx::decode(bytes).map(Model::Onnx);
     }
     Err(match bytes.is_empty() {
         true => Error::input("model.format", "the file is empty").help("copy or export the model again"),
-        false => Error::input("model.format", "this is not a model in a known format").help("give an ONNX file"),
+        false => Error::input("model.format", "this is not a model in a known format")
+            .help("give an ONNX, Caffe prototxt, frozen GraphDef or UFF file"),
     })
 }
 

@@ -1,6 +1,8 @@
 //! What the user may choose at import, and how that meets what the model declares.
 
-use tenon_ir::{Error, Result, format_shape};
+use std::path::PathBuf;
+
+use tenon_ir::{Error, Result, Tensor, format_shape};
 
 use crate::DeclaredTensor;
 
@@ -13,6 +15,12 @@ pub struct ImportOptions {
     pub shape_hints: Vec<(Option<String>, Vec<usize>)>,
     /// Tensors or layers at which to cut the model. Empty means the model's own outputs.
     pub outputs: Vec<String>,
+    /// The data that inputs will be given. Used only for those that decide a shape, which are then fixed to it.
+    pub value_hints: Vec<(Option<String>, Tensor)>,
+    /// For formats that keep their weights in a second file.
+    pub weights: Option<PathBuf>,
+    /// Allows seeded weights if such a file is needed and not given.
+    pub random_weights: bool,
 }
 
 impl ImportOptions {

@@ -62,6 +62,20 @@ impl Node {
 pub struct Output {
     pub name: String,
     pub value: ValueId,
+    #[serde(default)]
+    pub role: OutputRole,
+}
+
+/// Only results are shown to the user. The others are scalars that the runtime reads after each run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OutputRole {
+    #[default]
+    Result,
+    /// An integer: how much of this axis is in use in the result of the same name, whose shape is only a bound.
+    Count { axis: usize },
+    /// A boolean. If it is false, the run fails with this message about the layer whose name the output has.
+    Check { message: String },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -122,7 +136,12 @@ impl Graph {
     }
 
     pub fn add_output(&mut self, name: impl Into<String>, value: ValueId) {
-        self.outputs.push(Output { name: name.into(), value });
+        self.outputs.push(Output { name: name.into(), value, role: OutputRole::Result });
+    }
+
+    /// The outputs that the user sees, with their positions among all the outputs.
+    pub fn results(&self) -> impl Iterator<Item = (usize, &Output)> {
+        self.outputs.iter().enumerate().filter(|(_, output)| output.role == OutputRole::Result)
     }
 
     pub fn shape(&self, id: ValueId) -> &[usize] {

@@ -1,6 +1,9 @@
 //! The type of each operator's result, and the rules that its inputs must meet.
 
-use crate::{Conv, Deconv, Error, MAX_ELEMENTS, Op, Pool, Result, SliceRange, TensorType, Unary, Window, format_shape};
+use crate::{
+    Conv, DType, Deconv, Error, MAX_ELEMENTS, Op, Pool, Result, RoiAlign, SliceRange, TensorType, Unary, Window,
+    format_shape,
+};
 
 macro_rules! require {
     ($condition:expr, $($message:tt)*) => {
@@ -13,38 +16,53 @@ macro_rules! require {
 /// The type that `op` gives. Every operator and input that passes can be run by the reference interpreter.
 pub fn infer(op: &Op, inputs: &[&TensorType]) -> Result<TensorType> {
     let arity = match op {
-        Op::Conv(_) | Op::Deconv(_) => 3,
+        Op::Conv(_) | Op::Deconv(_) | Op::Scatter { .. } | Op::Select | Op::RoiAlign(_) => 3,
         Op::MatMul { .. } => inputs.len().clamp(2, 3),
-        Op::Binary(_) | Op::Gather { .. } => 2,
+        Op::Binary(_) | Op::Gather { .. } | Op::Suppress(_) => 2,
         Op::Concat { .. } => inputs.len().max(1),
         _ => 1,
     };
     require!(inputs.len() == arity, "{} takes {arity} inputs, not {}", op.name(), inputs.len());
-    check_element_types(op, inputs)?;
+    let dtype = result_dtype(op, inputs)?;
     let shapes: Vec<&[usize]> = inputs.iter().map(|ty| ty.shape.as_slice()).collect();
-    let dtype = if let Op::Cast(to) = op { *to } else { inputs[0].dtype };
+
     let ty = TensorType::new(dtype, result_shape(op, &shapes)?);
     ty.check_limits()?;
     Ok(ty)
 }
 
-fn check_element_types(op: &Op, inputs: &[&TensorType]) -> Result<()> {
-    let first = inputs[0].dtype;
-    if let Op::Gather { .. } = op {
-        require!(!inputs[1].dtype.is_float(), "indices must be integers, not {}", inputs[1].dtype);
-        return Ok(());
+fn result_dtype(op: &Op, inputs: &[&TensorType]) -> Result<DType> {
+    let mut dtypes: Vec<_> = inputs.iter().map(|ty| ty.dtype).collect();
+    let steering = match op {
+        Op::Select => Some(dtypes.remove(0)),
+        Op::Gather { .. } | Op::Scatter { .. } => Some(dtypes.remove(1)),
+        Op::RoiAlign(_) => Some(dtypes.remove(2)),
+        _ => None,
+    };
+    if let Some(steering) = steering {
+        require!(*op != Op::Select || steering == DType::Bool, "a condition must be boolean, not {steering}");
+        require!(!steering.is_float(), "indices must be integers, not {steering}");
     }
-    for other in inputs {
-        require!(other.dtype == first, "the inputs mix {first} and {} elements", other.dtype);
+    let first = dtypes[0];
+    for other in dtypes {
+        require!(other == first, "the inputs mix {first} and {other} elements");
     }
     let needs_floats = match op {
-        Op::Unary(unary) => !matches!(unary, Unary::Relu | Unary::Clip { .. } | Unary::Abs | Unary::Neg),
+        Op::Unary(unary) => !matches!(unary, Unary::Relu | Unary::Clip { .. } | Unary::Abs | Unary::Neg | Unary::Sign),
         Op::Conv(_) | Op::Deconv(_) | Op::Pool(_) | Op::Resize(_) | Op::Lrn(_) => true,
-        Op::MatMul { .. } | Op::Softmax { .. } => true,
+        Op::MatMul { .. } | Op::Softmax { .. } | Op::Normalize { .. } | Op::Suppress(_) | Op::RoiAlign(_) => true,
         _ => false,
     };
     require!(first.is_float() || !needs_floats, "{} needs floating-point elements, not {first}", op.name());
-    Ok(())
+    if let Op::Binary(binary) | Op::Scatter { combine: Some(binary) } = op {
+        require!(!first.is_float() || !binary.is_bitwise(), "{binary:?} needs integers or booleans, not {first}");
+    }
+    Ok(match op {
+        Op::Cast(to) => *to,
+        Op::Binary(binary) if binary.compares() => DType::Bool,
+        Op::ArgSort { .. } | Op::Suppress(_) => DType::I64,
+        _ => first,
+    })
 }
 
 fn result_shape(op: &Op, inputs: &[&[usize]]) -> Result<Vec<usize>> {
@@ -77,7 +95,9 @@ fn result_shape(op: &Op, inputs: &[&[usize]]) -> Result<Vec<usize>> {
             );
             shape
         }
-        Op::Softmax { axis } => check_axis(*axis).map(|()| x.into())?,
+        Op::Softmax { axis } | Op::Normalize { axis, .. } | Op::CumulativeSum { axis } => {
+            check_axis(*axis).map(|()| x.into())?
+        }
         Op::Reduce { axes, .. } => {
             axes.iter().try_for_each(|&axis| check_axis(axis))?;
             require!(axes.is_sorted_by(|a, b| a < b), "the axes {axes:?} repeat or are out of order");
@@ -112,7 +132,39 @@ fn result_shape(op: &Op, inputs: &[&[usize]]) -> Result<Vec<usize>> {
             require!(before.len() == x.len() && after.len() == x.len(), "padding needs one amount per axis");
             (0..x.len()).map(|axis| x[axis].saturating_add(before[axis]).saturating_add(after[axis])).collect()
         }
-        Op::Gather { axis } => check_axis(*axis).map(|()| [&x[..*axis], inputs[1], &x[axis + 1..]].concat())?,
+        Op::Gather { axis } => {
+            check_axis(*axis)?;
+            require!(x[*axis] > 0 || inputs[1].contains(&0), "nothing can be gathered from an empty axis");
+            [&x[..*axis], inputs[1], &x[axis + 1..]].concat()
+        }
+        Op::Scatter { .. } => {
+            let fits =
+                matches!((x, inputs[1], inputs[2]), (&[n, m], &[k], updates) if updates == [k, m] && (n > 0 || k == 0));
+            require!(fits, "updates of {} do not suit data of {}", format_shape(inputs[2]), format_shape(x));
+            x.into()
+        }
+        Op::Select => broadcast_shapes(&broadcast_shapes(x, inputs[1])?, inputs[2])?,
+        Op::ArgSort { axis, count, .. } => {
+            check_axis(*axis)?;
+            require!(*count <= x[*axis], "{count} elements cannot be taken from {}", x[*axis]);
+            [&x[..*axis], &[*count], &x[axis + 1..]].concat()
+        }
+        Op::Suppress(suppress) => {
+            let fits = matches!((x, inputs[1]), (&[images, own, n, 4], &[scored, classes, m]) if (images, n) == (scored, m) && [1, classes].contains(&own));
+            require!(fits, "boxes of {} do not suit scores of {}", format_shape(x), format_shape(inputs[1]));
+            vec![inputs[1][0], inputs[1][1], suppress.count]
+        }
+        Op::RoiAlign(align) => {
+            let [images, channels, ..] = picture(x)?;
+            let fits = images > 0 && inputs[2].len() == 1 && inputs[1] == [inputs[2][0], 4];
+            require!(fits, "boxes of {} do not suit images of {}", format_shape(inputs[1]), format_shape(inputs[2]));
+            require!(
+                align.samples <= RoiAlign::MAX_SAMPLES,
+                "a bin has at most {} samples a side",
+                RoiAlign::MAX_SAMPLES
+            );
+            vec![inputs[2][0], channels, align.size[0], align.size[1]]
+        }
     })
 }
 

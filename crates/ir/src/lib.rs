@@ -7,6 +7,7 @@ mod graph;
 mod infer;
 mod mapping;
 mod op;
+pub mod results;
 mod source;
 mod tensor;
 pub mod text;
@@ -14,7 +15,7 @@ mod verify;
 
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Diagnostic, Error, ErrorKind, Result};
-pub use graph::{Graph, LayerId, Node, Output, Value, ValueId};
+pub use graph::{Graph, LayerId, Node, Output, OutputRole, Value, ValueId};
 pub use infer::{broadcast_shapes, infer};
 pub use op::*;
 pub use source::{Attribute, OperandForm, Source, SourceLayer, SourceOperand};

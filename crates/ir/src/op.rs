@@ -60,10 +60,36 @@ pub enum Op {
         after: Vec<usize>,
         value: f32,
     },
-    /// Inputs: data, integer indices. Negative indices count from the end.
+    /// Inputs: data, integer indices. Indices wrap around the axis, so -1 is the last; an importer that does not know
+    /// computed indices to be in range adds an [`crate::OutputRole::Check`].
     Gather {
         axis: usize,
     },
+    /// Inputs: data `[n, m]`, integer indices `[k]` that wrap, updates `[k, m]`. In order, each update replaces the row
+    /// that its index names, or is combined with it.
+    Scatter {
+        combine: Option<Binary>,
+    },
+    /// Inputs: a condition, the value where it holds, and the value elsewhere. All three broadcast.
+    Select,
+    /// `(x - mean) / sqrt(variance + epsilon)` along an axis. Without `centre`, the mean is taken to be 0.
+    Normalize {
+        axis: usize,
+        epsilon: f32,
+        centre: bool,
+    },
+    /// Each element plus those before it along the axis.
+    CumulativeSum {
+        axis: usize,
+    },
+    /// The `i64` positions of the first `count` elements in sorted order. Ties keep their order, and NaN is greatest.
+    ArgSort {
+        axis: usize,
+        count: usize,
+        descending: bool,
+    },
+    Suppress(Suppress),
+    RoiAlign(RoiAlign),
 }
 
 impl Op {
@@ -87,6 +113,13 @@ impl Op {
             Self::Concat { .. } => "concat",
             Self::Pad { .. } => "pad",
             Self::Gather { .. } => "gather",
+            Self::Scatter { .. } => "scatter",
+            Self::Select => "select",
+            Self::Normalize { .. } => "normalize",
+            Self::CumulativeSum { .. } => "cumulative_sum",
+            Self::ArgSort { .. } => "arg_sort",
+            Self::Suppress(_) => "suppress",
+            Self::RoiAlign(_) => "roi_align",
         }
     }
 }
@@ -206,6 +239,41 @@ pub enum Reduction {
     Mean,
     Max,
     Min,
+    Product,
+}
+
+/// Greedy non-maximum suppression, for each image and class.
+///
+/// Inputs: boxes `[images, classes or 1, n, 4]`, each two opposite corners, and scores `[images, classes, n]`.
+/// The result is `i64` `[images, classes, count]`: the kept boxes, best first and the earlier of a tie first, then -1.
+/// Overlaps are computed in `f32` with no fused multiply-add, so that every device keeps the same boxes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Suppress {
+    /// A box must score above this.
+    pub min_score: f32,
+    /// Only this many of the best boxes are considered.
+    pub candidates: usize,
+    /// A box is dropped if its intersection over union with a kept box is above this.
+    pub max_overlap: f32,
+    pub count: usize,
+}
+
+/// Pools bilinear samples of regions. Inputs: picture, boxes `[n, 4]` as x1, y1, x2, y2, and integer images `[n]` that wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RoiAlign {
+    pub size: [usize; 2],
+    /// Samples along each side of a bin. 0 means one per pixel of the bin, rounded up, and at most [`Self::MAX_SAMPLES`].
+    pub samples: usize,
+    /// From the boxes' units to pixels.
+    pub scale: f32,
+    /// Moves the boxes by minus half a pixel. Without it, a box is at least one pixel wide and high.
+    pub half_pixel: bool,
+    /// Takes the largest weighted corner of any sample, as ONNX does, instead of the samples' mean.
+    pub max: bool,
+}
+
+impl RoiAlign {
+    pub const MAX_SAMPLES: usize = 1024;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -237,6 +305,26 @@ pub enum Unary {
     Neg,
     Floor,
     Ceil,
+    /// Ties go to the even number.
+    Round,
+    Sign,
+    Log,
+    Erf,
+    /// `x * (1 + erf(x / sqrt(2))) / 2`
+    Gelu,
+    /// `ln(1 + exp(x))`
+    Softplus,
+    Sin,
+    Cos,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Asinh,
+    Acosh,
+    Atanh,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -251,6 +339,33 @@ pub enum Binary {
     Min,
     /// The first input, times the second where the first is negative.
     Prelu,
+    /// For integers, a negative exponent gives the quotient rounded towards zero.
+    Pow,
+    /// The remainder with the sign of the divisor.
+    Mod,
+    /// The remainder with the sign of the dividend.
+    Rem,
+    /// This and the next four work on the bits of integers and booleans.
+    And,
+    Or,
+    Xor,
+    /// A shift by the type's width or more leaves only the sign.
+    ShiftLeft,
+    ShiftRight,
+    /// This and the next two give booleans.
+    Equal,
+    Less,
+    LessOrEqual,
+}
+
+impl Binary {
+    pub fn compares(self) -> bool {
+        matches!(self, Self::Equal | Self::Less | Self::LessOrEqual)
+    }
+
+    pub fn is_bitwise(self) -> bool {
+        matches!(self, Self::And | Self::Or | Self::Xor | Self::ShiftLeft | Self::ShiftRight)
+    }
 }
 
 /// `len` positions: `start`, `start + step` and so on.

@@ -16,6 +16,8 @@ pub struct Source {
     pub opset: Option<i64>,
     /// In the order in which they run, including those folded into constants.
     pub layers: Vec<SourceLayer>,
+    /// What the user must be told whenever the network is built or loaded, such as that its weights are random.
+    pub notices: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use ron::extensions::Extensions;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{DType, Error, Graph, Node, Result, Scalar, Tensor, TensorType, ValueId, verify};
+use crate::{DType, Error, Graph, Node, Output, OutputRole, Result, Scalar, Tensor, TensorType, ValueId, verify};
 
 /// Writes the data of constants with at most `max_elements` elements. With all of it, [`parse`] gives the graph back.
 pub fn print(graph: &Graph, max_elements: usize) -> String {
@@ -29,7 +29,14 @@ pub fn print(graph: &Graph, max_elements: usize) -> String {
         .chain(constants.map(|(id, data)| (id, print_constant(data, max_elements))))
         .chain(graph.nodes.iter().map(|node| (node.output, print_node(node, &names))));
     definitions.for_each(|(id, body)| define(id, body).expect("writing to a string cannot fail"));
-    text.extend(graph.outputs.iter().map(|o| format!("output \"{}\" {}\n", word(&o.name), names[o.value.0])));
+    for Output { name, value, role } in &graph.outputs {
+        let role = match role {
+            OutputRole::Result => String::new(),
+            OutputRole::Check { message } => format!(" {}", spell(&OutputRole::Check { message: word(message) })),
+            OutputRole::Count { .. } => format!(" {}", spell(role)),
+        };
+        text += &format!("output \"{}\" {}{role}\n", word(name), names[value.0]);
+    }
     text
 }
 
@@ -97,8 +104,11 @@ impl<'a> Parser<'a> {
     fn line(&mut self, words: &[&'a str]) -> Result<(), String> {
         let (name, body, ty) = match *words {
             [] => return Ok(()),
-            ["output", name, value] => {
-                return self.value(value).map(|id| self.graph.add_output(name.trim_matches('"'), id));
+            ["output", name, value, ref role @ ..] if role.len() <= 1 => {
+                let role = role.first().map_or(Ok(OutputRole::Result), |role| read(role))?;
+                let output = Output { name: name.trim_matches('"').into(), value: self.value(value)?, role };
+                self.graph.outputs.push(output);
+                return Ok(());
             }
             [name, "=", ref body @ .., ":", ty] => (name, body, Some(parse_type(ty)?)),
             [name, "=", ref body @ ..] => (name, body, None),

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Error, Graph, Node, Result, ValueId, infer};
+use crate::{DType, Error, Graph, Node, Output, OutputRole, Result, ValueId, infer};
 
 /// Reports every fault. Code that is given a verified graph may index it without further checks.
 pub fn verify(graph: &Graph) -> Result<()> {
@@ -27,11 +27,27 @@ pub fn verify(graph: &Graph) -> Result<()> {
         faults.push(fault(format!("nothing computes the output `{}`", output.name)));
     }
     faults.extend(repeated("input", graph.inputs.iter().map(|&id| &graph[id].name)));
-    faults.extend(repeated("output", graph.outputs.iter().map(|output| &output.name)));
-    if graph.outputs.is_empty() {
+    faults.extend(repeated("output", graph.results().map(|(_, output)| &output.name)));
+    for output in graph.outputs.iter().filter(|output| !suits_role(graph, output)) {
+        faults.push(fault(format!("`{}` cannot serve as {:?}", graph[output.value].name, output.role)));
+    }
+    if graph.results().next().is_none() {
         faults.push(fault("the network has no outputs".into()));
     }
     Error::all(faults)
+}
+
+fn suits_role(graph: &Graph, output: &Output) -> bool {
+    let ty = &graph[output.value].ty;
+    match output.role {
+        OutputRole::Result => true,
+        OutputRole::Count { axis } => {
+            let counted =
+                |(_, result): (_, &Output)| result.name == output.name && axis < graph.shape(result.value).len();
+            ty.elements() == 1 && !ty.dtype.is_float() && graph.results().any(counted)
+        }
+        OutputRole::Check { .. } => ty.elements() == 1 && ty.dtype == DType::Bool,
+    }
 }
 
 fn fault(message: String) -> Error {

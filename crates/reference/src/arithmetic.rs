@@ -17,6 +17,7 @@ pub(crate) fn unary(op: Unary, x: Scalar) -> Scalar {
         (Unary::Clip { min, max }, Scalar::Int(x)) => Scalar::Int(x.max(min as i128).min(max as i128)),
         (Unary::Abs, Scalar::Int(x)) => Scalar::Int(x.abs()),
         (Unary::Neg, Scalar::Int(x)) => Scalar::Int(-x),
+        (Unary::Sign, Scalar::Int(x)) => Scalar::Int(x.signum()),
         _ => Scalar::Float(float_unary(op, x.float())),
     }
 }
@@ -39,23 +40,67 @@ fn float_unary(op: Unary, x: f64) -> f64 {
         Unary::Neg => -x,
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),
+        Unary::Round => x.round_ties_even(),
+        Unary::Sign => {
+            if x == 0.0 {
+                x
+            } else {
+                x.signum()
+            }
+        }
+        Unary::Log => x.ln(),
+        Unary::Erf => libm::erf(x),
+        Unary::Gelu => 0.5 * x * libm::erfc(-x / std::f64::consts::SQRT_2),
+        Unary::Softplus => max(x, 0.0) + (-x.abs()).exp().ln_1p(),
+        Unary::Sin => x.sin(),
+        Unary::Cos => x.cos(),
+        Unary::Tan => x.tan(),
+        Unary::Asin => x.asin(),
+        Unary::Acos => x.acos(),
+        Unary::Atan => x.atan(),
+        Unary::Sinh => x.sinh(),
+        Unary::Cosh => x.cosh(),
+        Unary::Asinh => x.asinh(),
+        Unary::Acosh => x.acosh(),
+        Unary::Atanh => x.atanh(),
     }
 }
 
 pub(crate) fn binary(op: Binary, a: Scalar, b: Scalar) -> Scalar {
-    if let (Scalar::Int(a), Scalar::Int(b)) = (a, b) {
-        return Scalar::Int(match op {
-            Binary::Add => a + b,
-            Binary::Sub => a - b,
-            Binary::Mul => a.wrapping_mul(b),
-            // As in NumPy, dividing an integer by zero gives zero.
-            Binary::Div => a.checked_div(b).unwrap_or(0),
-            Binary::Max => a.max(b),
-            Binary::Min => a.min(b),
-            Binary::Prelu => a.wrapping_mul(if a < 0 { b } else { 1 }),
-        });
+    match (a, b) {
+        (Scalar::Int(a), Scalar::Int(b)) => Scalar::Int(int_binary(op, a, b)),
+        _ => float_binary(op, a.float(), b.float()),
     }
-    let (a, b) = (a.float(), b.float());
+}
+
+/// Right in the low 64 bits, which is all that a tensor keeps. As in NumPy, dividing by zero gives zero.
+fn int_binary(op: Binary, a: i128, b: i128) -> i128 {
+    match op {
+        Binary::Add => a.wrapping_add(b),
+        Binary::Sub => a.wrapping_sub(b),
+        Binary::Mul => a.wrapping_mul(b),
+        Binary::Div => a.checked_div(b).unwrap_or(0),
+        Binary::Max => a.max(b),
+        Binary::Min => a.min(b),
+        Binary::Prelu => a.wrapping_mul(if a < 0 { b } else { 1 }),
+        Binary::Pow if b < 0 && a.abs() != 1 => 0,
+        Binary::Pow => a
+            .wrapping_pow(b.unsigned_abs() as u32)
+            .wrapping_mul(a.wrapping_pow(1 << 16).wrapping_pow(1 << 16).wrapping_pow((b.unsigned_abs() >> 32) as u32)),
+        Binary::Mod => a.checked_rem(b).map_or(0, |rest| (rest + b) % b),
+        Binary::Rem => a.checked_rem(b).unwrap_or(0),
+        Binary::And => a & b,
+        Binary::Or => a | b,
+        Binary::Xor => a ^ b,
+        Binary::ShiftLeft => a << b.unsigned_abs().min(64),
+        Binary::ShiftRight => a >> b.unsigned_abs().min(64),
+        Binary::Equal => (a == b).into(),
+        Binary::Less => (a < b).into(),
+        Binary::LessOrEqual => (a <= b).into(),
+    }
+}
+
+fn float_binary(op: Binary, a: f64, b: f64) -> Scalar {
     Scalar::Float(match op {
         Binary::Add => a + b,
         Binary::Sub => a - b,
@@ -64,5 +109,14 @@ pub(crate) fn binary(op: Binary, a: Scalar, b: Scalar) -> Scalar {
         Binary::Max => max(a, b),
         Binary::Min => min(a, b),
         Binary::Prelu => a * if a < 0.0 { b } else { 1.0 },
+        Binary::Pow => a.powf(b),
+        Binary::Mod if a % b != 0.0 && (a < 0.0) != (b < 0.0) => a % b + b,
+        Binary::Mod | Binary::Rem => a % b,
+        Binary::Equal => return Scalar::Int((a == b).into()),
+        Binary::Less => return Scalar::Int((a < b).into()),
+        Binary::LessOrEqual => return Scalar::Int((a <= b).into()),
+        Binary::And | Binary::Or | Binary::Xor | Binary::ShiftLeft | Binary::ShiftRight => {
+            unreachable!("`infer` allows these only on integers")
+        }
     })
 }

@@ -2,8 +2,8 @@
 
 use tenon_ir::{Binary, Node, Op, Reduction, Scalar, TensorType};
 
-use crate::arithmetic::{binary, max, unary};
-use crate::window;
+use crate::arithmetic::{binary, unary};
+use crate::{line, window};
 
 /// A node's inputs, which need exist only where they are read.
 pub trait Operands {
@@ -21,7 +21,7 @@ pub trait Operands {
     }
 }
 
-fn coordinates(shape: &[usize], mut index: usize) -> Vec<usize> {
+pub(crate) fn coordinates(shape: &[usize], mut index: usize) -> Vec<usize> {
     let mut coordinates = vec![0; shape.len()];
     for axis in (0..shape.len()).rev() {
         (index, coordinates[axis]) = (index / shape[axis], index % shape[axis]);
@@ -29,7 +29,7 @@ fn coordinates(shape: &[usize], mut index: usize) -> Vec<usize> {
     coordinates
 }
 
-fn with(coordinates: &[usize], axis: usize, position: usize) -> Vec<usize> {
+pub(crate) fn with(coordinates: &[usize], axis: usize, position: usize) -> Vec<usize> {
     let mut moved = coordinates.to_vec();
     moved[axis] = position;
     moved
@@ -58,11 +58,17 @@ fn operator(node: &Node, inputs: &impl Operands, shape: &[usize], index: usize) 
             let bias = if node.is_weighted() { inputs.at(2, &at).float() } else { 0.0 };
             Scalar::Float(matmul(*transpose_b, inputs, &at) + bias)
         }
-        Op::Softmax { axis } => {
-            let line = || (0..shape[*axis]).map(|position| inputs.at(0, &with(&at, *axis, position)).float());
-            let peak = line().fold(f64::NEG_INFINITY, max);
-            Scalar::Float((inputs.get(0, index).float() - peak).exp() / line().map(|x| (x - peak).exp()).sum::<f64>())
+        Op::RoiAlign(align) => Scalar::Float(window::roi_align(align, inputs, pixel())),
+        Op::Softmax { .. }
+        | Op::Normalize { .. }
+        | Op::CumulativeSum { .. }
+        | Op::ArgSort { .. }
+        | Op::Suppress(_)
+        | Op::Scatter { .. } => {
+            let axis = line::axis(&node.op).expect("these operators work on lines");
+            line::evaluate(&node.op, inputs, &at)[at[axis]]
         }
+        Op::Select => inputs.at(if inputs.at(0, &at).int() != 0 { 1 } else { 2 }, &at),
         Op::Reduce { kind, axes } => reduce(*kind, axes, inputs, &at),
         Op::Unary(op) => unary(*op, inputs.get(0, index)),
         Op::Binary(op) => binary(*op, inputs.at(0, &at), inputs.at(1, &at)),
@@ -126,5 +132,6 @@ fn reduce(kind: Reduction, axes: &[usize], inputs: &impl Operands, at: &[usize])
         Reduction::Mean => binary(Binary::Div, fold(Binary::Add), Scalar::Int(count as i128)),
         Reduction::Max => fold(Binary::Max),
         Reduction::Min => fold(Binary::Min),
+        Reduction::Product => fold(Binary::Mul),
     }
 }

@@ -5,10 +5,11 @@
 
 mod arithmetic;
 mod element;
+mod line;
 mod window;
 
 use rayon::prelude::*;
-use tenon_ir::{Error, Graph, Node, Op, Result, Scalar, Tensor, TensorType};
+use tenon_ir::{Error, Graph, Node, Op, Result, Scalar, Tensor, TensorType, results};
 
 pub use element::{Operands, element};
 
@@ -27,10 +28,15 @@ impl Operands for Tensors<'_> {
 
 /// Computes a node's whole result, of type `ty`, from one tensor per input.
 pub fn evaluate(node: &Node, inputs: &[&Tensor], ty: &TensorType) -> Result<Tensor> {
-    match node.op {
-        Op::Reshape { .. } => return inputs[0].reshaped(&ty.shape),
-        Op::Gather { axis } => check_indices(inputs[1], inputs[0].shape()[axis])?,
-        _ => {}
+    if let Op::Reshape { .. } = node.op {
+        return inputs[0].reshaped(&ty.shape);
+    }
+    if let Some(axis) = line::axis(&node.op).filter(|_| ty.elements() > 0) {
+        let starts = element::with(&ty.shape, axis, 1);
+        let line = |index| line::evaluate(&node.op, &Tensors(inputs), &element::coordinates(&starts, index));
+        let lines: Vec<_> = (0..starts.iter().product()).into_par_iter().map(line).collect();
+        let (extent, inner) = (ty.shape[axis], ty.shape[axis + 1..].iter().product::<usize>());
+        return Ok(Tensor::from_fn(ty.clone(), |i| lines[i / inner / extent * inner + i % inner][i / inner % extent]));
     }
     const ELEMENTS_PER_TASK: usize = 4096;
     let mut data = vec![0; ty.bytes()];
@@ -54,8 +60,16 @@ pub fn check_indices(indices: &Tensor, extent: usize) -> Result<()> {
     }
 }
 
-/// Runs a verified graph on one tensor per input, and returns one per output.
+/// Runs a verified graph on one tensor per input, and returns one per result, as the user sees it.
 pub fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let outputs = run_raw(graph, inputs)?;
+    let bytes = |index: usize| outputs[index].bytes();
+    results::check(graph, bytes)?;
+    Ok(graph.results().map(|(index, _)| results::trimmed(graph, index, bytes)).collect())
+}
+
+/// Returns every output at its full size, counts and checks included.
+pub fn run_raw(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let given: Vec<_> = inputs.iter().map(Tensor::ty).collect();
     if given != graph.types(&graph.inputs) {
         return Err(Error::input("input.shape", "the inputs do not have the types that the network declares"));

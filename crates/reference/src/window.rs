@@ -1,6 +1,6 @@
 //! The operators that look at a neighbourhood of a picture. Coordinates are `[batch, channel, y, x]`.
 
-use tenon_ir::{Conv, Deconv, Filter, Lrn, Mapping, Pool, PoolKind, Resize, Window};
+use tenon_ir::{Conv, Deconv, Filter, Lrn, Mapping, Pool, PoolKind, Resize, RoiAlign, Window};
 
 use crate::Operands;
 use crate::arithmetic::max;
@@ -112,4 +112,42 @@ pub(crate) fn lrn(lrn: &Lrn, inputs: &impl Operands, [n, c, y, x]: [usize; 4]) -
     let neighbours = c.saturating_sub((lrn.size - 1) / 2)..=(c + lrn.size / 2).min(inputs.shape(0)[1] - 1);
     let squares: f64 = neighbours.map(|c| channel(c).powi(2)).sum();
     channel(c) / (f64::from(lrn.bias) + f64::from(lrn.alpha) / lrn.size as f64 * squares).powf(lrn.beta.into())
+}
+
+pub(crate) fn roi_align(align: &RoiAlign, inputs: &impl Operands, [region, c, y, x]: [usize; 4]) -> f64 {
+    let picture = inputs.shape(0);
+    let image = inputs.get(2, region).int().rem_euclid(picture[0] as i128) as usize;
+    // Each sample along an axis as two positions with their weights, which are 0 well outside the picture.
+    // Positions are in `f32`, because the number of samples depends on their rounding.
+    let samples = |axis: usize, bin: usize| -> Vec<[(usize, f64); 2]> {
+        let corner =
+            |k| inputs.at(1, &[region, k]).float() as f32 * align.scale - if align.half_pixel { 0.5 } else { 0.0 };
+        let (start, last) = (corner(1 - axis), (picture[2 + axis] - 1) as f64);
+        let extent = if align.half_pixel { corner(3 - axis) - start } else { (corner(3 - axis) - start).max(1.0) };
+        let bin_size = extent / align.size[axis] as f32;
+        let count =
+            if align.samples > 0 { align.samples } else { (bin_size.ceil() as usize).min(RoiAlign::MAX_SAMPLES) };
+        let sample = |i: usize| {
+            let position = f64::from(start + bin as f32 * bin_size + (i as f32 + 0.5) * bin_size / count as f32);
+            let (weight, position) =
+                if (-1.0..=last + 1.0).contains(&position) { (1.0, position.clamp(0.0, last)) } else { (0.0, 0.0) };
+            [
+                (position as usize, weight * (1.0 - position.fract())),
+                (position.ceil() as usize, weight * position.fract()),
+            ]
+        };
+        (0..count).map(sample).collect()
+    };
+    let (rows, columns) = (samples(0, y), samples(1, x));
+    let terms = rows.iter().flatten().flat_map(|&(iy, row_weight)| {
+        columns
+            .iter()
+            .flatten()
+            .map(move |&(ix, column_weight)| row_weight * column_weight * inputs.at(0, &[image, c, iy, ix]).float())
+    });
+    if align.max {
+        terms.reduce(max).unwrap_or(0.0)
+    } else {
+        terms.sum::<f64>() / (rows.len() * columns.len()).max(1) as f64
+    }
 }

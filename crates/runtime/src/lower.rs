@@ -50,6 +50,13 @@ fn check_supported(graph: &Graph, node: &Node, precision: Precision, shifts: &[u
     match node.op {
         Op::Cast(_) | Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. } => Ok(()),
         Op::Expand { .. } | Op::Concat { .. } | Op::Pad { .. } => Ok(()),
+        Op::Scatter { .. }
+        | Op::Select
+        | Op::Normalize { .. }
+        | Op::CumulativeSum { .. }
+        | Op::ArgSort { .. }
+        | Op::Suppress(_)
+        | Op::RoiAlign(_) => refuse(node.op.name().into()),
         _ if dtype != DType::F32 => refuse(format!("{} on {dtype} elements", node.op.name())),
         Op::Gather { axis } => match graph.constant(node.inputs[1]) {
             Some(indices) => tenon_reference::check_indices(indices, graph.shape(node.inputs[0])[axis]),
@@ -171,6 +178,7 @@ impl Lowering<'_> {
             Op::Unary(op) => (Work::Copy, Epilogue { after: Some(*op), ..Epilogue::default() }),
             Op::Softmax { axis } => (Work::Softmax { axis: *axis }, Epilogue::default()),
             Op::Reduce { kind, .. } => (Work::Reduce(*kind), Epilogue::default()),
+            _ => todo!(),
         };
         let inputs = vec![self.view(x)];
         self.general(node, work, inputs, epilogue)

@@ -199,6 +199,7 @@ impl Builder {
         mut notices: Vec<String>,
         test: bool,
     ) -> Result<Engine> {
+        notices.extend_from_slice(&durable.graph.source.notices);
         if (durable.device, durable.precision) == (Device::Cpu, Precision::Fp16) {
             notices.push(
                 "on the CPU, fp16 rounds weights and activations to FP16 and sums in FP32; it is no faster than fp32"

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tenon_ir::{Error, Result, Tensor, format_shape};
+use tenon_ir::{Error, Result, Tensor, format_shape, results};
 use tenon_runtime::Executor;
 
 use crate::{Engine, Port};
@@ -80,10 +80,11 @@ impl Context {
                     |(port, bytes): (&Port, &Vec<u8>)| Tensor::from_bytes(port.dtype, &port.shape, bytes.clone());
                 let (inputs, start) =
                     (ports.iter().zip(&*inputs).map(tensor).collect::<Result<Vec<_>>>()?, Instant::now());
-                *outputs = tenon_reference::run(self.engine.graph(), &inputs)?;
+                *outputs = tenon_reference::run_raw(self.engine.graph(), &inputs)?;
                 start.elapsed()
             }
         };
+        results::check(self.engine.graph(), |index| self.raw_output(index))?;
         self.has_outputs = true;
         Ok(time)
     }
@@ -97,23 +98,28 @@ impl Context {
         }
     }
 
-    /// A copy of an output of the last run.
+    /// A copy of an output of the last run. If its size depends on the data, as that of a list of detections does,
+    /// it is trimmed, and the shape in [`crate::EngineInfo::outputs`] is only a bound.
     pub fn output(&self, name: &str) -> Result<Tensor> {
-        let ports = &self.engine.info().outputs;
-        let port = &ports[position(ports, "output", name)?];
-        Tensor::from_bytes(port.dtype, &port.shape, self.output_bytes(name)?.to_vec())
+        Ok(results::trimmed(self.engine.graph(), self.output_index(name)?, |index| self.raw_output(index)))
     }
 
-    /// An output of the last run, row-major, with no copy.
+    /// An output of the last run, row-major, with no copy and so never trimmed.
     pub fn output_bytes(&self, name: &str) -> Result<&[u8]> {
-        let index = position(&self.engine.info().outputs, "output", name)?;
-        if !self.has_outputs {
-            return Err(Error::input("output.missing", "there are no outputs until a run has succeeded"));
-        }
-        Ok(match &self.runner {
+        Ok(self.raw_output(self.output_index(name)?))
+    }
+
+    fn output_index(&self, name: &str) -> Result<usize> {
+        let position = position(&self.engine.info().outputs, "output", name)?;
+        let index = self.engine.graph().results().nth(position).filter(|_| self.has_outputs).map(|(index, _)| index);
+        index.ok_or_else(|| Error::input("output.missing", "there are no outputs until a run has succeeded"))
+    }
+
+    fn raw_output(&self, index: usize) -> &[u8] {
+        match &self.runner {
             Runner::Planned(executor) => executor.output(index),
             Runner::Reference { outputs, .. } => outputs[index].bytes(),
-        })
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use tenon_formats::ImportOptions;
-use tenon_ir::{DType, Graph, Result, TensorType, text};
+use tenon_ir::{DType, Graph, Result, Tensor, TensorType, text};
 
 /// An input or output.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ impl Port {
     }
 
     pub(crate) fn outputs(graph: &Graph) -> Vec<Self> {
-        graph.outputs.iter().map(|output| Self::new(&output.name, &graph[output.value].ty)).collect()
+        graph.results().map(|(_, output)| Self::new(&output.name, &graph[output.value].ty)).collect()
     }
 
     pub(crate) fn ty(&self) -> TensorType {
@@ -60,6 +60,25 @@ impl LoadOptions {
     /// Sets only the dimensions that both the model and [`Self::shape`] leave open.
     pub fn shape_hint<'a>(mut self, input: impl Into<Option<&'a str>>, shape: &[usize]) -> Self {
         self.0.shape_hints.push((input.into().map(String::from), shape.into()));
+        self
+    }
+
+    /// Gives the data that an input will have. If the input decides a shape, as a Reshape's target does, the network
+    /// is fixed to that data, and a run with other data is an error. Otherwise this has no effect.
+    pub fn value_hint<'a>(mut self, input: impl Into<Option<&'a str>>, value: &Tensor) -> Self {
+        self.0.value_hints.push((input.into().map(String::from), value.clone()));
+        self
+    }
+
+    /// The weights of a Caffe model.
+    pub fn weights(mut self, path: impl AsRef<Path>) -> Self {
+        self.0.weights = Some(path.as_ref().into());
+        self
+    }
+
+    /// Allows seeded random weights for a model that has none, which is enough to time it. A notice says so.
+    pub fn random_weights(mut self, allow: bool) -> Self {
+        self.0.random_weights = allow;
         self
     }
 
@@ -107,6 +126,16 @@ impl Network {
                 .collect(),
         };
         self.graph.source.layers.iter().map(layer).collect()
+    }
+
+    /// What a user should be told about how the model was read.
+    pub fn notices(&self) -> &[String] {
+        &self.graph.source.notices
+    }
+
+    /// Writes the network as an ONNX model, with the names of its layers and tensors.
+    pub fn save_onnx(&self, path: impl AsRef<Path>) -> Result<()> {
+        tenon_formats::export_onnx(&self.graph, path.as_ref())
     }
 
     /// The size of the weights and other constants.

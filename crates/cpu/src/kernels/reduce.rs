@@ -114,6 +114,7 @@ impl<S: Simd> Reduce<S> {
                     self.fold(site, Binary::Add, None),
                     s.splat((Axis::count(&self.outer) * self.line.extent) as f32),
                 ),
+                Some(Reduction::Product) => todo!(),
                 Some(Reduction::Min) => self.fold(site, Binary::Min, None),
                 Some(Reduction::Max) | None => self.fold(site, Binary::Max, None),
             };

@@ -71,7 +71,9 @@ pub(crate) fn unary<S: Simd>(s: S, op: Unary, x: S::Vector) -> S::Vector {
         Unary::Abs => s.at_least(neg(s, x), x),
         Unary::Neg => neg(s, x),
         Unary::Floor => s.floor(x),
+        //TMP
         Unary::Ceil => neg(s, s.floor(neg(s, x))),
+        _ => todo!(),
     }
 }
 
@@ -90,5 +92,6 @@ pub(crate) fn binary<S: Simd>(s: S, op: Binary, a: S::Vector, b: S::Vector) -> S
         Binary::Max => max(s, a, b),
         Binary::Min => s.if_at_most(a, a, s.at_most(a, b), a),
         Binary::Prelu => s.if_at_most(s.splat(0.0), a, a, s.mul(a, b)),
+        _ => todo!(),
     }
 }

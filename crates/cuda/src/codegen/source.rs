@@ -42,6 +42,7 @@ fn unary(op: Option<Unary>) -> String {
         Some(Unary::Neg) => "-x".into(),
         Some(Unary::Floor) => "floorf(x)".into(),
         Some(Unary::Ceil) => "ceilf(x)".into(),
+        _ => todo!(),
     }
 }
 
@@ -55,6 +56,7 @@ pub(super) fn binary(op: Binary) -> &'static str {
         Binary::Max => "larger(x, y)",
         Binary::Min => "smaller(x, y)",
         Binary::Prelu => "leaky(x, y)",
+        _ => todo!(),
     }
 }
 

@@ -87,6 +87,7 @@ pub(super) fn reduce<'a>(
     let (op, identity) = match kind {
         Some(Reduction::Sum | Reduction::Mean) => (Binary::Add, "0.f"),
         Some(Reduction::Max) | None => (Binary::Max, "-INFINITE"),
+        Some(Reduction::Product) => (Binary::Mul, "1.f"),
         Some(Reduction::Min) => (Binary::Min, "INFINITE"),
     };
     source.define("COMBINE(x, y)", binary(op));

@@ -121,6 +121,11 @@ impl Builder {
     /// Appends a node, or computes it now if its inputs are constant.
     pub fn emit(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
         let output = self.graph.add_node(self.step_name(op.name(), inputs), op, inputs, self.layer.as_slice())?;
+        if let Some(Node { op: Op::Gather { axis }, .. }) = self.graph.nodes.last()
+            && let Some(indices) = self.graph.constant(inputs[1])
+        {
+            tenon_reference::check_indices(indices, self.graph.shape(inputs[0])[*axis])?;
+        }
         let Some(data) = inputs.iter().map(|&x| self.graph.constant(x)).collect::<Option<Vec<_>>>() else {
             return Ok(output);
         };
@@ -153,7 +158,8 @@ fn reads_per_element(node: &Node, inputs: &[&Tensor], result: &TensorType) -> us
         Op::Pool(pool) => pool.window.kernel.iter().product(),
         Op::Lrn(lrn) => lrn.size,
         Op::MatMul { .. } => x[x.len() - 1],
-        Op::Softmax { axis } => x[*axis],
+        Op::ArgSort { axis, count, .. } => x[*axis] / (*count).max(1),
+        Op::Suppress(_) => x[2],
         Op::Reduce { axes, .. } => axes.iter().map(|&axis| x[axis]).product(),
         _ => 1,
     }

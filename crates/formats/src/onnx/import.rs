@@ -40,7 +40,8 @@ struct Importer<'a> {
 pub(crate) fn import(model: &proto::Model, path: &Path, options: &ImportOptions) -> Result<Graph> {
     let opset = check_opset(model)?;
     let Schedule { outputs, nodes, used } = Schedule::new(&model.graph, &options.outputs)?;
-    let source = Source { format: FORMAT.into(), producer: model.producer(), opset: model.opset(), layers: Vec::new() };
+    let source =
+        Source { format: FORMAT.into(), producer: model.producer(), opset: model.opset(), ..Source::default() };
     let mut importer = Importer {
         net: Builder::new(source),
         opset,
