@@ -19,9 +19,9 @@ typedef unsigned long long u64;
 #define UNROLL _Pragma("unroll")
 #define INFINITE __int_as_float(0x7f800000)
 
-// The same arguments for every kernel: two inputs, the output, and the step's packed constants.
+// The same arguments for every kernel: two inputs, a third or the workspace, the output, and the step's packed constants.
 // The inputs are not restricted, because that would let the compiler load them before `await_previous_step`.
-#define KERNEL(bounds) extern "C" __global__ void bounds run(const A* a, const B* b, Out* out, const char* __restrict__ constants)
+#define KERNEL(bounds) extern "C" __global__ void bounds run(const A* a, const B* b, C* c, Out* out, const char* __restrict__ constants)
 
 // A kernel may start while the one before it is still running. Until this returns it may read only its constants.
 INLINE void await_previous_step() {

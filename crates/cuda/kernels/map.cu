@@ -5,13 +5,14 @@ KERNEL(__launch_bounds__(THREADS)) {
     await_previous_step();
     if (index >= SITES) return;
 
-    // The last two offsets count elements along the run's axis, and positions along a gather's.
+    // The last offset counts elements along the axis of the runs.
     const Offsets at = locate(index);
-    const int count = run_length<RUN, RUN_AXIS_EXTENT>(at.of[3]);
-    const int gathered = GATHER_STRIDE ? ((const int*)constants)[at.of[4]] * GATHER_STRIDE : 0;
-    const Pack<A, RUN> first = load_run<RUN, A_STRIDE, A_ALIGN>(a + at.of[1] + gathered, count);
-    const Pack<B, RUN> second = load_run<RUN, B_STRIDE, B_ALIGN>(b + at.of[2], count);
+    const int count = run_length<RUN, RUN_AXIS_EXTENT>(at.of[4]);
+    // A gather's runs share one index.
+    const Pack<B, RUN> y = load_run<RUN, B_STRIDE, B_ALIGN>(b + at.of[2], count);
+    const Pack<A, RUN> x = load_run<RUN, A_STRIDE, A_ALIGN>(a + at.of[1] + GATHERED(y.at[0]), count);
+    const Pack<C, RUN> z = load_run<RUN, C_STRIDE, C_ALIGN>(c + at.of[3], count);
     Pack<Out, RUN> result;
-    UNROLL for (int i = 0; i < RUN; i++) assign(result.at[i], COMBINE(number(first.at[i]), number(second.at[i])));
+    UNROLL for (int i = 0; i < RUN; i++) assign(result.at[i], COMBINE(wide(x.at[i]), wide(y.at[i]), wide(z.at[i])));
     store_run<RUN, OUT_STRIDE, OUT_ALIGN>(out + at.of[0], result, count);
 }

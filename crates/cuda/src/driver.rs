@@ -217,11 +217,11 @@ impl Stream {
     }
 
     /// With `early`, the kernel may start before the previous one ends, and must wait for it itself.
-    pub fn launch(&self, kernel: &Kernel, size: Dimensions, mut arguments: [u64; 4], early: bool) -> Result<()> {
+    pub fn launch(&self, kernel: &Kernel, size: Dimensions, mut arguments: [u64; 5], early: bool) -> Result<()> {
         let mut pointers = arguments.each_mut().map(|argument| from_mut(argument).cast::<c_void>());
         let (function, pointers) = (kernel.function as sys::CUfunction, pointers.as_mut_ptr());
         let (blocks, threads, shared) = (size.blocks as u32, size.threads as u32, size.shared_bytes as u32);
-        // SAFETY: every kernel takes four device addresses, and all zeroes is a valid launch attribute.
+        // SAFETY: every kernel takes five device addresses, and all zeroes is a valid launch attribute.
         unsafe {
             if !early || self.gpu.driver_version < DEPENDENT_LAUNCH_DRIVER {
                 return driver!(cuLaunchKernel(

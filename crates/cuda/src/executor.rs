@@ -11,7 +11,7 @@ use tenon_ir::{Error, Result};
 use tenon_runtime::{CompiledKernel, Executor, Plan, Program, View};
 
 use crate::arch::Arch;
-use crate::codegen::Launch;
+use crate::codegen::{self, Launch};
 use crate::driver::{self, DeviceMemory, Dimensions, Event, Gpu, Graph, Kernel, Pinned, Stream};
 
 /// One launch is too short for events to time, so a profile times this many in a row.
@@ -66,9 +66,8 @@ impl CudaProgram {
     fn launch(&self, stream: &Stream, arena: &DeviceMemory, steps: impl Iterator<Item = usize>) -> Result<()> {
         for (position, index) in steps.enumerate() {
             let (step, loaded) = (&self.plan.steps[index], &self.steps[index]);
-            let views = [&step.inputs[0], &step.inputs[step.inputs.len() - 1], &step.output];
-            let [a, b, out] = views.map(|view| arena.address(self.plan.address(view)));
-            let arguments = [a, b, out, self.constants.address(loaded.constants)];
+            let [a, b, c, out] = codegen::arguments(step).map(|view| arena.address(self.plan.address(view)));
+            let arguments = [a, b, c, out, self.constants.address(loaded.constants)];
             stream.launch(&loaded.kernel, loaded.size, arguments, self.overlaps_steps && position > 0)?;
         }
         Ok(())

@@ -64,7 +64,7 @@ impl Backend for Cuda {
     }
 
     fn tactics(&self, step: &Step) -> Result<Vec<Tactic>> {
-        if step.inputs.iter().chain([&step.output]).any(|view| view.span().end > i32::MAX as usize) {
+        if step.views().any(|view| view.span().end > i32::MAX as usize) {
             return Err(Error::input(
                 "limit.size",
                 "with its channels padded, a tensor is too large for 32-bit offsets",

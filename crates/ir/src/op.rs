@@ -242,6 +242,18 @@ pub enum Reduction {
     Product,
 }
 
+impl Reduction {
+    /// What combines two terms.
+    pub fn operator(self) -> Binary {
+        match self {
+            Self::Sum | Self::Mean => Binary::Add,
+            Self::Max => Binary::Max,
+            Self::Min => Binary::Min,
+            Self::Product => Binary::Mul,
+        }
+    }
+}
+
 /// Greedy non-maximum suppression, for each image and class.
 ///
 /// Inputs: boxes `[images, classes or 1, n, 4]`, each two opposite corners, and scores `[images, classes, n]`.

@@ -37,7 +37,7 @@ pub(crate) fn allocate(plan: &mut Plan) {
     let size = |buffer: &Buffer| buffer.bytes.max(1).next_multiple_of(Plan::ALIGNMENT);
     let mut last_use = vec![0; plan.buffers.len()];
     for (index, step) in plan.steps.iter().enumerate() {
-        step.inputs.iter().chain([&step.output]).for_each(|view| last_use[view.buffer] = index);
+        step.views().for_each(|view| last_use[view.buffer] = index);
     }
     let mut arena = Arena::default();
     let mut placed: Vec<_> = plan.buffers.iter().map(|buffer| buffer.role != Role::Scratch).collect();
@@ -45,11 +45,11 @@ pub(crate) fn allocate(plan: &mut Plan) {
         buffer.start = arena.take(size(buffer));
     }
     for (index, step) in plan.steps.iter().enumerate() {
-        if !std::mem::replace(&mut placed[step.output.buffer], true) {
-            let buffer = &mut plan.buffers[step.output.buffer];
+        for view in step.views().filter(|view| !std::mem::replace(&mut placed[view.buffer], true)) {
+            let buffer = &mut plan.buffers[view.buffer];
             buffer.start = arena.take(size(buffer));
         }
-        for view in step.inputs.iter().chain([&step.output]) {
+        for view in step.views() {
             let buffer = &plan.buffers[view.buffer];
             if buffer.role == Role::Scratch && last_use[view.buffer] == index {
                 last_use[view.buffer] = usize::MAX;

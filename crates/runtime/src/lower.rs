@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tenon_ir::{DType, Epilogue, Error, Graph, Node, Op, Result, SliceRange, Tensor, ValueId};
+use tenon_ir::{Binary, DType, Epilogue, Error, Graph, Node, Op, Result, SliceRange, Tensor, TensorType, ValueId};
 
 use crate::placement::{Order, Placement};
 use crate::{Checkpoint, Convolution, Layouts, Plan, Precision, Role, Step, View, Work, arena};
@@ -46,22 +46,12 @@ fn check_supported(graph: &Graph, node: &Node, precision: Precision, shifts: &[u
         let help = "cut the network before this layer with --output, or use --device reference";
         Err(Error::input("plan.unsupported", format!("there is no kernel for {what}")).help(help))
     };
-    let dtype = graph[node.output].ty.dtype;
+    let dtype = graph[node.inputs[usize::from(node.op == Op::Select)]].ty.dtype;
     match node.op {
         Op::Cast(_) | Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. } => Ok(()),
-        Op::Expand { .. } | Op::Concat { .. } | Op::Pad { .. } => Ok(()),
-        Op::Scatter { .. }
-        | Op::Select
-        | Op::Normalize { .. }
-        | Op::CumulativeSum { .. }
-        | Op::ArgSort { .. }
-        | Op::Suppress(_)
-        | Op::RoiAlign(_) => refuse(node.op.name().into()),
-        _ if dtype != DType::F32 => refuse(format!("{} on {dtype} elements", node.op.name())),
-        Op::Gather { axis } => match graph.constant(node.inputs[1]) {
-            Some(indices) => tenon_reference::check_indices(indices, graph.shape(node.inputs[0])[axis]),
-            None => refuse("a gather whose indices are computed at run time".into()),
-        },
+        Op::Expand { .. } | Op::Concat { .. } | Op::Pad { .. } | Op::Gather { .. } => Ok(()),
+        // Importers compute every real number in `f32`.
+        _ if dtype.is_float() && dtype != DType::F32 => refuse(format!("{} on {dtype} elements", node.op.name())),
         _ if node.is_weighted() => match (graph.constant(node.inputs[1]), graph.constant(node.inputs[2])) {
             (Some(weights), Some(_)) if weights.shape().len() == 2 || !matches!(node.op, Op::MatMul { .. }) => {
                 check_range(
@@ -97,7 +87,7 @@ struct Lowering<'a> {
     places: Placement<'a>,
     views: HashMap<ValueId, View>,
     /// Copies of values in another layout or type, so that each is made once.
-    converted: HashMap<(ValueId, Order), View>,
+    converted: HashMap<(ValueId, Order, bool), View>,
     steps: Vec<Step>,
     checkpoints: Vec<Checkpoint>,
     /// Of the node being lowered.
@@ -119,23 +109,26 @@ impl Lowering<'_> {
         self.views.entry(value).or_insert_with(constant).clone()
     }
 
-    /// A view of `value` that `suits`, made by copying it into `order` if need be.
-    fn view_that(&mut self, value: ValueId, order: Order, suits: impl Fn(&View) -> bool) -> View {
+    /// A view of `value` that `suits`, made by copying it into `order` if need be. `native` is as for `scratch`.
+    fn view_that(&mut self, value: ValueId, order: Order, native: bool, suits: impl Fn(&View) -> bool) -> View {
         let view = self.view(value);
         if suits(&view) {
             return view;
         }
-        if !self.converted.contains_key(&(value, order)) {
-            let copy = self.places.scratch(value, order);
+        if !self.converted.contains_key(&(value, order, native)) {
+            let copy = self.places.scratch(value, order, native);
             self.copy(view, &copy);
-            self.converted.insert((value, order), copy);
+            self.converted.insert((value, order, native), copy);
         }
-        self.converted[&(value, order)].clone()
+        self.converted[&(value, order, native)].clone()
     }
 
     fn emit(&mut self, work: Work, inputs: Vec<View>, output: View, epilogue: Epilogue) {
         if output.elements() > 0 {
-            self.steps.push(Step { work, inputs, output, epilogue, layers: self.layers.clone() });
+            let sorts = matches!(work, Work::ArgSort { .. } | Work::Suppress(_));
+            let entries = TensorType::new(DType::U64, [inputs[0].elements(), 2]);
+            let workspace = sorts.then(|| self.places.buffer(Role::Scratch, &entries, Order::RowMajor));
+            self.steps.push(Step { work, inputs, output, workspace, epilogue, layers: self.layers.clone() });
         }
     }
 
@@ -155,16 +148,25 @@ impl Lowering<'_> {
     fn node(&mut self, node: &Node) -> View {
         let (x, shape) = (node.inputs[0], self.graph.shape(node.output));
         let (work, epilogue) = match &node.op {
-            Op::Conv(_) | Op::Deconv(_) | Op::Pool(_) | Op::Resize(_) | Op::Lrn(_) => return self.picture(node),
+            Op::Conv(_) | Op::Deconv(_) | Op::Pool(_) | Op::Resize(_) | Op::Lrn(_) | Op::RoiAlign(_) => {
+                return self.picture(node);
+            }
             Op::MatMul { .. } if node.is_weighted() => return self.picture(node),
             Op::MatMul { transpose_b } => return self.matmul(node, *transpose_b),
-            Op::Binary(op) => {
+            Op::Binary(_) | Op::Select => {
                 let inputs = node.inputs.iter().map(|&id| self.view(id).broadcast(shape)).collect();
-                return self.general(node, Work::Binary(*op), inputs, node.epilogue);
+                let work = if let Op::Binary(op) = node.op { Work::Binary(op) } else { Work::Select };
+                return self.general(node, work, inputs, node.epilogue);
             }
+            Op::Suppress(rule) => {
+                let scores = self.view(node.inputs[1]);
+                let boxes = self.view(x).broadcast(&[&scores.shape[..], &[4]].concat());
+                return self.general(node, Work::Suppress(*rule), vec![scores, boxes], Epilogue::default());
+            }
+            Op::Scatter { combine } => return self.scatter(node, *combine),
             Op::Reshape { .. } => {
                 let reshaped =
-                    self.view_that(x, Order::RowMajor, |view| view.reshaped(shape).is_some()).reshaped(shape);
+                    self.view_that(x, Order::RowMajor, false, |view| view.reshaped(shape).is_some()).reshaped(shape);
                 return reshaped.expect("a row-major tensor takes any shape");
             }
             Op::Transpose { order } => return self.view(x).transposed(order),
@@ -173,12 +175,21 @@ impl Lowering<'_> {
             Op::Concat { axis } => return self.concat(node, *axis),
             Op::Pad { before, value, .. } => return self.pad(node, before, *value),
             Op::Gather { axis } => return self.gather(node, *axis),
-            Op::Cast(to) if self.places.stored(*to) == self.view(x).dtype => return self.view(x),
+            Op::Cast(to)
+                if (*to == DType::F32 || *to == self.view(x).dtype)
+                    && self.places.stored(node.output) == self.view(x).dtype =>
+            {
+                return self.view(x);
+            }
             Op::Cast(_) => (Work::Copy, Epilogue::default()),
             Op::Unary(op) => (Work::Copy, Epilogue { after: Some(*op), ..Epilogue::default() }),
             Op::Softmax { axis } => (Work::Softmax { axis: *axis }, Epilogue::default()),
             Op::Reduce { kind, .. } => (Work::Reduce(*kind), Epilogue::default()),
-            _ => todo!(),
+            &Op::Normalize { axis, epsilon, centre } => {
+                (Work::Normalize { axis, epsilon, centre }, Epilogue::default())
+            }
+            &Op::CumulativeSum { axis } => (Work::CumulativeSum { axis }, Epilogue::default()),
+            &Op::ArgSort { axis, descending, .. } => (Work::ArgSort { axis, descending }, Epilogue::default()),
         };
         let inputs = vec![self.view(x)];
         self.general(node, work, inputs, epilogue)
@@ -191,10 +202,11 @@ impl Lowering<'_> {
         let float = self.layouts.float;
         let is_native =
             |view: &View| view.dtype == float && as_picture(view).is_some_and(|view| view.is_channels_last());
-        let anywhere = self.layouts.pictures_write_anywhere || matches!(node.op, Op::Resize(_));
+        let anywhere = self.layouts.pictures_write_anywhere || matches!(node.op, Op::Resize(_) | Op::RoiAlign(_));
 
         let sources = [node.inputs[0]].into_iter().chain(node.residual());
-        let inputs: Vec<_> = sources.filter_map(|id| as_picture(&self.view_that(id, order, is_native))).collect();
+        let mut inputs: Vec<_> =
+            sources.filter_map(|id| as_picture(&self.view_that(id, order, true, is_native))).collect();
         let result =
             self.places.target(node.output, order, |view| is_native(view) || (anywhere && as_picture(view).is_some()));
         let output = as_picture(&result).expect("the target was chosen to be a picture");
@@ -203,6 +215,10 @@ impl Lowering<'_> {
             Op::Pool(pool) => Work::Pool(*pool),
             Op::Resize(resize) => Work::Resize(*resize),
             Op::Lrn(lrn) => Work::Lrn(*lrn),
+            Op::RoiAlign(align) => {
+                inputs.extend(node.inputs[1..].iter().map(|&id| self.view(id)));
+                Work::RoiAlign(*align)
+            }
             op => {
                 let shifts = [node.inputs[0], node.output].map(|id| self.shifts[id.0].into());
                 let constants = [1, 2].map(|i| self.graph.constant(node.inputs[i]).expect("checked first").clone());
@@ -258,20 +274,22 @@ impl Lowering<'_> {
     }
 
     fn gather(&mut self, node: &Node, axis: usize) -> View {
-        let x = self.view(node.inputs[0]);
-        let stored = self.graph.constant(node.inputs[1]).expect("checked first");
-        let indices: Vec<_> = stored.scalars().map(|i| i.int().rem_euclid(x.shape[axis] as i128) as usize).collect();
-        if let [only] = indices[..] {
-            let picked = x.narrowed(axis, SliceRange::new(only, 1)).reshaped(self.graph.shape(node.output));
-            return picked.expect("only axes of extent 1 differ");
+        let [data, indices] = [0, 1].map(|i| self.view(node.inputs[i]));
+        let order = if indices.shape.len() == 1 { Order::following([&data]) } else { Order::RowMajor };
+        let output = self.places.target(node.output, order, |_| true);
+        self.emit(Work::Gather { axis }, vec![data, indices], output.clone(), Epilogue::default());
+        output
+    }
+
+    fn scatter(&mut self, node: &Node, combine: Option<Binary>) -> View {
+        let [data, indices, updates] = [0, 1, 2].map(|i| self.view(node.inputs[i]));
+        let output = self.places.target(node.output, Order::RowMajor, |_| true);
+        self.copy(data, &output);
+        if updates.elements() > 0 {
+            let indices = indices.broadcast(&[updates.shape[1], updates.shape[0]]).transposed(&[1, 0]);
+            self.emit(Work::Scatter(combine), vec![updates, indices], output.clone(), Epilogue::default());
         }
-        let mut flat = x.shape.clone();
-        flat[axis] = indices.len();
-        let order = if stored.shape().len() == 1 { Order::following([&x]) } else { Order::RowMajor };
-        let result = self.places.target(node.output, order, |view| view.reshaped(&flat).is_some());
-        let output = result.reshaped(&flat).expect("the target was chosen to take this shape");
-        self.emit(Work::Gather { axis, indices }, vec![x], output, Epilogue::default());
-        result
+        output
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tenon_ir::{DType, Graph, Op, SliceRange, Tensor, TensorType, ValueId};
 
-use crate::{Buffer, Layouts, Role, View};
+use crate::{Buffer, Layouts, Precision, Role, View};
 
 /// Beyond this, nested concatenations are copied; it bounds the recursion.
 const MAX_NESTING: usize = 256;
@@ -26,6 +26,29 @@ impl Order {
     }
 }
 
+/// Floats take the reduced precision from the first layer that gains by it. Masks, coordinates and numbers of boxes
+/// that never pass through one stay in FP32, since FP16 cannot even count past 2048.
+fn reduced_values(graph: &Graph, precision: Precision) -> Vec<bool> {
+    let mut reduced: Vec<_> =
+        graph.values.iter().map(|value| precision == Precision::Fp16 && value.ty.dtype == DType::F16).collect();
+    for node in
+        graph.nodes.iter().filter(|node| precision == Precision::Fp16 && graph[node.output].ty.dtype == DType::F32)
+    {
+        let gains = matches!(
+            node.op,
+            Op::Conv(_)
+                | Op::Deconv(_)
+                | Op::MatMul { .. }
+                | Op::Pool(_)
+                | Op::Resize(_)
+                | Op::Lrn(_)
+                | Op::RoiAlign(_)
+        );
+        reduced[node.output.0] = gains || node.inputs.iter().any(|input| reduced[input.0]);
+    }
+    reduced
+}
+
 struct Slot {
     concat: ValueId,
     axis: usize,
@@ -43,14 +66,24 @@ pub(crate) struct Placement<'a> {
     /// Concatenations placed ahead of their node, for the sake of a producer.
     concats: HashMap<ValueId, View>,
     uses: Vec<usize>,
+    reduced: Vec<bool>,
 }
 
 impl<'a> Placement<'a> {
     pub fn new(graph: &'a Graph, layouts: Layouts) -> Self {
         let (slots, final_values, concats) = Default::default();
         let uses = graph.use_counts();
-        let mut this =
-            Self { graph, layouts, buffers: Vec::new(), outputs: Vec::new(), slots, final_values, concats, uses };
+        let mut this = Self {
+            graph,
+            layouts,
+            buffers: Vec::new(),
+            outputs: Vec::new(),
+            slots,
+            final_values,
+            concats,
+            uses,
+            reduced: reduced_values(graph, layouts.precision),
+        };
         for output in &graph.outputs {
             let view = this.buffer(Role::Port, &graph[output.value].ty, Order::RowMajor);
             if this.uses[output.value.0] == 1 {
@@ -75,7 +108,7 @@ impl<'a> Placement<'a> {
             _ => ((0..ty.shape.len()).collect(), None),
         };
         let view = View::dense(self.buffers.len(), ty.dtype, &ty.shape, &axes, pitch);
-        self.buffers.push(Buffer { role, bytes: view.span().end * ty.dtype.size(), start: 0 });
+        self.buffers.push(Buffer { role, reduced: false, bytes: view.span().end * ty.dtype.size(), start: 0 });
         view
     }
 
@@ -83,19 +116,24 @@ impl<'a> Placement<'a> {
         self.buffer(Role::Constant(tensor.clone()), tensor.ty(), Order::RowMajor)
     }
 
-    /// A new buffer for `value`, in the type in which the back end stores it.
-    pub fn scratch(&mut self, value: ValueId, order: Order) -> View {
-        let ty = &self.graph[value].ty;
-        self.buffer(Role::Scratch, &TensorType::new(self.stored(ty.dtype), ty.shape.clone()), order)
+    /// A new buffer for `value`. If `native`, it has the type that convolutions read, even if the value could stay exact.
+    pub fn scratch(&mut self, value: ValueId, order: Order, native: bool) -> View {
+        let dtype = if native { self.layouts.float } else { self.stored(value) };
+        let view = self.buffer(Role::Scratch, &TensorType::new(dtype, self.graph.shape(value)), order);
+        self.buffers[view.buffer].reduced =
+            self.reduced[value.0] || (native && self.layouts.precision != Precision::Fp32);
+        view
     }
 
-    pub fn stored(&self, dtype: DType) -> DType {
-        if dtype == DType::F32 { self.layouts.float } else { dtype }
+    /// The type in which a value is stored between steps.
+    pub fn stored(&self, value: ValueId) -> DType {
+        let dtype = self.graph[value].ty.dtype;
+        if dtype == DType::F32 && self.reduced[value.0] { self.layouts.float } else { dtype }
     }
 
     /// Where the producer of `value` should write: where it is wanted next if that `suits`, else a new buffer.
     pub fn target(&mut self, value: ValueId, order: Order, suits: impl Fn(&View) -> bool) -> View {
-        self.home(value, order, 0).filter(suits).unwrap_or_else(|| self.scratch(value, order))
+        self.home(value, order, 0).filter(suits).unwrap_or_else(|| self.scratch(value, order, false))
     }
 
     pub fn concat(&mut self, value: ValueId, order: Order) -> View {
@@ -104,7 +142,7 @@ impl<'a> Placement<'a> {
 
     fn nested_concat(&mut self, value: ValueId, order: Order, nesting: usize) -> View {
         if !self.concats.contains_key(&value) {
-            let view = self.home(value, order, nesting).unwrap_or_else(|| self.scratch(value, order));
+            let view = self.home(value, order, nesting).unwrap_or_else(|| self.scratch(value, order, false));
             self.concats.insert(value, view);
         }
         self.concats[&value].clone()

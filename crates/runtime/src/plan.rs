@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tenon_ir::{Binary, DType, Epilogue, Lrn, Pool, Reduction, Resize, Tensor, ValueId};
+use tenon_ir::{Binary, DType, Epilogue, Lrn, Pool, Reduction, Resize, RoiAlign, Suppress, Tensor, ValueId};
 
 use crate::{Convolution, Precision, View};
 
@@ -18,7 +18,7 @@ pub struct Layouts {
     pub pictures_write_anywhere: bool,
 }
 
-/// The first four read a channels-last picture stored as [`Layouts::float`]. The others take any strides.
+/// The first five read a channels-last picture stored as [`Layouts::float`]. The others take any strides.
 #[derive(Clone, Debug)]
 pub enum Work {
     /// The second input, if any, is the residual; it is stored like the first.
@@ -26,6 +26,7 @@ pub enum Work {
     Pool(Pool),
     Resize(Resize),
     Lrn(Lrn),
+    RoiAlign(RoiAlign),
     /// `[.., m, k]` by `[.., k, n]`, with the leading axes already broadcast.
     MatMul,
     Softmax {
@@ -33,15 +34,32 @@ pub enum Work {
     },
     /// Over the axes on which the output has extent 1.
     Reduce(Reduction),
-    /// Converts between any types and layouts. Only floats can have an epilogue.
+    /// Converts between any types and layouts. An epilogue makes it a unary operator.
     Copy,
     /// Both inputs are already broadcast.
     Binary(Binary),
-    /// Output position `i` along `axis` is input position `indices[i]`.
+    /// All three inputs are already broadcast.
+    Select,
     Gather {
         axis: usize,
-        indices: Vec<usize>,
     },
+    /// Inputs: the updates, and the indices broadcast to their shape. The output already holds the data.
+    Scatter(Option<Binary>),
+    Normalize {
+        axis: usize,
+        epsilon: f32,
+        centre: bool,
+    },
+    CumulativeSum {
+        axis: usize,
+    },
+    /// The workspace has 16 bytes for each element of the first input.
+    ArgSort {
+        axis: usize,
+        descending: bool,
+    },
+    /// Inputs: the scores, and the boxes broadcast over the classes. The workspace is as for `ArgSort`.
+    Suppress(Suppress),
 }
 
 #[derive(Clone, Debug)]
@@ -50,6 +68,8 @@ pub struct Step {
     pub inputs: Vec<View>,
     /// Never empty, and shares no element with an input.
     pub output: View,
+    /// Memory that only this step uses.
+    pub workspace: Option<View>,
     pub epilogue: Epilogue,
     /// The source layers that the step computes or serves. Never empty.
     pub layers: Vec<String>,
@@ -67,9 +87,38 @@ impl Step {
             Work::Softmax { .. } => "softmax",
             Work::Reduce(_) => "reduce",
             Work::Copy if self.epilogue.is_empty() => "copy",
-            Work::Copy | Work::Binary(_) => "elementwise",
+            Work::Copy | Work::Binary(_) | Work::Select => "elementwise",
             Work::Gather { .. } => "gather",
+            Work::Scatter(_) => "scatter",
+            Work::RoiAlign(_) => "roi_align",
+            Work::Normalize { .. } => "normalize",
+            Work::CumulativeSum { .. } => "cumulative_sum",
+            Work::ArgSort { .. } => "sort",
+            Work::Suppress(_) => "suppress",
         }
+    }
+
+    /// Everything that the step reads or writes.
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.inputs.iter().chain(&self.workspace).chain([&self.output])
+    }
+
+    /// Whether a reduction, softmax or normalisation combines the elements along this axis.
+    pub fn reduces(&self, axis: usize) -> bool {
+        match self.work {
+            Work::Softmax { axis: own } | Work::Normalize { axis: own, .. } => axis == own,
+            _ => self.output.shape[axis] == 1,
+        }
+    }
+
+    /// The strides of a gather's data and indices along the axes of its output.
+    pub fn gather_strides(&self, axis: usize) -> [Vec<isize>; 2] {
+        let (data, indices) = (&self.inputs[0].strides, &self.inputs[1].strides);
+        let (before, after) = (&data[..axis], &data[axis + 1..]);
+        [
+            [before, &vec![0; indices.len()], after].concat(),
+            [&vec![0; before.len()][..], indices, &vec![0; after.len()]].concat(),
+        ]
     }
 
     /// Multiply-adds, for the steps that are sums of products.
@@ -95,6 +144,8 @@ pub enum Role {
 #[derive(Clone, Debug)]
 pub struct Buffer {
     pub role: Role,
+    /// Whether it holds floats of the engine's reduced precision, even if the back end stores them wider.
+    pub reduced: bool,
     pub bytes: usize,
     /// From the start of the arena; a multiple of [`Plan::ALIGNMENT`].
     pub start: usize,

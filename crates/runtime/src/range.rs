@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 use tenon_ir::{Binary, Graph, Node, Op, Result, Scalar, Unary, ValueId};
 
-use crate::self_test::seeded_tensor;
+use crate::self_test::{MEANT_AS_INFINITE, seeded_tensor};
 use crate::{Executor, Plan};
 
 /// Stored values stay below 2 to this power on the seeded input, which leaves real inputs a factor of 16.
@@ -41,7 +41,7 @@ pub fn find_peaks(graph: &Graph, plan: &Plan, executor: &mut dyn Executor) -> Re
             let element = view.locate(if count <= SAMPLES { sample } else { random.usize(..count) });
             let start = plan.buffers[view.buffer].start + element * view.dtype.size();
             let value = Scalar::read(view.dtype, &executor.read_arena(start..start + view.dtype.size())?, 0).float();
-            largest = largest.max(if value.is_finite() { value.abs() } else { 0.0 });
+            largest = largest.max(if value.abs() < MEANT_AS_INFINITE { value.abs() } else { 0.0 });
         }
         let exponent = largest.log2().ceil() as u8;
         if exponent > SAFE_EXPONENT {

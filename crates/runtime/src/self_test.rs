@@ -12,6 +12,9 @@ use tenon_reference::Operands;
 
 use crate::{Checkpoint, Executor, Plan, Precision, Progress, Report, View};
 
+/// Models write the largest `f32` where they mean infinity, as in an attention mask.
+pub(crate) const MEANT_AS_INFINITE: f64 = 1e30;
+
 /// What an engine file stores of its test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recipe {
@@ -165,7 +168,9 @@ impl Known<'_> {
         for index in indices {
             let (got, expected) = (actual.get(index).float(), self.element(value, index, 0.0).float());
             // A made-up input may well leave a function's domain or FP32's range; that is no fault of the engine.
-            if (expected as f32).is_finite() {
+            if (expected as f32).is_finite()
+                && !(expected.abs() >= MEANT_AS_INFINITE && got == f64::INFINITY.copysign(expected))
+            {
                 let moved = self.element(value, index, rounding).float() - expected;
                 comparison.add(index, got, expected, if moved.is_finite() { moved } else { 0.0 });
             }

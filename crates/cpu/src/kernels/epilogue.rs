@@ -66,6 +66,7 @@ pub(super) unsafe fn apply<S: Simd>(
                 match activation {
                     Some(Unary::Silu) => sweep!(|x, _, _| math::unary(s, Unary::Silu, x)),
                     Some(Unary::HardSwish) => sweep!(|x, _, _| math::unary(s, Unary::HardSwish, x)),
+                    Some(Unary::Gelu) => sweep!(|x, _, _| math::unary(s, Unary::Gelu, x)),
                     Some(op) => sweep!(|x, _, _| math::unary(s, op, x)),
                     None => {}
                 }

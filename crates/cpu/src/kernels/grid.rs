@@ -2,8 +2,8 @@
 
 use tenon_runtime::{Loop, merged_loops};
 
-/// An output and up to two inputs.
-pub(super) const OPERANDS: usize = 3;
+/// An output and up to three inputs.
+pub(super) const OPERANDS: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct Axis {
@@ -94,6 +94,11 @@ impl Grid {
 }
 
 impl Patch {
+    /// Each row and column.
+    pub fn positions(&self) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.rows.extent).flat_map(|row| (0..self.columns.extent).map(move |column| (row, column)))
+    }
+
     /// An operand's offset at a row and column of the patch.
     #[inline(always)]
     pub fn offset(&self, operand: usize, row: usize, column: usize) -> isize {

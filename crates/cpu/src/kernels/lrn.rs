@@ -49,7 +49,7 @@ impl<S: Simd> Lrn<S> {
                 let divisor = match lrn.beta {
                     0.75 => s.mul(s.sqrt(base), s.sqrt(s.sqrt(base))),
                     0.5 => s.sqrt(base),
-                    beta => s.load(s.lanes(base).map(|base| base.powf(beta)).as_ptr()),
+                    beta => s.vector(s.lanes(base).map(|base| base.powf(beta))),
                 };
                 s.store_first(output.add(channel), s.div(s.load_first(input.add(channel), lanes), divisor), lanes);
             }

@@ -8,16 +8,20 @@ mod conv;
 mod copy;
 mod elementwise;
 mod epilogue;
+mod gather;
 mod grid;
 mod lrn;
 mod matmul;
 mod reduce;
 mod resize;
+mod roi_align;
+mod sort;
 mod tile;
+pub(crate) mod typed;
 mod window;
 
 use tenon_ir::DType;
-use tenon_runtime::{Plan, Precision, Role, Step, View, Work};
+use tenon_runtime::{Plan, Step, View, Work};
 
 use crate::pool::Pool;
 use crate::simd::Simd;
@@ -114,6 +118,7 @@ pub(crate) struct Prepared {
 
 impl Prepared {
     pub fn new<S: Simd>(s: S, plan: &Plan, step: &Step, choice: Choice) -> Self {
+        let is_float = step.output.dtype == DType::F32;
         let kernel: Box<dyn Kernel> = match (&step.work, choice) {
             (Work::Conv(conv), Choice::Tiled(tile)) => Box::new(conv::Direct::new(s, plan, step, conv, tile)),
             (Work::Conv(conv), Choice::Special) => Box::new(window::Window::depthwise(s, plan, step, conv)),
@@ -121,22 +126,30 @@ impl Prepared {
             (Work::Resize(resize), _) => Box::new(resize::Resize::new(s, plan, step, resize)),
             (Work::Lrn(lrn), _) => Box::new(lrn::Lrn::new(s, plan, step, *lrn)),
             (Work::MatMul, _) => Box::new(matmul::MatMul::new(s, plan, step)),
-            (Work::Softmax { axis }, _) => Box::new(reduce::Reduce::softmax(s, plan, step, *axis)),
-            (Work::Reduce(kind), _) => Box::new(reduce::Reduce::new(s, plan, step, *kind)),
-            (Work::Gather { axis, indices }, _) => Box::new(copy::Copy::gather(plan, step, *axis, indices)),
+            (Work::Softmax { .. } | Work::Normalize { .. }, _) => Box::new(reduce::Reduce::new(s, plan, step)),
+            (Work::RoiAlign(align), _) => Box::new(roi_align::RoiAlign::new(s, plan, step, *align)),
+            (Work::ArgSort { .. } | Work::Suppress(_), _) => Box::new(sort::Sort::new(plan, step)),
+            (Work::Reduce(_), _) if is_float => Box::new(reduce::Reduce::new(s, plan, step)),
+            (Work::Gather { axis }, _) => Box::new(gather::Gather::new(plan, step, *axis)),
             (Work::Copy, _) if step.epilogue.is_empty() => Box::new(copy::Copy::new(plan, step)),
-            (Work::Copy, _) => Box::new(elementwise::Elementwise::new(s, plan, step, None)),
-            (Work::Binary(op), _) => Box::new(elementwise::Elementwise::new(s, plan, step, Some(*op))),
+            (Work::Copy, _) if is_float => Box::new(elementwise::Elementwise::new(s, plan, step, None)),
+            (Work::Binary(op), _) if is_float => Box::new(elementwise::Elementwise::new(s, plan, step, Some(*op))),
+            (
+                Work::Copy
+                | Work::Binary(_)
+                | Work::Select
+                | Work::Reduce(_)
+                | Work::CumulativeSum { .. }
+                | Work::Scatter(_),
+                _,
+            ) => Box::new(typed::Typed::new(plan, step)),
         };
-        // As on a GPU, an output of the network keeps the precision of its sum.
-        let is_inner = plan.buffers[step.output.buffer].role == Role::Scratch;
-        let rounds = plan.precision == Precision::Fp16 && step.output.dtype == DType::F32 && is_inner;
-        let views = step.inputs.iter().chain([&step.output]);
+        let rounds = is_float && plan.buffers[step.output.buffer].reduced;
         Self {
             kernel,
             rounding: rounds.then(|| copy::RoundToHalf::new(plan, &step.output)),
 
-            arena_bytes: views.map(|view| plan.byte_range(view).end).max().unwrap_or(0),
+            arena_bytes: step.views().map(|view| plan.byte_range(view).end).max().unwrap_or(0),
         }
     }
 

@@ -1,8 +1,8 @@
-//! Reductions and softmax. Vectors run along the reduced elements where those are neighbours in memory and
+//! Reductions, softmax and normalisation. Vectors run along the reduced elements where those are neighbours in memory and
 //! numerous, and otherwise across several results at once.
 
 use tenon_ir::{Binary, Reduction};
-use tenon_runtime::{Plan, Step};
+use tenon_runtime::{Plan, Step, Work};
 
 use super::grid::{Axis, Grid};
 use super::{Kernel, Memory};
@@ -16,8 +16,7 @@ const LANE_NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 
 
 pub(super) struct Reduce<S> {
     s: S,
-    /// `None` for softmax.
-    kind: Option<Reduction>,
+    work: Work,
     /// Over the results; operands are the output and the input.
     grid: Grid,
     /// The reduced elements are `line` at each position of `outer`.
@@ -37,25 +36,46 @@ struct Site {
     lanes: usize,
 }
 
+/// What is made of each element.
+#[derive(Clone, Copy)]
+enum Term<S: Simd> {
+    Itself,
+    ExpBelow(S::Vector),
+    Deviation(S::Vector),
+    SquaredDeviation(S::Vector),
+}
+
+impl<S: Simd> Term<S> {
+    #[inline(always)]
+    fn of(self, s: S, x: S::Vector) -> S::Vector {
+        match self {
+            Self::Itself => x,
+            Self::ExpBelow(peak) => math::exp(s, s.sub(x, peak)),
+            Self::Deviation(mean) => s.sub(x, mean),
+            Self::SquaredDeviation(mean) => s.mul(s.sub(x, mean), s.sub(x, mean)),
+        }
+    }
+}
+
 impl<S: Simd> Reduce<S> {
-    pub fn new(s: S, plan: &Plan, step: &Step, kind: Reduction) -> Self {
-        Self::over(s, plan, step, Some(kind), |axis| step.output.shape[axis] == 1)
-    }
-
-    pub fn softmax(s: S, plan: &Plan, step: &Step, axis: usize) -> Self {
-        Self::over(s, plan, step, None, |other| other == axis)
-    }
-
-    fn over(s: S, plan: &Plan, step: &Step, kind: Option<Reduction>, is_reduced: impl Fn(usize) -> bool) -> Self {
+    pub fn new(s: S, plan: &Plan, step: &Step) -> Self {
         let (input, output) = (&step.inputs[0], &step.output);
-        let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| is_reduced(axis));
+        let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| step.reduces(axis));
         let [mut outer, kept] =
             [reduced, kept].map(|axes| Axis::merge(&input.shape, &axes, &[&output.strides, &input.strides]));
         let results_per_task = (ELEMENTS_PER_TASK / Axis::count(&outer)).max(1);
         let line = outer.pop().unwrap_or(Axis::SINGLE);
         let along_line = line.strides[1] == 1 && line.extent >= 8;
         let grid = Grid::new(kept, results_per_task.next_multiple_of(if along_line { 1 } else { S::LANES }));
-        Self { s, kind, grid, outer, line, along_line, addresses: [plan.address(output), plan.address(input)] }
+        Self {
+            s,
+            work: step.work.clone(),
+            grid,
+            outer,
+            line,
+            along_line,
+            addresses: [plan.address(output), plan.address(input)],
+        }
     }
 
     /// The positions on a line that one vector covers, and its lanes at `position`.
@@ -64,13 +84,14 @@ impl<S: Simd> Reduce<S> {
         if self.along_line { (S::LANES, S::LANES.min(self.line.extent - position)) } else { (1, site.lanes) }
     }
 
-    /// Combines the site's elements with `op`, as `exp(x - peak)` if there is a peak. Each lane gets its result.
+    /// Combines the site's elements with `op`, as terms. Each lane gets its result.
     #[inline(always)]
-    unsafe fn fold(&self, site: Site, op: Binary, peak: Option<S::Vector>) -> S::Vector {
+    unsafe fn fold(&self, site: Site, op: Binary, term: Term<S>) -> S::Vector {
         let s = self.s;
         let identity = s.splat(match op {
             Binary::Max => f32::NEG_INFINITY,
             Binary::Min => f32::INFINITY,
+            Binary::Mul => 1.0,
             _ => 0.0,
         });
         let (mut total, mut part, mut in_part) = (identity, identity, 0);
@@ -81,12 +102,9 @@ impl<S: Simd> Reduce<S> {
                 let offset = line + position as isize * self.line.strides[1];
                 // SAFETY: these are reduced elements of the site.
                 let mut x = unsafe { s.load_strided(site.input.offset(offset), site.steps[1], lanes) };
-                if let Some(peak) = peak {
-                    x = math::exp(s, s.sub(x, peak));
-                }
+                x = term.of(s, x);
                 if lanes < S::LANES {
-                    // SAFETY: the array holds at least a vector.
-                    x = s.if_at_most(s.splat(lanes as f32), unsafe { s.load(LANE_NUMBERS.as_ptr()) }, identity, x);
+                    x = s.if_at_most(s.splat(lanes as f32), s.vector(LANE_NUMBERS), identity, x);
                 }
                 (part, in_part, position) = (math::binary(s, op, x, part), in_part + 1, position + stride);
                 if in_part == VECTORS_PER_PART {
@@ -108,26 +126,31 @@ impl<S: Simd> Reduce<S> {
         let s = self.s;
         // SAFETY: the site lies inside the views, and a softmax writes where it read.
         unsafe {
-            let result = match self.kind {
-                Some(Reduction::Sum) => self.fold(site, Binary::Add, None),
-                Some(Reduction::Mean) => s.div(
-                    self.fold(site, Binary::Add, None),
-                    s.splat((Axis::count(&self.outer) * self.line.extent) as f32),
-                ),
-                Some(Reduction::Product) => todo!(),
-                Some(Reduction::Min) => self.fold(site, Binary::Min, None),
-                Some(Reduction::Max) | None => self.fold(site, Binary::Max, None),
+            let count = s.splat((Axis::count(&self.outer) * self.line.extent) as f32);
+            let (term, divisor) = match self.work {
+                Work::Reduce(kind) => {
+                    let total = self.fold(site, kind.operator(), Term::Itself);
+                    let result = if kind == Reduction::Mean { s.div(total, count) } else { total };
+                    return s.store_strided(site.output, site.steps[0], result, site.lanes);
+                }
+                Work::Normalize { epsilon, centre, .. } => {
+                    let mean =
+                        if centre { s.div(self.fold(site, Binary::Add, Term::Itself), count) } else { s.splat(0.0) };
+                    let variance = s.div(self.fold(site, Binary::Add, Term::SquaredDeviation(mean)), count);
+                    (Term::Deviation(mean), s.sqrt(s.add(variance, s.splat(epsilon))))
+                }
+                _ => {
+                    let term = Term::ExpBelow(self.fold(site, Binary::Max, Term::Itself));
+                    (term, self.fold(site, Binary::Add, term))
+                }
             };
-            if self.kind.is_some() {
-                return s.store_strided(site.output, site.steps[0], result, site.lanes);
-            }
-            let (share, mut position) = (s.div(s.splat(1.0), self.fold(site, Binary::Add, Some(result))), 0);
+            let (share, mut position) = (s.div(s.splat(1.0), divisor), 0);
             while position < self.line.extent {
                 let (stride, lanes) = self.stride_and_lanes(site, position);
                 let x =
                     s.load_strided(site.input.offset(position as isize * self.line.strides[1]), site.steps[1], lanes);
                 let output = site.output.offset(position as isize * self.line.strides[0]);
-                s.store_strided(output, site.steps[0], s.mul(math::exp(s, s.sub(x, result)), share), lanes);
+                s.store_strided(output, site.steps[0], s.mul(term.of(s, x), share), lanes);
                 position += stride;
             }
         }
@@ -141,7 +164,7 @@ impl<S: Simd> Kernel for Reduce<S> {
 
     unsafe fn run(&self, task: usize, memory: Memory) {
         let (patch, [output, input]) = (self.grid.patch(task), self.addresses.map(|address| memory.floats(address)));
-        let (width, [to, from, _]) =
+        let (width, [to, from, ..]) =
             if self.along_line { (1, self.line.strides) } else { (S::LANES, patch.columns.strides) };
         self.s.enter(
             #[inline(always)]

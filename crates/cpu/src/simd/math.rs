@@ -2,7 +2,8 @@
 
 use tenon_ir::{Binary, Unary};
 
-use super::Simd;
+use super::{MAX_LANES, Simd};
+use crate::kernels::typed::float_binary;
 
 #[inline(always)]
 pub(crate) fn clip<S: Simd>(s: S, x: S::Vector, min: f32, max: f32) -> S::Vector {
@@ -55,6 +56,54 @@ fn tanh<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     s.if_at_most(square, s.splat(0.09), series, s.sub(gate(s, s.splat(2.0), s.add(x, x)), s.splat(1.0)))
 }
 
+/// The share of a normal distribution above `x`, for `x >= 0`: formula 26.2.17 of Abramowitz and Stegun, good to 8e-8.
+#[inline(always)]
+fn normal_tail<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let t = s.div(s.splat(1.0), polynomial(s, x, [0.231_641_9, 1.0]));
+    let density = s.mul(exp(s, s.mul(s.mul(x, x), s.splat(-0.5))), s.splat(0.398_942_3));
+    s.mul(density, polynomial(s, t, [1.330_274_5, -1.821_255_9, 1.781_477_9, -0.356_563_78, 0.319_381_53, 0.0]))
+}
+
+#[inline(always)]
+fn erf<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
+    let (square, size) = (s.mul(x, x), s.at_least(neg(s, x), x));
+    let far = polynomial(s, normal_tail(s, s.mul(size, s.splat(SQRT_2))), [-2.0, 1.0]);
+    let series = s.mul(s.mul(x, s.splat(FRAC_2_SQRT_PI)), polynomial(s, square, [-1.0 / 42.0, 0.1, -1.0 / 3.0, 1.0]));
+    s.if_at_most(square, s.splat(0.09), series, s.if_at_most(x, s.splat(0.0), neg(s, far), far))
+}
+
+/// The operators that networks spend little time in.
+#[inline(never)]
+fn by_lane(op: Unary, mut lanes: [f32; MAX_LANES], count: usize) -> [f32; MAX_LANES] {
+    let function: fn(f32) -> f32 = match op {
+        Unary::Round => f32::round_ties_even,
+        Unary::Sign => |x| if x == 0.0 { x } else { x.signum() },
+        Unary::Log => f32::ln,
+        Unary::Softplus => |x| if x > 20.0 { x } else { x.exp().ln_1p() },
+        Unary::Sin => f32::sin,
+        Unary::Cos => f32::cos,
+        Unary::Tan => f32::tan,
+        Unary::Asin => f32::asin,
+        Unary::Acos => f32::acos,
+        Unary::Atan => f32::atan,
+        Unary::Sinh => f32::sinh,
+        Unary::Cosh => f32::cosh,
+        Unary::Asinh => f32::asinh,
+        Unary::Acosh => f32::acosh,
+        Unary::Atanh => f32::atanh,
+        _ => unreachable!("the others have a vector form"),
+    };
+    lanes[..count].iter_mut().for_each(|lane| *lane = function(*lane));
+    lanes
+}
+
+#[inline(never)]
+fn pairs_by_lane(op: Binary, mut a: [f32; MAX_LANES], b: [f32; MAX_LANES], count: usize) -> [f32; MAX_LANES] {
+    a[..count].iter_mut().zip(b).for_each(|(a, b)| *a = float_binary(op, *a, b));
+    a
+}
+
 #[inline(always)]
 pub(crate) fn unary<S: Simd>(s: S, op: Unary, x: S::Vector) -> S::Vector {
     match op {
@@ -71,9 +120,14 @@ pub(crate) fn unary<S: Simd>(s: S, op: Unary, x: S::Vector) -> S::Vector {
         Unary::Abs => s.at_least(neg(s, x), x),
         Unary::Neg => neg(s, x),
         Unary::Floor => s.floor(x),
-        //TMP
+
         Unary::Ceil => neg(s, s.floor(neg(s, x))),
-        _ => todo!(),
+        Unary::Gelu => {
+            let tail = s.mul(x, normal_tail(s, s.at_least(neg(s, x), x)));
+            s.if_at_most(x, s.splat(0.0), tail, s.sub(x, tail))
+        }
+        Unary::Erf => erf(s, x),
+        _ => s.vector(by_lane(op, s.lanes(x), S::LANES)),
     }
 }
 
@@ -92,6 +146,6 @@ pub(crate) fn binary<S: Simd>(s: S, op: Binary, a: S::Vector, b: S::Vector) -> S
         Binary::Max => max(s, a, b),
         Binary::Min => s.if_at_most(a, a, s.at_most(a, b), a),
         Binary::Prelu => s.if_at_most(s.splat(0.0), a, a, s.mul(a, b)),
-        _ => todo!(),
+        _ => s.vector(pairs_by_lane(op, s.lanes(a), s.lanes(b), S::LANES)),
     }
 }

@@ -93,8 +93,7 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
             // SAFETY: this is one of the elements that the caller named.
             *lane = unsafe { *from.offset(index as isize * stride) };
         }
-        // SAFETY: `lanes` holds at least a vector.
-        unsafe { self.load(lanes.as_ptr()) }
+        self.vector(lanes)
     }
 
     #[inline(always)]
@@ -103,6 +102,12 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
             // SAFETY: this is one of the elements that the caller named.
             unsafe { *to.offset(index as isize * stride) = lane };
         }
+    }
+
+    #[inline(always)]
+    fn vector(self, lanes: [f32; MAX_LANES]) -> Self::Vector {
+        // SAFETY: `lanes` holds at least a vector.
+        unsafe { self.load(lanes.as_ptr()) }
     }
 
     #[inline(always)]

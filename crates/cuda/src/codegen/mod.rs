@@ -1,6 +1,7 @@
 //! Turns a step into CUDA source, launch dimensions and packed constants. Only numbers enter the source, never names.
 
 mod conv;
+mod lines;
 mod pixels;
 mod source;
 mod strided;
@@ -8,7 +9,7 @@ mod tiling;
 
 use half::f16;
 use tenon_ir::DType;
-use tenon_runtime::{Step, Tactic, Work};
+use tenon_runtime::{Step, Tactic, View, Work};
 
 use crate::arch::Arch;
 use crate::driver::Dimensions;
@@ -72,10 +73,19 @@ pub(crate) fn launch(arch: Arch, step: &Step, choice: Choice) -> Launch<'_> {
         (Work::Resize(resize), _) => pixels::resize(source, step, resize),
         (Work::Lrn(lrn), _) => pixels::lrn(source, step, lrn),
         (Work::MatMul, _) => strided::matmul(source, step),
-        (Work::Softmax { axis }, _) => strided::reduce(source, step, None, |other| other == *axis),
-        (Work::Reduce(kind), _) => strided::reduce(source, step, Some(*kind), |axis| step.output.shape[axis] == 1),
-        (Work::Copy | Work::Binary(_) | Work::Gather { .. }, _) => strided::map(source, step),
+        (Work::RoiAlign(align), _) => pixels::roi_align(source, step, align),
+        (Work::Softmax { .. } | Work::Normalize { .. } | Work::Reduce(_), _) => strided::reduce(source, step),
+        (Work::Copy | Work::Binary(_) | Work::Select | Work::Gather { .. }, _) => strided::map(source, step),
+        (Work::CumulativeSum { axis } | Work::ArgSort { axis, .. }, _) => lines::launch(source, step, *axis),
+        (Work::Scatter(_), _) => lines::launch(source, step, 0),
+        (Work::Suppress(_), _) => lines::launch(source, step, 2),
     }
+}
+
+/// The views that a kernel is given, the output last. A step with fewer inputs repeats its last.
+pub(crate) fn arguments(step: &Step) -> [&View; 4] {
+    let input = |index: usize| &step.inputs[index.min(step.inputs.len() - 1)];
+    [input(0), input(1), step.workspace.as_ref().unwrap_or(input(2)), &step.output]
 }
 
 /// Writes weight `index` of an array of `f16` or `f32`.

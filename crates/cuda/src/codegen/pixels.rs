@@ -1,6 +1,6 @@
 //! Steps in which a thread makes a run of channels of one pixel: depthwise convolution, pooling, resizing and LRN.
 
-use tenon_ir::{DType, Filter, Lrn, Pool, PoolKind, Resize};
+use tenon_ir::{DType, Filter, Lrn, Pool, PoolKind, Resize, RoiAlign};
 use tenon_runtime::resample::samples;
 use tenon_runtime::{Convolution, Phase, Step, window_phase};
 
@@ -127,4 +127,18 @@ pub(super) fn lrn<'a>(mut source: Source, step: &Step, lrn: &Lrn) -> Launch<'a> 
         source.define(name, float(value));
     }
     whole_picture(source, step, include_str!("../../kernels/lrn.cu"))
+}
+
+pub(super) fn roi_align<'a>(mut source: Source, step: &Step, align: &RoiAlign) -> Launch<'a> {
+    let (boxes, images) = (&step.inputs[1].strides, &step.inputs[2].strides);
+    source.ints([("BOX_STEP", boxes[0]), ("CORNER_STEP", boxes[1]), ("IMAGE_STEP", images[0])]);
+    source.ints([
+        ("SOURCE_IMAGES", step.inputs[0].shape[0]),
+        ("SAMPLES", align.samples),
+        ("MAX_SAMPLES", RoiAlign::MAX_SAMPLES),
+    ]);
+    source.flag("HALF_PIXEL", align.half_pixel);
+    source.flag("MAXIMUM", align.max);
+    source.define("SCALE", float(align.scale));
+    whole_picture(source, step, include_str!("../../kernels/roi_align.cu"))
 }

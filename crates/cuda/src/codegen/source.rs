@@ -42,7 +42,38 @@ fn unary(op: Option<Unary>) -> String {
         Some(Unary::Neg) => "-x".into(),
         Some(Unary::Floor) => "floorf(x)".into(),
         Some(Unary::Ceil) => "ceilf(x)".into(),
-        _ => todo!(),
+        Some(Unary::Round) => "rintf(x)".into(),
+        Some(Unary::Sign) => "sign(x)".into(),
+        Some(Unary::Gelu) => "0.5f * x * erfcf(-0.70710678f * x)".into(),
+        Some(Unary::Softplus) => "(x > 20.f ? x : log1pf(expf(x)))".into(),
+        Some(
+            op @ (Unary::Log
+            | Unary::Erf
+            | Unary::Sin
+            | Unary::Cos
+            | Unary::Tan
+            | Unary::Asin
+            | Unary::Acos
+            | Unary::Atan
+            | Unary::Sinh
+            | Unary::Cosh
+            | Unary::Asinh
+            | Unary::Acosh
+            | Unary::Atanh),
+        ) => format!("{op:?}f(x)").to_lowercase(),
+    }
+}
+
+/// An expression in the 64-bit integer `x`.
+pub(super) fn int_unary(op: Unary, dtype: DType) -> String {
+    let bound = |bound: f32| {
+        if dtype == DType::U64 { format!("{}ull", bound as u64) } else { format!("i64({}ull)", bound as i64 as u64) }
+    };
+    match op {
+        Unary::Relu => format!("larger(x, {})", bound(0.0)),
+        Unary::Clip { min, max } => format!("smaller(larger(x, {}), {})", bound(min), bound(max)),
+        Unary::Abs => "magnitude(x)".into(),
+        _ => unary(Some(op)),
     }
 }
 
@@ -52,20 +83,33 @@ pub(super) fn binary(op: Binary) -> &'static str {
         Binary::Add => "x + y",
         Binary::Sub => "x - y",
         Binary::Mul => "x * y",
-        Binary::Div => "x / y",
+        Binary::Div => "quotient(x, y)",
         Binary::Max => "larger(x, y)",
         Binary::Min => "smaller(x, y)",
         Binary::Prelu => "leaky(x, y)",
-        _ => todo!(),
+        Binary::Pow => "power(x, y)",
+        Binary::Mod => "modulo(x, y)",
+        Binary::Rem => "rest(x, y)",
+        Binary::And => "x & y",
+        Binary::Or => "x | y",
+        Binary::Xor => "x ^ y",
+        Binary::ShiftLeft => "shift_left(x, y)",
+        Binary::ShiftRight => "shift_right(x, y)",
+        Binary::Equal => "int(x == y)",
+        Binary::Less => "int(x < y)",
+        Binary::LessOrEqual => "int(x <= y)",
     }
 }
 
 impl Source {
     /// Starts with what every kernel has: the operands' types and the epilogue.
     pub fn new(arch: Arch, step: &Step) -> Self {
-        let mut source = Self(format!("// For {arch}.\n{}", include_str!("../../kernels/common.cu")));
-        for (name, view) in [("A", &step.inputs[0]), ("B", &step.inputs[step.inputs.len() - 1]), ("Out", &step.output)]
-        {
+        let mut source = Self(format!(
+            "// For {arch}.\n{}{}",
+            include_str!("../../kernels/common.cu"),
+            include_str!("../../kernels/arithmetic.cu")
+        ));
+        for (name, view) in ["A", "B", "C", "Out"].into_iter().zip(super::arguments(step)) {
             let dtype = if view.dtype == DType::Bool { "boolean".into() } else { view.dtype.to_string() };
             source.line(format_args!("typedef {dtype} {name};"));
         }
@@ -95,7 +139,7 @@ impl Source {
 
     /// Defines `Input`, `Residual` and `Output`, for groups of `depth` input and `width` output channels.
     pub fn pictures(&mut self, step: &Step, depth: usize, width: usize) {
-        let residual = step.inputs.get(1).unwrap_or(&step.output);
+        let residual = if step.epilogue.residual { &step.inputs[1] } else { &step.output };
         for (name, view, group_size) in
             [("Input", &step.inputs[0], depth), ("Residual", residual, width), ("Output", &step.output, width)]
         {

@@ -6,7 +6,7 @@ use tenon_ir::{Binary, Reduction};
 use tenon_runtime::{Loop, Step, Work, merged_loops};
 
 use super::Launch;
-use super::source::{Source, alignment, binary};
+use super::source::{Source, alignment, binary, float, int_unary};
 
 const THREADS: usize = 256;
 /// Enough threads to hide the latency of memory on a large GPU.
@@ -16,22 +16,29 @@ fn count(loops: &[Loop]) -> usize {
     loops.iter().map(|level| level.extent).product()
 }
 
-pub(super) fn map<'a>(mut source: Source, step: &'a Step) -> Launch<'a> {
-    let views = [&step.output, &step.inputs[0], &step.inputs[step.inputs.len() - 1]];
-    let [out, mut a, mut b] = views.map(|view| view.strides.clone());
-    // Two more operands count positions: along the axis of the runs, and along that of a gather.
-    let (along_run, mut along_gather, mut gather_stride, mut table) =
-        (vec![0; out.len()], vec![0; out.len()], 0, &[][..]);
-    if let Work::Gather { axis, indices } = &step.work {
-        (gather_stride, a[*axis], b[*axis], along_gather[*axis], table) = (a[*axis], 0, 0, 1, indices);
+pub(super) fn map<'a>(mut source: Source, step: &Step) -> Launch<'a> {
+    let [a, b, c, out] = super::arguments(step);
+    let views = [out, a, b, c];
+    let mut strides = views.map(|view| view.strides.clone()).to_vec();
+    let (is_gather, mut gather_stride) = (matches!(step.work, Work::Gather { .. }), 0);
+    if let Work::Gather { axis } = step.work {
+        let [of_data, of_indices] = step.gather_strides(axis);
+        (strides[1], strides[2], strides[3], gather_stride) =
+            (of_data, of_indices.clone(), of_indices, a.strides[axis]);
+        source.define("GATHERED(index)", format_args!("wrapped<{}>(index) * {gather_stride}", a.shape[axis]));
+    } else {
+        source.define("GATHERED(index)", 0);
     }
+    // One more operand counts positions along the axis of the runs.
+    strides.push(vec![0; out.shape.len()]);
     let mut loops =
-        merged_loops(&step.output.shape, &step.output.memory_order(), &[&out, &a, &b, &along_run, &along_gather]);
-    let inner = loops.pop_if(|inner| inner.strides[4] == 0).unwrap_or(Loop { extent: 1, strides: vec![0; 5] });
+        merged_loops(&out.shape, &out.memory_order(), &strides.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    let inner =
+        loops.pop_if(|inner| !is_gather || inner.strides[2] == 0).unwrap_or(Loop { extent: 1, strides: vec![0; 5] });
     let widest = 16 / views.map(|view| view.dtype.size()).into_iter().min().unwrap_or(1).max(2);
     let run = widest.min(inner.extent.next_power_of_two());
 
-    for (operand, name) in ["OUT", "A", "B"].into_iter().enumerate() {
+    for (operand, name) in ["OUT", "A", "B", "C"].into_iter().enumerate() {
         let starts =
             loops.iter().map(|level| level.strides[operand]).chain([views[operand].offset as isize, gather_stride]);
         source.ints([
@@ -43,7 +50,7 @@ pub(super) fn map<'a>(mut source: Source, step: &'a Step) -> Launch<'a> {
         extent: inner.extent.div_ceil(run),
         strides: inner.strides.iter().map(|stride| stride * run as isize).collect(),
     };
-    runs.strides[3] = run as isize;
+    runs.strides[4] = run as isize;
     loops.push(runs);
     if inner.strides[1].abs() > 1 {
         // In a transposition, a thread's run follows the output, and neighbouring threads follow the input.
@@ -51,27 +58,21 @@ pub(super) fn map<'a>(mut source: Source, step: &'a Step) -> Launch<'a> {
     }
     source.locator("locate", &loops);
     source.ints([("THREADS", THREADS), ("SITES", count(&loops)), ("RUN", run), ("RUN_AXIS_EXTENT", inner.extent)]);
-    source.ints([("GATHER_STRIDE", gather_stride)]);
-    let combined = match step.work {
-        Work::Binary(op) => format!("epilogue({}, 0.f)", binary(op)),
-        // Without going through `f32`, which would round large integers.
-        _ if step.epilogue.is_empty() => "x".into(),
-        _ => "epilogue(x, 0.f)".into(),
+    let combined = match (&step.work, step.epilogue.after) {
+        (Work::Binary(op), Some(_)) => format!("epilogue({}, 0.f)", binary(*op)),
+        (Work::Binary(op), None) => binary(*op).into(),
+        (Work::Select, _) => "x ? y : z".into(),
+        (_, None) => "x".into(),
+        (_, Some(op)) if !out.dtype.is_float() => int_unary(op, out.dtype),
+        (_, Some(_)) => "epilogue(x, 0.f)".into(),
     };
-    source.define("COMBINE(x, y)", combined);
+    source.define("COMBINE(x, y, z)", format_args!("({combined})"));
     Launch::new(source.finish(&[include_str!("../../kernels/map.cu")]), count(&loops).div_ceil(THREADS), THREADS)
-        .with_constants(move || table.iter().flat_map(|&index| (index as u32).to_le_bytes()).collect())
 }
 
-/// `kind` is `None` for softmax.
-pub(super) fn reduce<'a>(
-    mut source: Source,
-    step: &Step,
-    kind: Option<Reduction>,
-    is_reduced: impl Fn(usize) -> bool,
-) -> Launch<'a> {
+pub(super) fn reduce<'a>(mut source: Source, step: &Step) -> Launch<'a> {
     let (input, output) = (&step.inputs[0], &step.output);
-    let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| is_reduced(axis));
+    let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| step.reduces(axis));
     let [terms, results] =
         [reduced, kept].map(|axes| merged_loops(&input.shape, &axes, &[&output.strides, &input.strides]));
     let interleave = results.last().is_some_and(|inner| inner.strides[1] == 1);
@@ -82,16 +83,25 @@ pub(super) fn reduce<'a>(
     source.locator("locate_result", &results);
     source.ints([("THREADS", THREADS), ("TEAM", team), ("TERMS", count(&terms)), ("RESULTS", count(&results))]);
     source.flag("TEAMS_INTERLEAVE", interleave);
-    source.flag("SOFTMAX", kind.is_none());
-    source.flag("MEAN", kind == Some(Reduction::Mean));
-    let (op, identity) = match kind {
-        Some(Reduction::Sum | Reduction::Mean) => (Binary::Add, "0.f"),
-        Some(Reduction::Max) | None => (Binary::Max, "-INFINITE"),
-        Some(Reduction::Product) => (Binary::Mul, "1.f"),
-        Some(Reduction::Min) => (Binary::Min, "INFINITE"),
-    };
+    let mut op = Binary::Add;
+    if let Work::Reduce(kind) = step.work {
+        op = kind.operator();
+        source.flag("MEAN", kind == Reduction::Mean);
+        // A term that is counted twice changes no extreme, whatever its type.
+        source.define(
+            "IDENTITY",
+            match op {
+                Binary::Add => "0",
+                Binary::Mul => "1",
+                _ => "term(0)",
+            },
+        );
+    } else if let Work::Normalize { epsilon, centre, .. } = step.work {
+        source.flag("CENTRE", centre);
+        source.define("EPSILON", float(epsilon));
+    }
     source.define("COMBINE(x, y)", binary(op));
-    source.define("IDENTITY", identity);
+
     Launch::new(
         source.finish(&[include_str!("../../kernels/reduce.cu")]),
         count(&results).div_ceil(THREADS / team),

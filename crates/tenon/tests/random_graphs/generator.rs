@@ -7,9 +7,9 @@ const CHANNELS: [usize; 9] = [1, 3, 5, 8, 16, 17, 24, 33, 72];
 const MAX_ELEMENTS: usize = 12_000;
 
 pub struct Generator {
-    random: Rng,
-    graph: Graph,
-    pictures: Vec<ValueId>,
+    pub random: Rng,
+    pub graph: Graph,
+    pub pictures: Vec<ValueId>,
 }
 
 pub fn random_tensor(random: &mut Rng, shape: &[usize], scale: f32) -> Tensor {
@@ -57,13 +57,13 @@ pub fn large_convolution(seed: u64) -> Graph {
 }
 
 impl Generator {
-    fn new(random: Rng, shape: [usize; 4]) -> Self {
+    pub fn new(random: Rng, shape: [usize; 4]) -> Self {
         let mut graph = Graph::default();
         let input = graph.add_input("input", TensorType::new(DType::F32, shape)).unwrap();
         Self { random, graph, pictures: vec![input] }
     }
 
-    fn finish(mut self) -> Graph {
+    pub fn finish(mut self) -> Graph {
         let uses = self.graph.use_counts();
         for &picture in &self.pictures[1..] {
             if uses[picture.0] == 0 || self.random.usize(..6) == 0 {
@@ -75,7 +75,7 @@ impl Generator {
         self.graph
     }
 
-    fn pick<T: Copy>(&mut self, options: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, options: &[T]) -> T {
         options[self.random.usize(..options.len())]
     }
 
@@ -88,19 +88,19 @@ impl Generator {
         self.graph.shape(x).try_into().unwrap()
     }
 
-    fn node(&mut self, op: Op, inputs: &[ValueId]) -> Option<ValueId> {
+    pub fn node(&mut self, op: Op, inputs: &[ValueId]) -> Option<ValueId> {
         self.graph.add_node(format!("{}{}", op.name(), self.graph.values.len()), op, inputs, &[]).ok()
     }
 
-    fn constant(&mut self, shape: &[usize], scale: f32) -> ValueId {
+    pub fn constant(&mut self, shape: &[usize], scale: f32) -> ValueId {
         self.graph.add_constant("c", random_tensor(&mut self.random, shape, scale))
     }
 
-    fn reshape(&mut self, x: ValueId, shape: &[usize]) -> Option<ValueId> {
+    pub fn reshape(&mut self, x: ValueId, shape: &[usize]) -> Option<ValueId> {
         self.node(Op::Reshape { shape: shape.into() }, &[x])
     }
 
-    fn transpose(&mut self, x: ValueId, order: &[usize]) -> Option<ValueId> {
+    pub fn transpose(&mut self, x: ValueId, order: &[usize]) -> Option<ValueId> {
         self.node(Op::Transpose { order: order.into() }, &[x])
     }
 
@@ -130,7 +130,10 @@ impl Generator {
         use Unary::*;
         let (clip, leaky, hard) =
             (Clip { min: -0.5, max: 0.75 }, LeakyRelu { slope: 0.1 }, HardSigmoid { alpha: 0.2, beta: 0.5 });
-        match self.pick(&[Relu, Relu, Relu, clip, leaky, hard, Sigmoid, Silu, HardSwish, Tanh, Exp, Sqrt, Abs, Neg]) {
+        match self.pick(&[
+            Relu, Relu, Relu, clip, leaky, hard, Sigmoid, Silu, HardSwish, Tanh, Exp, Sqrt, Abs, Neg, Gelu, Erf,
+            Softplus,
+        ]) {
             Silu => self.node(Op::Unary(Sigmoid), &[x]).and_then(|gate| self.node(Op::Binary(Binary::Mul), &[x, gate])),
             op @ (Exp | Sqrt) => self.node(Op::Unary(Sigmoid), &[x]).and_then(|x| self.node(Op::Unary(op), &[x])),
             op => self.node(Op::Unary(op), &[x]),
@@ -250,8 +253,13 @@ impl Generator {
     fn reduce(&mut self, x: ValueId) -> Option<ValueId> {
         let (axis, kind) =
             (self.random.usize(..4), self.pick(&[Reduction::Sum, Reduction::Mean, Reduction::Max, Reduction::Min]));
-        if self.random.bool() {
-            return self.node(Op::Softmax { axis }, &[x]);
+        match self.random.usize(..3) {
+            0 => return self.node(Op::Softmax { axis }, &[x]),
+            1 => {
+                let centre = self.shape(x)[axis] > 4 && self.random.bool();
+                return self.node(Op::Normalize { axis, epsilon: 0.1, centre }, &[x]);
+            }
+            _ => {}
         }
         // Positive terms cannot cancel.
         let (x, axes) = (

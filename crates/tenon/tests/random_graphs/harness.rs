@@ -102,6 +102,9 @@ impl Case {
                 let start = plan.buffers[view.buffer].start + view.locate(element) * view.dtype.size();
                 arena[start..][..view.dtype.size()].copy_from_slice(&after[start..][..view.dtype.size()]);
             }
+            if let Some(range) = step.workspace.as_ref().map(|view| plan.byte_range(view)) {
+                arena[range.clone()].copy_from_slice(&after[range]);
+            }
             assert!(arena == after, "{}: step {index} wrote outside its output with {context}", self.name);
         }
         let output = |view: &View| Tensor::from_bytes(view.dtype, &view.shape, arena[plan.byte_range(view)].to_vec());

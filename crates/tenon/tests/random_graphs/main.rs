@@ -3,6 +3,7 @@
 //! `TENON_TEST_GRAPHS` sets how many graphs are tried. `TENON_TEST_REQUIRE` may list `nvrtc` and `gpu`, whose absence is
 //! then a failure instead of a skip.
 
+mod discrete;
 mod generator;
 mod harness;
 
@@ -14,7 +15,7 @@ use rayon::prelude::*;
 use tenon::{Error, InstructionSet, Precision};
 use tenon_runtime::Backend;
 
-const KINDS: [&str; 12] = [
+const KINDS: [&str; 18] = [
     "conv",
     "deconv",
     "dense",
@@ -27,6 +28,12 @@ const KINDS: [&str; 12] = [
     "copy",
     "elementwise",
     "gather",
+    "scatter",
+    "roi_align",
+    "normalize",
+    "cumulative_sum",
+    "sort",
+    "suppress",
 ];
 
 fn cases(default_count: u64) -> Vec<Case> {
@@ -35,7 +42,10 @@ fn cases(default_count: u64) -> Vec<Case> {
     let large = (0..6)
         .into_par_iter()
         .map(|seed| Case::new(format!("large convolution {seed}"), generator::large_convolution(seed)));
-    large.chain(small).collect()
+    let discrete = (0..count.div_ceil(3))
+        .into_par_iter()
+        .map(|seed| Case::new(format!("discrete network {seed}"), discrete::network(seed)));
+    large.chain(small).chain(discrete).collect()
 }
 
 fn skip(need: &str, what: &str, cause: &Error) {
