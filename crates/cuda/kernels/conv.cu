@@ -17,7 +17,8 @@ constexpr int AHEAD = MAX_STEPS <= STAGES ? STAGES : STAGES - 1 - OVERLAP;
 // The sums leave through shared memory, so that a thread can finish and store a run of 8 channels.
 constexpr int SUM_PITCH = TILE_N + 8, OWN_ROWS = TILE_M / SPLIT, RUNS_PER_ROW = TILE_N / 8;
 constexpr int ITEMS = (OWN_ROWS * RUNS_PER_ROW + THREADS - 1) / THREADS;
-constexpr bool EARLY_RESIDUAL = RESIDUAL && ITEMS <= 8;
+// A small tile fetches its residual while it multiplies. A large one has no registers for it until its sums have left.
+constexpr bool EARLY_RESIDUAL = TILE_M * TILE_N / THREADS <= 32 || (RESIDENT_BLOCKS == 1 && ITEMS <= 8);
 
 struct Tile {
     Phase phase;
@@ -162,11 +163,15 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
         if (step < tile.steps) pixels.copy(tile, a, step);
         end_copy_group();
     }
-    Pack<B, 8> residuals[EARLY_RESIDUAL ? ITEMS : 1] = {};
-    UNROLL for (int number = 0; number < (EARLY_RESIDUAL ? ITEMS : 0); number++) {
-        const Item item(tile, number);
-        if (item.exists) residuals[number] = Residual::load<8>(b + item.residual, item.count);
-    }
+    Pack<B, 8> residuals[RESIDUAL ? ITEMS : 1] = {};
+    const auto fetch_residuals = [&](bool into_registers) {
+        UNROLL for (int index = 0; index < (RESIDUAL ? ITEMS : 0); index++) {
+            const Item item(tile, index);
+            if (item.exists && into_registers) residuals[index] = Residual::load<8>(b + item.residual, item.count);
+            if (item.exists && !into_registers && item.column % 32 == 0) asm volatile("prefetch.global.L2 [%0];" ::"l"(b + item.residual));
+        }
+    };
+    fetch_residuals(EARLY_RESIDUAL);
 
     Sums sums = {};
     #pragma unroll 1
@@ -183,13 +188,13 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
     }
     await_products<0>(sums);
     share_sums(tile, sums);
+    if (!EARLY_RESIDUAL) fetch_residuals(true);
 
-    #pragma unroll (ITEMS <= 8 ? ITEMS : 4)
+    #pragma unroll (RESIDUAL || ITEMS <= 8 ? ITEMS : 4)
     for (int index = 0; index < ITEMS; index++) {
         const Item item(tile, index);
         if (!item.exists) continue;
-        Pack<B, 8> residual = residuals[EARLY_RESIDUAL ? index : 0];
-        if (RESIDUAL && !EARLY_RESIDUAL) residual = Residual::load<8>(b + item.residual, item.count);
+        const Pack<B, 8> residual = residuals[RESIDUAL ? index : 0];
         Pack<f32, 8> total = Output::planar ? item.bias(tile, constants) : own_bias;
         UNROLL for (int part = 0; part < SPLIT; part++) {
             const Pack<f32, 8> sum = *(const Pack<f32, 8>*)((f32*)(shared + SUMS_START) + (part * OWN_ROWS + item.row) * SUM_PITCH + item.column);

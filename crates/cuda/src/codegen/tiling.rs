@@ -147,20 +147,25 @@ impl Tiling {
             .max(1)
     }
 
+    /// Blocks on one multiprocessor add up the first part, and overlap the second. The constants were fitted to
+    /// timings of `wgmma` from the `tactics` example; the other instructions' rates are estimates.
     fn cycles(self, arch: Arch, product: &Product<'_>) -> f64 {
-        let (area, steps) = ((self.pixels * self.channels) as f64, product.max_steps(self.split) as f64);
-        let per_multiprocessor = self.blocks(product).div_ceil(arch.multiprocessors());
+        let (area, steps, splits) =
+            ((self.pixels * self.channels) as f64, product.max_steps(self.split) as f64, f64::from(self.split > 1));
+        // A cluster must lie within one group of multiprocessors, so large ones leave some idle.
+        let usable = arch.multiprocessors() * if self.split > 2 { 10 } else { 11 } / 11;
+        let per_multiprocessor = self.blocks(product).div_ceil(usable);
         let waves = per_multiprocessor.div_ceil(self.resident_blocks(arch)) as f64;
         let products_per_cycle = match self.core {
-            Core::Fma => 100.0,
-            Core::QuadMma => 400.0,
-            Core::Mma => 1000.0,
-            Core::Wgmma => 3500.0,
+            Core::Fma => 70.0,
+            Core::QuadMma => 300.0,
+            Core::Mma => 700.0,
+            Core::Wgmma => 1770.0,
         };
         let multiply = area * (ROW_BYTES / product.dtype.size()) as f64 / products_per_cycle;
-        let fetch = ((self.pixels.min(product.pixels) + self.channels) * ROW_BYTES) as f64 / 45.0;
-        let throughput = steps * multiply.max(fetch) + area / 12.0;
-        let latency = 1500.0 + steps * 700.0 / self.stages.max(3) as f64 + if self.split > 1 { 1200.0 } else { 0.0 };
+        let fetch = ((self.pixels.min(product.pixels) + self.channels) * ROW_BYTES) as f64 / 66.0;
+        let throughput = steps * multiply.max(fetch) + area * (0.134 + 0.23 * splits);
+        let latency = 1750.0 + steps * (100.0 + 915.0 / self.stages.max(3) as f64) + 720.0 * splits + 0.075 * area;
         per_multiprocessor as f64 * throughput + waves * latency
     }
 }

@@ -105,7 +105,7 @@ impl Generator {
     }
 
     fn layer(&mut self, x: ValueId) -> Option<ValueId> {
-        let y = match self.random.usize(..24) {
+        let y = match self.random.usize(..26) {
             0..=4 => self.conv(x),
             5..=6 => self.deconv(x),
             7 => self.residual_block(x),
@@ -114,7 +114,7 @@ impl Generator {
             11 => self.lrn(x),
             12 => self.dense(x),
             13 => self.attention(x),
-            14 => self.reduce(x),
+            14 | 24 | 25 => self.reduce(x),
             15..=16 => self.binary(x),
             17..=18 => self.concat(x),
             19 => self.slice(x),
