@@ -10,7 +10,7 @@ mod simd;
 use std::sync::Arc;
 
 use tenon_ir::{DType, Result};
-use tenon_runtime::{Backend, CompiledKernel, Layouts, Plan, Precision, Program, Report, Step, Tactic};
+use tenon_runtime::{Backend, Chosen, CompiledKernel, Layouts, Precision, Program, Report, Step, Tactic};
 
 use executor::CpuProgram;
 pub use isa::InstructionSet;
@@ -42,11 +42,11 @@ impl<S: Simd> Backend for Cpu<S> {
         Ok(kernels::choices::<S>(step).into_iter().map(tactic).collect())
     }
 
-    fn compile(&self, _: &Plan, _: &[usize], _: &[CompiledKernel], _: Report<'_>) -> Result<Vec<CompiledKernel>> {
+    fn compile(&self, _: &[Chosen], _: &[CompiledKernel], _: Report<'_>) -> Result<Vec<CompiledKernel>> {
         Ok(Vec::new())
     }
 
-    fn load(&self, plan: &Arc<Plan>, choices: &[usize], _: &[CompiledKernel]) -> Result<Arc<dyn Program>> {
-        Ok(Arc::new(CpuProgram::new(self.simd, plan, choices)?))
+    fn load(&self, plans: &[Chosen], _: &[CompiledKernel]) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(CpuProgram::new(self.simd, plans)?))
     }
 }

@@ -1,12 +1,12 @@
 // Convolution, deconvolution and dense layers as an implicit matrix product: M is pixels, N is output channels, and
-// K is taps times input channels. The constants are the bias in FP32, then the weights as ready-made tiles.
+// K is taps times input channels. The constants are the bias in FP32, then the weights as ready-made rows of tiles.
 //
 // A cluster of SPLIT blocks may share one tile's K. Each sends the others its part of their rows, and each adds up its
 // own rows in the order of the blocks, so results repeat.
 
 constexpr int TILE_K = ROW_BYTES / sizeof(A);
 constexpr int TILES_N = (WIDTH + TILE_N - 1) / TILE_N;
-constexpr int WEIGHT_TILE_BYTES = TILE_N * ROW_BYTES;
+constexpr int WEIGHT_TILE_BYTES = TILE_N * ROW_BYTES, WEIGHT_STEP_BYTES = PADDED_WIDTH * ROW_BYTES;
 
 // A thread always copies the same COPY elements of a row, for every ROWS_PER_PASSth pixel.
 constexpr int COPIES_PER_ROW = TILE_K / COPY, ROWS_PER_PASS = THREADS / COPIES_PER_ROW, PASSES = TILE_M / ROWS_PER_PASS;
@@ -38,7 +38,7 @@ struct Tile {
         const int all_steps = (phase.y.taps * phase.x.taps * PADDED_DEPTH + TILE_K - 1) / TILE_K;
         first_step = all_steps * part / SPLIT;
         steps = all_steps * (part + 1) / SPLIT - first_step;
-        weights = constants + BIAS_BYTES + (u64(phase.first_weight) + panel * all_steps + first_step) * WEIGHT_TILE_BYTES;
+        weights = constants + BIAS_BYTES + (u64(phase.first_weight) + group * all_steps + first_step) * WEIGHT_STEP_BYTES + u64(first_channel) * ROW_BYTES;
     }
 
     // The image, row and column, within the phase, of one of the tile's rows.
@@ -55,7 +55,7 @@ struct Tile {
         UNROLL for (int offset = 0; offset < WEIGHT_TILE_BYTES; offset += THREADS * 16) {
             const int own = offset + threadIdx.x * 16;
             if (WEIGHT_TILE_BYTES % (THREADS * 16) == 0 || own < WEIGHT_TILE_BYTES) {
-                copy_to_shared<16, false>(to + own, weights + u64(step) * WEIGHT_TILE_BYTES + own, 16);
+                copy_to_shared<16, false>(to + own, weights + u64(step) * WEIGHT_STEP_BYTES + own, 16);
             }
         }
     }
@@ -112,7 +112,7 @@ struct Item {
     }
 
     INLINE Pack<f32, 8> bias(const Tile& tile, const char* constants) const {
-        return *(const Pack<f32, 8>*)((const f32*)constants + tile.group * TILES_N * TILE_N + tile.first_channel + column % TILE_N);
+        return *(const Pack<f32, 8>*)((const f32*)constants + tile.group * PADDED_WIDTH + tile.first_channel + column % TILE_N);
     }
 };
 
@@ -150,7 +150,7 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
     // Weights do not depend on the previous step, so their way from memory can overlap it.
     if (PREFETCH && tile.first_pixel == 0) {
         for (int step = AHEAD + threadIdx.x; step < tile.steps; step += THREADS) {
-            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tile.weights + u64(step) * WEIGHT_TILE_BYTES), "n"(WEIGHT_TILE_BYTES));
+            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tile.weights + u64(step) * WEIGHT_STEP_BYTES), "n"(WEIGHT_TILE_BYTES));
         }
     }
 #endif

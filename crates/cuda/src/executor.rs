@@ -1,4 +1,4 @@
-//! A plan on the GPU, and one arena with the CUDA graph that runs it.
+//! Plans on the GPU, and one arena with the CUDA graphs that run them.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 use tenon_ir::{Error, Result};
-use tenon_runtime::{CompiledKernel, Executor, Plan, Program, View};
+use tenon_runtime::{Chosen, CompiledKernel, Executor, Plan, Program, View};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::arch::Arch;
 use crate::codegen::{self, Launch};
@@ -26,9 +27,9 @@ struct LoadedStep {
 
 pub(crate) struct CudaProgram {
     gpu: &'static Gpu,
-    plan: Arc<Plan>,
-    steps: Vec<LoadedStep>,
+    plans: Vec<(Arc<Plan>, Vec<LoadedStep>)>,
     constants: DeviceMemory,
+    constant_bytes: usize,
     overlaps_steps: bool,
 }
 
@@ -36,98 +37,142 @@ impl CudaProgram {
     pub fn new(
         gpu: &'static Gpu,
         arch: Arch,
-        plan: &Arc<Plan>,
-        launches: &[Launch<'_>],
+        chosen: &[Chosen],
+        launches: &[Vec<Launch<'_>>],
         compiled: &[CompiledKernel],
     ) -> Result<Self> {
         gpu.bind()?;
-        let packed: Vec<_> = launches.par_iter().map(|launch| (launch.constants)()).collect();
         let compiled: HashMap<_, _> = compiled.iter().map(|kernel| (kernel.source_hash, kernel)).collect();
-        let (mut kernels, mut steps, mut end) = (HashMap::new(), Vec::new(), 0);
-        for (launch, packed) in launches.iter().zip(&packed) {
-            let kernel = match kernels.entry(launch.source_hash()) {
-                Entry::Occupied(loaded) => loaded.into_mut(),
-                Entry::Vacant(slot) => {
-                    let code = compiled.get(slot.key()).ok_or_else(|| Error::internal("a kernel was not compiled"))?;
-                    let image = if arch == gpu.arch { &code.binary } else { code.portable.as_bytes() };
-                    slot.insert(Arc::new(gpu.kernel(image, launch.size.shared_bytes)?))
-                }
-            };
-            steps.push(LoadedStep { kernel: Arc::clone(kernel), size: launch.size, constants: end });
-            end += packed.len().next_multiple_of(Plan::ALIGNMENT);
+        let (mut kernels, mut places, mut plans, mut end) = (HashMap::new(), HashMap::new(), Vec::new(), 0);
+        for (chosen, launches) in chosen.iter().zip(launches) {
+            let pack = |launch: &Launch<'_>| (launch.constants)();
+            let packed: Vec<_> = launches.par_iter().map(pack).map(|bytes| (xxh3_128(&bytes), bytes)).collect();
+            let mut steps = Vec::new();
+            for (launch, (hash, bytes)) in launches.iter().zip(packed) {
+                let kernel = match kernels.entry(launch.source_hash()) {
+                    Entry::Occupied(loaded) => loaded.into_mut(),
+                    Entry::Vacant(slot) => {
+                        let code = compiled.get(slot.key()).ok_or_else(|| Error::internal("a kernel was not compiled"))?;
+                        let image = if arch == gpu.arch { &code.binary } else { code.portable.as_bytes() };
+                        slot.insert(Arc::new(gpu.kernel(image, launch.size.shared_bytes)?))
+                    }
+                };
+                let (start, _) = places.entry(hash).or_insert_with(|| {
+                    let start = end;
+                    end += bytes.len().next_multiple_of(Plan::ALIGNMENT);
+                    (start, bytes)
+                });
+                steps.push(LoadedStep { kernel: Arc::clone(kernel), size: launch.size, constants: *start });
+            }
+            plans.push((Arc::clone(&chosen.plan), steps));
         }
         let constants = gpu.allocate(end)?;
-        let uploads = steps.iter().zip(&packed).map(|(step, bytes)| (constants.address(step.constants), &bytes[..]));
+        let uploads = places.values().map(|(start, bytes)| (constants.address(*start), &bytes[..]));
         gpu.stream()?.transfer(uploads, || Ok(()), [])?;
-        Ok(Self { gpu, plan: Arc::clone(plan), steps, constants, overlaps_steps: arch.has_clusters() })
+        Ok(Self { gpu, plans, constants, constant_bytes: end, overlaps_steps: arch.has_clusters() })
     }
 
-    /// Launches the steps one after the other.
-    fn launch(&self, stream: &Stream, arena: &DeviceMemory, steps: impl Iterator<Item = usize>) -> Result<()> {
-        for (position, index) in steps.enumerate() {
-            let (step, loaded) = (&self.plan.steps[index], &self.steps[index]);
-            let [a, b, c, out] = codegen::arguments(step).map(|view| arena.address(self.plan.address(view)));
-            let arguments = [a, b, c, out, self.constants.address(loaded.constants)];
-            stream.launch(&loaded.kernel, loaded.size, arguments, self.overlaps_steps && position > 0)?;
-        }
-        Ok(())
+    /// For each of a plan's `ports`, host memory that holds it at any shape.
+    fn mirrors(&self, ports: fn(&Plan) -> &[View]) -> Result<Vec<Pinned>> {
+        let largest = |index| self.plans.iter().filter_map(|(plan, _)| Some(plan.byte_range(ports(plan).get(index)?).len())).max();
+        let count = self.plans.iter().map(|(plan, _)| ports(plan).len()).max().unwrap_or(0);
+        (0..count).map(|index: usize| self.gpu.pin(largest(index).unwrap_or(0))).collect()
     }
 }
 
 impl Program for CudaProgram {
     fn executor(self: Arc<Self>, _threads: usize) -> Result<Box<dyn Executor>> {
-        let (gpu, plan) = (self.gpu, &self.plan);
+        let gpu = self.gpu;
         gpu.bind()?;
-        let (arena, stream) = (gpu.allocate(plan.arena_bytes)?, gpu.stream()?);
-        stream.transfer(plan.constants().map(|(start, bytes)| (arena.address(start), bytes)), || Ok(()), [])?;
-        let mirror = |view: &View| Ok((arena.address(plan.address(view)), gpu.pin(plan.byte_range(view).len())?));
-        Ok(Box::new(CudaExecutor {
-            graph: stream.capture(|| self.launch(&stream, &arena, 0..self.steps.len()))?,
+        let mut executor = CudaExecutor {
+            graphs: self.plans.iter().map(|_| None).collect(),
             step_graphs: Vec::new(),
-            inputs: plan.inputs.iter().map(mirror).collect::<Result<_>>()?,
-            outputs: plan.outputs.iter().map(mirror).collect::<Result<_>>()?,
+            selected: 0,
+            inputs: self.mirrors(|plan| &plan.inputs)?,
+            outputs: self.mirrors(|plan| &plan.outputs)?,
             events: [gpu.event()?, gpu.event()?],
-            stream,
-            arena,
+            stream: gpu.stream()?,
+            arena: gpu.allocate(self.plans.iter().map(|(plan, _)| plan.arena_bytes).max().unwrap_or(0))?,
             program: self,
-        }))
+        };
+        executor.select(0).map(|()| Box::new(executor) as _)
+    }
+
+    fn weight_bytes(&self) -> usize {
+        self.constant_bytes
     }
 }
 
 /// The graphs come first, so that they are dropped before what they refer to.
 struct CudaExecutor {
-    graph: Graph,
-    /// Made for the first profile.
+    /// For each plan that has been selected.
+    graphs: Vec<Option<Graph>>,
+    /// Made for the selected plan's first profile.
     step_graphs: Vec<Graph>,
-    /// Each port's address on the device, and its copy on the host.
-    inputs: Vec<(u64, Pinned)>,
-    outputs: Vec<(u64, Pinned)>,
+    selected: usize,
+    /// Each port's copy on the host.
+    inputs: Vec<Pinned>,
+    outputs: Vec<Pinned>,
     events: [Event; 2],
     stream: Stream,
     arena: DeviceMemory,
     program: Arc<CudaProgram>,
 }
 
+impl CudaExecutor {
+    fn plan(&self) -> &Plan {
+        &self.program.plans[self.selected].0
+    }
+
+    /// Launches steps of a plan one after the other.
+    fn launch(&self, plan: usize, steps: impl Iterator<Item = usize>) -> Result<()> {
+        let (plan, loaded) = &self.program.plans[plan];
+        for (position, index) in steps.enumerate() {
+            let (step, loaded) = (&plan.steps[index], &loaded[index]);
+            let [a, b, c, out] = codegen::arguments(step).map(|view| self.arena.address(plan.address(view)));
+            let arguments = [a, b, c, out, self.program.constants.address(loaded.constants)];
+            self.stream.launch(&loaded.kernel, loaded.size, arguments, self.program.overlaps_steps && position > 0)?;
+        }
+        Ok(())
+    }
+}
+
 impl Executor for CudaExecutor {
+    fn select(&mut self, index: usize) -> Result<()> {
+        let plan = &self.program.plans[index].0;
+        if self.graphs[index].is_none() {
+            self.graphs[index] = Some(self.stream.capture(|| self.launch(index, 0..plan.steps.len()))?);
+        }
+        self.stream.transfer(plan.constants().map(|(start, bytes)| (self.arena.address(start), bytes)), || Ok(()), [])?;
+        self.step_graphs.clear();
+        self.selected = index;
+        Ok(())
+    }
+
     fn input_mut(&mut self, index: usize) -> &mut [u8] {
-        self.inputs[index].1.bytes_mut()
+        let bytes = self.plan().byte_range(&self.plan().inputs[index]).len();
+        &mut self.inputs[index].bytes_mut()[..bytes]
     }
 
     fn output(&self, index: usize) -> &[u8] {
-        self.outputs[index].1.bytes()
+        &self.outputs[index].bytes()[..self.plan().byte_range(&self.plan().outputs[index]).len()]
     }
 
     fn run(&mut self) -> Result<Duration> {
-        let uploads = self.inputs.iter().map(|(address, host)| (*address, host.bytes()));
-        let downloads = self.outputs.iter_mut().map(|(address, host)| (*address, host.bytes_mut()));
-        self.stream.transfer(uploads, || self.stream.replay(&self.graph, &self.events), downloads)?;
+        let plan = &self.program.plans[self.selected].0;
+        let graph = self.graphs[self.selected].as_ref().expect("a plan is captured when it is selected");
+        let place = |view: &View| (self.arena.address(plan.address(view)), plan.byte_range(view).len());
+        let uploads = plan.inputs.iter().map(place).zip(&self.inputs).map(|((at, len), host)| (at, &host.bytes()[..len]));
+        let downloads = plan.outputs.iter().map(place).zip(&mut self.outputs);
+        let downloads = downloads.map(|((at, len), host)| (at, &mut host.bytes_mut()[..len]));
+        self.stream.transfer(uploads, || self.stream.replay(graph, &self.events), downloads)?;
         driver::elapsed(&self.events)
     }
 
     fn profile(&mut self) -> Result<Vec<Duration>> {
-        for index in self.step_graphs.len()..self.program.steps.len() {
+        for index in self.step_graphs.len()..self.plan().steps.len() {
             let repeats = std::iter::repeat_n(index, PROFILE_REPEATS as usize);
-            self.step_graphs.push(self.stream.capture(|| self.program.launch(&self.stream, &self.arena, repeats))?);
+            self.step_graphs.push(self.stream.capture(|| self.launch(self.selected, repeats))?);
         }
         let time = |graph| {
             // The first replay keeps the GPU busy while the second, which is timed, is being enqueued.
@@ -138,7 +183,7 @@ impl Executor for CudaExecutor {
     }
 
     fn run_step(&mut self, index: usize) -> Result<()> {
-        self.stream.transfer([], || self.program.launch(&self.stream, &self.arena, index..index + 1), [])
+        self.stream.transfer([], || self.launch(self.selected, index..index + 1), [])
     }
 
     fn read_arena(&mut self, range: Range<usize>) -> Result<Vec<u8>> {

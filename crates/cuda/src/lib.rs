@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 use tenon_ir::{DType, Error, Result};
-use tenon_runtime::{Backend, CompiledKernel, Layouts, Plan, Precision, Program, Progress, Report, Step, Tactic};
+use tenon_runtime::{Backend, Chosen, CompiledKernel, Layouts, Precision, Program, Progress, Report, Step, Tactic, Work};
 
 use arch::Arch;
 use codegen::Launch;
@@ -42,9 +42,10 @@ struct Cuda {
 }
 
 impl Cuda {
-    fn launches<'a>(&self, plan: &'a Plan, choices: &[usize]) -> Vec<Launch<'a>> {
-        let launch = |(step, &choice)| codegen::launch(self.arch, step, codegen::choices(self.arch, step)[choice]);
-        plan.steps.iter().zip(choices).map(launch).collect()
+    /// For each plan, those of its steps.
+    fn launches<'a>(&self, plans: &'a [Chosen]) -> Result<Vec<Vec<Launch<'a>>>> {
+        let launch = |(step, choice)| codegen::launch(self.arch, step, codegen::choices(self.arch, step)[choice]);
+        plans.iter().map(|chosen| chosen.steps().map(launch).collect()).collect()
     }
 }
 
@@ -71,19 +72,17 @@ impl Backend for Cuda {
             )
             .help("use a smaller batch or picture"));
         }
-        Ok(codegen::choices(self.arch, step).into_iter().map(|choice| choice.tactic(step)).collect())
+        if let Work::Custom(custom) = &step.work {
+codegen::custom::kernel(custom)?;
+}
+Ok(codegen::choices(self.arch, step).into_iter().map(|choice| choice.tactic(step)).collect())
     }
 
     fn compile(
         &self,
-        plan: &Plan,
-        choices: &[usize],
-        stored: &[CompiledKernel],
-        report: Report<'_>,
-    ) -> Result<Vec<CompiledKernel>> {
-        let launches = self.launches(plan, choices);
-        let mut missing: BTreeMap<_, _> =
-            launches.iter().zip(&plan.steps).map(|pair| (pair.0.source_hash(), pair)).collect();
+        plans: &[Chosen], stored: &[CompiledKernel], report: Report<'_>) -> Result<Vec<CompiledKernel>> {
+        let (launches, steps) = (self.launches(plans)?, plans.iter().flat_map(|chosen| &chosen.plan.steps));
+        let mut missing: BTreeMap<_, _> = launches.iter().flatten().zip(steps).map(|pair| (pair.0.source_hash(), pair)).collect();
         let mut kernels: Vec<_> =
             stored.iter().filter(|kernel| missing.remove(&kernel.source_hash).is_some()).cloned().collect();
         if !missing.is_empty() {
@@ -101,9 +100,9 @@ impl Backend for Cuda {
         Ok(kernels)
     }
 
-    fn load(&self, plan: &Arc<Plan>, choices: &[usize], kernels: &[CompiledKernel]) -> Result<Arc<dyn Program>> {
+    fn load(&self, plans: &[Chosen], kernels: &[CompiledKernel]) -> Result<Arc<dyn Program>> {
         let gpu = Gpu::get()?;
         self.arch.check_runs_on(gpu.arch)?;
-        Ok(Arc::new(executor::CudaProgram::new(gpu, self.arch, plan, &self.launches(plan, choices), kernels)?))
+        Ok(Arc::new(executor::CudaProgram::new(gpu, self.arch, plans, &self.launches(plans)?, kernels)?))
     }
 }

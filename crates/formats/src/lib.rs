@@ -11,6 +11,7 @@ mod options;
 mod outline;
 pub mod pictures;
 mod refusals;
+mod shape_sets;
 mod tensorflow;
 pub mod tensors;
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tenon_ir::{Error, Result, Tensor, format_shape};
+use tenon_ir::{CustomLayers, Error, Result, Tensor, format_shape};
 
 use crate::DeclaredTensor;
 
@@ -21,6 +21,8 @@ pub struct ImportOptions {
     pub weights: Option<PathBuf>,
     /// Allows seeded weights if such a file is needed and not given.
     pub random_weights: bool,
+    /// Used for operators that the format's importer does not know.
+    pub custom_layers: CustomLayers,
 }
 
 impl ImportOptions {

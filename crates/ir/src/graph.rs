@@ -3,11 +3,11 @@
 //! A [`ValueId`] denotes the same tensor for a graph's whole life. Passes add values and stop computing others, but
 //! never renumber or redefine one, so an optimised graph can be checked against its original value by value.
 
-use std::ops::Index;
+use std::ops::{Index, Range};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Epilogue, Op, Result, Source, Tensor, TensorType, infer};
+use crate::{Custom, Epilogue, Op, Result, Source, Tensor, TensorType, infer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ValueId(pub usize);
@@ -133,6 +133,17 @@ impl Graph {
             layers: layers.into(),
         });
         Ok(output)
+    }
+
+    /// Appends a custom layer, and returns its outputs. `names` are for as many of them as have one.
+    pub fn add_custom(&mut self, custom: Custom, inputs: &[ValueId], names: &[&str], layers: &[LayerId]) -> Result<Vec<ValueId>> {
+        let (operator, types) = (custom.operator().to_owned(), custom.outputs().to_vec());
+        let packed = self.add_node(&operator, Op::Custom(custom.into()), inputs, layers)?;
+        let unpack = |(index, (place, ty)): (usize, (Range<usize>, &TensorType))| {
+            let name = names.get(index).copied().unwrap_or(&operator);
+            self.add_node(name, Op::Unpack { start: place.start, ty: ty.clone() }, &[packed], layers)
+        };
+        Custom::places(&types).zip(&types).enumerate().map(unpack).collect()
     }
 
     pub fn add_output(&mut self, name: impl Into<String>, value: ValueId) {

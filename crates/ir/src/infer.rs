@@ -1,7 +1,7 @@
 //! The type of each operator's result, and the rules that its inputs must meet.
 
 use crate::{
-    Conv, DType, Deconv, Error, MAX_ELEMENTS, Op, Pool, Result, RoiAlign, SliceRange, TensorType, Unary, Window,
+    Conv, Custom, DType, Deconv, Error, MAX_ELEMENTS, Op, Pool, Result, RoiAlign, SliceRange, TensorType, Unary, Window,
     format_shape,
 };
 
@@ -15,6 +15,12 @@ macro_rules! require {
 
 /// The type that `op` gives. Every operator and input that passes can be run by the reference interpreter.
 pub fn infer(op: &Op, inputs: &[&TensorType]) -> Result<TensorType> {
+    if let Op::Custom(custom) = op {
+        custom.check()?;
+        require!(custom.inputs().iter().eq(inputs.iter().copied()), "the inputs are not those that it was made for");
+        let packed = Custom::packed(custom.outputs());
+        return packed.check_limits().map(|()| packed);
+    }
     let arity = match op {
         Op::Conv(_) | Op::Deconv(_) | Op::Scatter { .. } | Op::Select | Op::RoiAlign(_) => 3,
         Op::MatMul { .. } => inputs.len().clamp(2, 3),
@@ -59,6 +65,7 @@ fn result_dtype(op: &Op, inputs: &[&TensorType]) -> Result<DType> {
     }
     Ok(match op {
         Op::Cast(to) => *to,
+Op::Unpack { ty, .. } => ty.dtype,
         Op::Binary(binary) if binary.compares() => DType::Bool,
         Op::ArgSort { .. } | Op::Suppress(_) => DType::I64,
         _ => first,
@@ -105,6 +112,8 @@ fn result_shape(op: &Op, inputs: &[&[usize]]) -> Result<Vec<usize>> {
             (0..x.len()).map(|axis| if axes.contains(&axis) { 1 } else { x[axis] }).collect()
         }
         Op::Unary(_) | Op::Cast(_) => x.into(),
+        Op::Custom(_) => unreachable!("a custom layer states its own type"),
+        Op::Unpack { ty, .. } => ty.shape.clone(),
         Op::Binary(_) => broadcast_shapes(x, inputs[1])?,
         Op::Reshape { shape } => {
             let elements = shape.iter().try_fold(1usize, |product, &extent| product.checked_mul(extent));

@@ -1,5 +1,6 @@
 //! What every other crate speaks: tensors, a small closed set of operators, graphs and diagnostics.
 
+mod custom;
 mod dtype;
 mod error;
 pub mod file;
@@ -13,6 +14,7 @@ mod tensor;
 pub mod text;
 mod verify;
 
+pub use custom::{CudaKernel, Custom, CustomLayer, CustomLayers, LayerBuffers, LayerCall, LayerError};
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Diagnostic, Error, ErrorKind, Result};
 pub use graph::{Graph, LayerId, Node, Output, OutputRole, Value, ValueId};

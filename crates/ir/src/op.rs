@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::DType;
+use crate::{Custom, DType, TensorType};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -90,6 +90,10 @@ pub enum Op {
     },
     Suppress(Suppress),
     RoiAlign(RoiAlign),
+    /// An operator that a program supplies. The result is the bytes of all its outputs.
+    Custom(Box<Custom>),
+    /// The tensor that starts at this byte of a custom layer's result.
+    Unpack { start: usize, ty: TensorType },
 }
 
 impl Op {
@@ -120,6 +124,8 @@ impl Op {
             Self::ArgSort { .. } => "arg_sort",
             Self::Suppress(_) => "suppress",
             Self::RoiAlign(_) => "roi_align",
+Self::Custom(_) => "custom",
+Self::Unpack { .. } => "unpack",
         }
     }
 }

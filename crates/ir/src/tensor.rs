@@ -20,6 +20,7 @@ pub fn format_shape(shape: &[usize]) -> String {
     }
 }
 
+/// The type of a tensor's elements, and its shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TensorType {
     pub dtype: DType,
@@ -40,7 +41,8 @@ impl TensorType {
     }
 
     /// After this check, no product of extents overflows.
-    pub fn check_limits(&self) -> Result<()> {
+    #[doc(hidden)]
+pub fn check_limits(&self) -> Result<()> {
         let elements = self.shape.iter().try_fold(1usize, |product, &extent| product.checked_mul(extent.max(1)));
         if self.shape.len() > MAX_RANK {
             Err(Error::input("limit.rank", format!("{self} has more than {MAX_RANK} dimensions")))

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use crate::{DType, Error, Graph, Node, Output, OutputRole, Result, ValueId, infer};
+use crate::{Custom, Op, DType, Error, Graph, Node, Output, OutputRole, Result, ValueId, infer};
 
 /// Reports every fault. Code that is given a verified graph may index it without further checks.
 pub fn verify(graph: &Graph) -> Result<()> {
     check_references(graph)?;
+check_unpacking(graph)?;
     let mut faults = Vec::new();
     let mut defined: Vec<bool> = graph.values.iter().map(|value| value.constant.is_some()).collect();
     let mut define = |id: ValueId, reads: &[ValueId]| {
@@ -70,6 +71,23 @@ fn check_references(graph: &Graph) -> Result<()> {
         value.ty.check_limits()?;
         if value.constant.as_ref().is_some_and(|data| *data.ty() != value.ty) {
             return Err(fault(format!("the data of `{}` is not {}", value.name, value.ty)));
+        }
+    }
+    Ok(())
+}
+
+/// Back ends take an unpacked tensor as a view, so it must be exactly one of a custom layer's outputs.
+fn check_unpacking(graph: &Graph) -> Result<()> {
+    let producers = graph.producers();
+    for node in &graph.nodes {
+        let Op::Unpack { start, ty } = &node.op else { continue };
+        let source = node.inputs.first().and_then(|id| producers[id.0]).map(|position| &graph.nodes[position].op);
+        let is_output = |custom: &Custom| {
+            let mut outputs = Custom::places(custom.outputs()).zip(custom.outputs());
+            custom.check().is_ok() && outputs.any(|(place, own)| (place.start, own) == (*start, ty))
+        };
+        if !matches!(source, Some(Op::Custom(custom)) if is_output(custom)) {
+            return Err(fault(format!("`{}` is not an output of a custom layer", graph[node.output].name)));
         }
     }
     Ok(())

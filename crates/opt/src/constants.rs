@@ -1,6 +1,6 @@
 //! Computes at build time whatever does not depend on an input.
 
-use tenon_ir::{Node, Result};
+use tenon_ir::{Node, Op, Result};
 
 use crate::Rewriter;
 
@@ -12,8 +12,9 @@ pub(crate) fn fold(rewriter: &mut Rewriter<'_>, node: Node) -> Result<Option<Nod
     let Some(inputs) = node.inputs.iter().map(|&id| graph.constant(id)).collect::<Option<Vec<_>>>() else {
         return Ok(Some(node));
     };
-    if graph[node.output].ty.bytes() > MAX_GROWTH_BYTES + inputs.iter().map(|input| input.bytes().len()).sum::<usize>()
-    {
+    let grows = graph[node.output].ty.bytes() > MAX_GROWTH_BYTES + inputs.iter().map(|input| input.bytes().len()).sum::<usize>();
+    // The self-test needs a custom layer's step, since it cannot work out single elements of one.
+    if grows || matches!(node.op, Op::Custom(_)) {
         return Ok(Some(node));
     }
     let result = tenon_reference::evaluate(&node, &inputs, &graph[node.output].ty)?;

@@ -1,6 +1,7 @@
 //! Graph passes. Each keeps the network's answers, runs in linear time, and is followed by the verifier.
 
 mod activations;
+mod batch;
 mod concat;
 mod constants;
 mod epilogue;
@@ -11,6 +12,7 @@ mod rewriter;
 
 use tenon_ir::{Error, Graph, Node, Result, verify};
 
+pub use batch::can_pad;
 use rewriter::Rewriter;
 
 /// Looks at one node and the nodes before it, and returns the node to put in its place, if any.

@@ -68,6 +68,11 @@ fn operator(node: &Node, inputs: &impl Operands, shape: &[usize], index: usize) 
             let axis = line::axis(&node.op).expect("these operators work on lines");
             line::evaluate(&node.op, inputs, &at)[at[axis]]
         }
+        Op::Custom(_) => unreachable!("a custom layer is only evaluated whole"),
+        Op::Unpack { start, ty } => {
+            let bytes = (0..ty.dtype.size()).map(|i| inputs.get(0, start + index * ty.dtype.size() + i).int() as u8);
+            Scalar::read(ty.dtype, &bytes.collect::<Vec<_>>(), 0)
+        }
         Op::Select => inputs.at(if inputs.at(0, &at).int() != 0 { 1 } else { 2 }, &at),
         Op::Reduce { kind, axes } => reduce(*kind, axes, inputs, &at),
         Op::Unary(op) => unary(*op, inputs.get(0, index)),

@@ -9,7 +9,7 @@ mod line;
 mod window;
 
 use rayon::prelude::*;
-use tenon_ir::{Error, Graph, Node, Op, Result, Scalar, Tensor, TensorType, results};
+use tenon_ir::{Custom, Error, Graph, Node, Op, Result, Scalar, Tensor, TensorType, results};
 
 pub use element::{Operands, element};
 
@@ -31,6 +31,9 @@ pub fn evaluate(node: &Node, inputs: &[&Tensor], ty: &TensorType) -> Result<Tens
     if let Op::Reshape { .. } = node.op {
         return inputs[0].reshaped(&ty.shape);
     }
+    if let Op::Custom(custom) = &node.op {
+        return run_custom(custom, inputs, ty);
+    }
     if let Some(axis) = line::axis(&node.op).filter(|_| ty.elements() > 0) {
         let starts = element::with(&ty.shape, axis, 1);
         let line = |index| line::evaluate(&node.op, &Tensors(inputs), &element::coordinates(&starts, index));
@@ -50,6 +53,15 @@ pub fn evaluate(node: &Node, inputs: &[&Tensor], ty: &TensorType) -> Result<Tens
         false => data.par_chunks_mut(ELEMENTS_PER_TASK * ty.dtype.size()).enumerate().for_each(fill),
     }
     Tensor::from_bytes(ty.dtype, &ty.shape, data)
+}
+
+fn run_custom(custom: &Custom, inputs: &[&Tensor], ty: &TensorType) -> Result<Tensor> {
+    let aligned = |bytes: usize| vec![0u64; bytes.div_ceil(size_of::<u64>())];
+    let (mut packed, mut result) = (aligned(Custom::packed(custom.inputs()).bytes()), aligned(ty.bytes()));
+    let (packed, result): (&mut [u8], &mut [u8]) = (bytemuck::cast_slice_mut(&mut packed), bytemuck::cast_slice_mut(&mut result));
+    Custom::places(custom.inputs()).zip(inputs).for_each(|(place, input)| packed[place].copy_from_slice(input.bytes()));
+    custom.run(packed, result)?;
+    Tensor::from_bytes(ty.dtype, &ty.shape, result[..ty.bytes()].to_vec())
 }
 
 /// Fails if an index of a gather lies outside an axis of this extent.

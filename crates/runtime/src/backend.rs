@@ -46,7 +46,25 @@ pub struct CompiledKernel {
     pub portable: String,
 }
 
-/// A `choices` argument holds, for each step, a position in the list that `tactics` gives.
+/// A plan, and for each of its steps a position in the list that [`Backend::tactics`] gives.
+#[derive(Clone)]
+pub struct Chosen {
+    pub plan: Arc<Plan>,
+    pub choices: Vec<usize>,
+}
+
+impl Chosen {
+    pub fn best(plan: impl Into<Arc<Plan>>) -> Self {
+        let plan = plan.into();
+        Self { choices: vec![0; plan.steps.len()], plan }
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = (&Step, usize)> {
+        self.plan.steps.iter().zip(self.choices.iter().copied())
+    }
+}
+
+/// `plans` holds one network at one or more shapes.
 pub trait Backend: Send + Sync {
     /// The instruction set or GPU architecture, such as `avx2` or `sm_87`.
     fn target(&self) -> String;
@@ -56,17 +74,11 @@ pub trait Backend: Send + Sync {
     /// Every way to run the step, the best first; or why there is none. The answer never depends on timing.
     fn tactics(&self, step: &Step) -> Result<Vec<Tactic>>;
 
-    /// Returns the kernels that the plan needs, compiling only those that are not in `stored`.
-    fn compile(
-        &self,
-        plan: &Plan,
-        choices: &[usize],
-        stored: &[CompiledKernel],
-        report: Report<'_>,
-    ) -> Result<Vec<CompiledKernel>>;
+    /// Returns the kernels that the plans need, compiling only those that are not in `stored`.
+    fn compile(&self, plans: &[Chosen], stored: &[CompiledKernel], report: Report<'_>) -> Result<Vec<CompiledKernel>>;
 
-    /// Packs the weights and puts them and the kernels on the device.
-    fn load(&self, plan: &Arc<Plan>, choices: &[usize], kernels: &[CompiledKernel]) -> Result<Arc<dyn Program>>;
+    /// Packs the weights, once for all the plans, and puts them and the kernels on the device.
+    fn load(&self, plans: &[Chosen], kernels: &[CompiledKernel]) -> Result<Arc<dyn Program>>;
 }
 
 /// One kernel launch of an engine.
@@ -100,13 +112,19 @@ pub fn choose_tactics(backend: &dyn Backend, plan: &Plan) -> Result<Vec<StepInfo
     Error::all(refusals).map(|()| chosen)
 }
 
-/// A plan that is ready to run. Its executors share its weights.
+/// Plans that are ready to run. Its executors share its weights.
 pub trait Program: Send + Sync {
     fn executor(self: Arc<Self>, threads: usize) -> Result<Box<dyn Executor>>;
+
+    /// The size of the packed weights.
+    fn weight_bytes(&self) -> usize;
 }
 
-/// One arena, and the means to run the plan in it.
+/// One arena, and the means to run any of the plans in it.
 pub trait Executor: Send {
+    /// Chooses the plan that the other methods work on, which is the first until then. Inputs and outputs are lost.
+    fn select(&mut self, plan: usize) -> Result<()>;
+
     /// Host memory, which keeps its contents from run to run.
     fn input_mut(&mut self, index: usize) -> &mut [u8];
 

@@ -96,6 +96,16 @@ pub struct Convolution {
     kernel: [usize; 2],
 }
 
+/// Meaningful only while its convolution lives.
+#[derive(PartialEq, Eq, Hash)]
+pub struct WeightsKey {
+    addresses: [usize; 2],
+    sizes: [usize; 5],
+    kernel: [usize; 2],
+    shifts: [i32; 2],
+    taps: Vec<(usize, usize, isize)>,
+}
+
 impl Convolution {
     /// `input` and `output` are picture shapes. A dense layer's rows are the pixels of a picture one pixel high.
     pub(crate) fn new(
@@ -142,6 +152,18 @@ impl Convolution {
             |axis: &PhaseAxis, tap: usize| axis.first_weight.wrapping_add_signed(tap as isize * axis.weight_step);
         let (y, x) = (along(rows, tap / columns.taps), along(columns, tap % columns.taps));
         (group * self.depth * self.width * self.kernel[0] + y) * self.kernel[1] + x
+    }
+
+    /// Steps with equal keys use the same numbers in the same order, so they can share one packed copy.
+    pub fn weights_key(&self) -> WeightsKey {
+        let taps = self.phases.iter().flatten().map(|axis| (axis.taps, axis.first_weight, axis.weight_step));
+        WeightsKey {
+            addresses: [&self.weights, &self.bias].map(|tensor| tensor.bytes().as_ptr().addr()),
+            sizes: [self.groups, self.depth, self.width, self.width_stride, self.depth_stride],
+            kernel: self.kernel,
+            shifts: self.shifts,
+            taps: taps.collect(),
+        }
     }
 
     pub fn weight_count(&self) -> usize {

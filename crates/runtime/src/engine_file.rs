@@ -3,16 +3,17 @@
 //! The durable part is all that is needed to build the engine again, under named fields. The disposable part only
 //! saves that work: a release that cannot read it, or finds it unsuitable, rebuilds it.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tenon_ir::{Error, Graph, Result, Tensor, ValueId, verify};
+use tenon_ir::{Error, Result, Tensor, ValueId, verify};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use crate::range::Peak;
+
 use crate::self_test::Recipe;
-use crate::{CompiledKernel, Device, Precision, StepInfo};
+use crate::{CompiledKernel, Device, Precision, StepInfo, Variant};
 
 pub const FORMAT_VERSION: u64 = 1;
 const MAGIC: &[u8; 8] = b"\x89TENON\r\n";
@@ -23,12 +24,10 @@ const WEIGHT_ALIGNMENT: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Durable {
-    /// Before any pass.
-    pub graph: Graph,
+    /// Never empty.
+    pub variants: Vec<Variant>,
     pub device: Device,
     pub precision: Precision,
-    /// Empty unless the precision is FP16.
-    pub peaks: Vec<Peak>,
     pub self_test: Recipe,
 }
 
@@ -37,7 +36,8 @@ pub struct Disposable {
     /// The version of tenon that made the plan.
     pub release: String,
     pub target: String,
-    pub steps: Vec<StepInfo>,
+    /// For each variant.
+pub steps: Vec<Vec<StepInfo>>,
     pub arena_bytes: usize,
     pub kernels: Vec<CompiledKernel>,
 }
@@ -50,8 +50,9 @@ struct Described<T> {
 
 #[derive(Serialize, Deserialize)]
 struct StoredWeight {
+    variant: usize,
     value: ValueId,
-    /// From the start of the weights.
+    /// From the start of the weights. Equal weights have the same.
     offset: usize,
 }
 
@@ -62,11 +63,18 @@ pub fn is_engine(bytes: &[u8]) -> bool {
 
 pub fn write(out: &mut impl Write, durable: &Durable, disposable: &Disposable) -> io::Result<()> {
     let (mut weights, mut data, mut weight_bytes) = (Vec::new(), Vec::new(), 0);
-    for (id, value) in durable.graph.values.iter().enumerate() {
-        let Some(constant) = &value.constant else { continue };
-        weights.push(StoredWeight { value: ValueId(id), offset: weight_bytes });
-        data.push(constant.bytes());
-        weight_bytes += constant.bytes().len().next_multiple_of(WEIGHT_ALIGNMENT);
+    let mut offsets = HashMap::new();
+    for (variant, Variant { graph, .. }) in durable.variants.iter().enumerate() {
+        for (id, value) in graph.values.iter().enumerate() {
+            let Some(constant) = &value.constant else { continue };
+            let offset = *offsets.entry(xxh3_128(constant.bytes())).or_insert_with(|| {
+                let offset = weight_bytes;
+                data.push(constant.bytes());
+                weight_bytes += constant.bytes().len().next_multiple_of(WEIGHT_ALIGNMENT);
+                offset
+            });
+            weights.push(StoredWeight { variant, value: ValueId(id), offset });
+        }
     }
     let (durable, disposable) = (encode(&Described { engine: durable, weights })?, encode(disposable)?);
     let weights_start = (HEADER_BYTES + durable.len() + disposable.len()).next_multiple_of(WEIGHT_ALIGNMENT);
@@ -114,13 +122,26 @@ pub fn read(file: &Bytes) -> Result<(Durable, Option<Disposable>)> {
 
     let weights_start = (HEADER_BYTES + durable_bytes + disposable_bytes).next_multiple_of(WEIGHT_ALIGNMENT);
     for weight in weights {
-        let value = durable.graph.values.get_mut(weight.value.0).ok_or_else(|| damaged("a weight has no tensor"))?;
+        let value = durable.variants.get_mut(weight.variant).and_then(|own| own.graph.values.get_mut(weight.value.0));
+let value = value.ok_or_else(|| damaged("a weight has no tensor"))?;
         value.ty.check_limits()?;
         let data = section(weights_start.saturating_add(weight.offset), value.ty.bytes())?;
         value.constant = Some(Tensor::from_bytes(value.ty.dtype, &value.ty.shape, data)?);
     }
-    verify(&durable.graph)?;
+    check_variants(&durable.variants)?;
     Ok((durable, disposable))
+}
+
+fn check_variants(variants: &[Variant]) -> Result<()> {
+    let ports = |own: &Variant| (own.graph.inputs.len(), own.graph.results().count());
+    let first = variants.first().ok_or_else(|| damaged("it holds no network"))?;
+    for variant in variants {
+        verify(&variant.graph)?;
+        if ports(variant) != ports(first) || variant.padding.as_ref().is_some_and(|own| !own.suits(&variant.graph)) {
+            return Err(damaged("its shapes do not belong together"));
+        }
+    }
+    Ok(())
 }
 
 /// The magic, the file's length and the checksum keep their places in every version, so damage is told from novelty.

@@ -11,12 +11,14 @@ mod plan;
 pub mod range;
 pub mod resample;
 pub mod self_test;
+mod variant;
 mod view;
 mod weights;
 
-pub use backend::{Backend, CompiledKernel, Executor, Program, Progress, Report, StepInfo, Tactic, choose_tactics};
-pub use convolution::{Convolution, Phase, PhaseAxis, window_phase};
+pub use backend::{Backend, Chosen, CompiledKernel, Executor, Program, Progress, Report, StepInfo, Tactic, choose_tactics};
+pub use convolution::{Convolution, Phase, PhaseAxis, WeightsKey, window_phase};
 pub use lower::lower;
 pub use options::{Device, Precision};
 pub use plan::{Buffer, Checkpoint, Layouts, Plan, Role, Step, Work};
+pub use variant::{ConstantPool, MAX_BATCH, Padding, Variant};
 pub use view::{Loop, View, merged_loops};

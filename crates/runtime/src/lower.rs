@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tenon_ir::{Binary, DType, Epilogue, Error, Graph, Node, Op, Result, SliceRange, Tensor, TensorType, ValueId};
+use tenon_ir::{Binary, Custom, DType, Epilogue, Error, Graph, Node, Op, Result, SliceRange, Tensor, TensorType, ValueId};
 
 use crate::placement::{Order, Placement};
 use crate::{Checkpoint, Convolution, Layouts, Plan, Precision, Role, Step, View, Work, arena};
@@ -49,7 +49,7 @@ fn check_supported(graph: &Graph, node: &Node, precision: Precision, shifts: &[u
     let dtype = graph[node.inputs[usize::from(node.op == Op::Select)]].ty.dtype;
     match node.op {
         Op::Cast(_) | Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. } => Ok(()),
-        Op::Expand { .. } | Op::Concat { .. } | Op::Pad { .. } | Op::Gather { .. } => Ok(()),
+        Op::Expand { .. } | Op::Concat { .. } | Op::Pad { .. } | Op::Gather { .. } | Op::Custom(_) => Ok(()),
         // Importers compute every real number in `f32`.
         _ if dtype.is_float() && dtype != DType::F32 => refuse(format!("{} on {dtype} elements", node.op.name())),
         _ if node.is_weighted() => match (graph.constant(node.inputs[1]), graph.constant(node.inputs[2])) {
@@ -164,6 +164,8 @@ impl Lowering<'_> {
                 return self.general(node, Work::Suppress(*rule), vec![scores, boxes], Epilogue::default());
             }
             Op::Scatter { combine } => return self.scatter(node, *combine),
+            Op::Custom(custom) => return self.custom(node, custom),
+            Op::Unpack { start, ty } => return self.view(x).unpacked(*start, ty),
             Op::Reshape { .. } => {
                 let reshaped =
                     self.view_that(x, Order::RowMajor, false, |view| view.reshaped(shape).is_some()).reshaped(shape);
@@ -279,6 +281,17 @@ impl Lowering<'_> {
         let output = self.places.target(node.output, order, |_| true);
         self.emit(Work::Gather { axis }, vec![data, indices], output.clone(), Epilogue::default());
         output
+    }
+
+    fn custom(&mut self, node: &Node, custom: &Custom) -> View {
+        let [inputs, outputs] = [custom.inputs(), custom.outputs()]
+            .map(|types| self.places.buffer(Role::Scratch, &Custom::packed(types), Order::RowMajor));
+        for (&id, place) in node.inputs.iter().zip(Custom::places(custom.inputs())) {
+            let view = self.view(id);
+            self.copy(view, &inputs.unpacked(place.start, &self.graph[id].ty));
+        }
+        self.emit(Work::Custom(custom.clone().into()), vec![inputs], outputs.clone(), Epilogue::default());
+        outputs
     }
 
     fn scatter(&mut self, node: &Node, combine: Option<Binary>) -> View {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tenon_ir::{Binary, DType, Epilogue, Lrn, Pool, Reduction, Resize, RoiAlign, Suppress, Tensor, ValueId};
+use tenon_ir::{Binary, Custom, DType, Epilogue, Lrn, Pool, Reduction, Resize, RoiAlign, Suppress, Tensor, ValueId};
 
 use crate::{Convolution, Precision, View};
 
@@ -60,6 +60,8 @@ pub enum Work {
     },
     /// Inputs: the scores, and the boxes broadcast over the classes. The workspace is as for `ArgSort`.
     Suppress(Suppress),
+    /// The input and the output are the bytes of all the layer's inputs and outputs.
+    Custom(Box<Custom>),
 }
 
 #[derive(Clone, Debug)]
@@ -95,6 +97,7 @@ impl Step {
             Work::CumulativeSum { .. } => "cumulative_sum",
             Work::ArgSort { .. } => "sort",
             Work::Suppress(_) => "suppress",
+Work::Custom(_) => "custom",
         }
     }
 

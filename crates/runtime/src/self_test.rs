@@ -7,13 +7,15 @@
 use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
-use tenon_ir::{DType, Error, ErrorKind, Graph, Node, Result, Scalar, Tensor, TensorType, ValueId};
+use tenon_ir::{DType, Error, ErrorKind, Graph, Node, Op, Result, Scalar, Tensor, TensorType, ValueId};
 use tenon_reference::Operands;
 
 use crate::{Checkpoint, Executor, Plan, Precision, Progress, Report, View};
 
 /// Models write the largest `f32` where they mean infinity, as in an attention mask.
 pub(crate) const MEANT_AS_INFINITE: f64 = 1e30;
+
+const OUR_FAULT: &str = "this is a fault in tenon or in the device; please report it";
 
 /// What an engine file stores of its test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,11 +73,16 @@ pub fn run(
         (steps_done..point.steps_done).try_for_each(|step| executor.run_step(step))?;
         steps_done = point.steps_done;
         let bytes = executor.read_arena(plan.byte_range(&point.view))?;
-        let snapshot =
-            Snapshot { first: point.view.span().start, view: &point.view, bytes, scale: 2f64.powi(point.shift.into()) };
-        if !graph.inputs.contains(&point.value) || known.snapshots.contains_key(&point.value) {
+        let mut snapshot = Snapshot { first: point.view.span().start, view: &point.view, bytes, scale: 2f64.powi(point.shift.into()) };
+        if let Some(node) = known.producer(point.value).filter(|node| matches!(node.op, Op::Custom(_))) {
+            // Its outputs are compared as they are unpacked, with what its CPU code gives for the same inputs.
+            let expected = known.evaluate_whole(node).map_err(|error| error.layer(graph.layer_name(node)))?;
+            snapshot.bytes = expected.bytes().to_vec();
+        } else if !graph.inputs.contains(&point.value) || known.snapshots.contains_key(&point.value) {
             let comparison = known.compare(point.value, &snapshot, plan.precision, recipe);
-            comparison.judge(plan.precision).map_err(|error| error.layer(known.layer_name(point.value)))?;
+            let unpacks = known.producer(point.value).is_some_and(|node| matches!(node.op, Op::Unpack { .. }));
+            let suspect = if unpacks { "the custom layer does not repeat the answers of its `run`" } else { OUR_FAULT };
+            comparison.judge(plan.precision).map_err(|error| error.layer(known.layer_name(point.value)).help(suspect))?;
             summary.tensors += 1;
             summary.elements += comparison.samples;
             summary.worst_error = summary.worst_error.max(comparison.relative_error());
@@ -154,6 +161,12 @@ impl Known<'_> {
             Scalar::Float(x) => Scalar::Float(x * if upward { 1.0 + jitter } else { 1.0 - jitter }),
             Scalar::Int(_) => stored,
         }
+    }
+
+    fn evaluate_whole(&self, node: &Node) -> Result<Tensor> {
+        let whole = |&id: &ValueId| Tensor::from_fn(self.graph[id].ty.clone(), |index| self.element(id, index, 0.0));
+        let inputs: Vec<_> = node.inputs.iter().map(whole).collect();
+        tenon_reference::evaluate(node, &inputs.iter().collect::<Vec<_>>(), &self.graph[node.output].ty)
     }
 
     fn compare(&self, value: ValueId, actual: &Snapshot<'_>, precision: Precision, recipe: Recipe) -> Comparison {
@@ -242,8 +255,7 @@ impl Comparison {
                 format!("FP16 overflows on the test input: {found}"),
             )
             .help("build with --precision fp32, or with --no-self-test if real inputs stay in range"),
-            false => Error::new(ErrorKind::Mismatch, "self-test.mismatch", found)
-                .help("this is a fault in tenon or in the device; please report it"),
+            false => Error::new(ErrorKind::Mismatch, "self-test.mismatch", found),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tenon_ir::{DType, SliceRange};
+use tenon_ir::{DType, SliceRange, TensorType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct View {
@@ -26,6 +26,12 @@ impl View {
             stride *= pitch.filter(|_| depth == 0).unwrap_or(shape[axis]);
         }
         Self { buffer, dtype, offset: 0, shape: Vec::new(), strides: Vec::new() }.with(shape.into(), strides)
+    }
+
+    /// The row-major tensor that starts at a byte of this view's buffer.
+    pub(crate) fn unpacked(&self, start: usize, ty: &TensorType) -> Self {
+        let order: Vec<_> = (0..ty.shape.len()).collect();
+        Self { offset: start / ty.dtype.size(), ..Self::dense(self.buffer, ty.dtype, &ty.shape, &order, None) }
     }
 
     fn with(&self, shape: Vec<usize>, mut strides: Vec<isize>) -> Self {

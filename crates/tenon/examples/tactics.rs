@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenon::{Precision, Result};
-use tenon_runtime::{Backend, CompiledKernel, Executor, Plan, Work, lower, self_test::seeded_tensor};
+use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Plan, Work, lower, self_test::seeded_tensor};
 
 /// The cost models are trusted to put the winner among this many.
 const MAX_TACTICS: usize = 14;
@@ -28,9 +28,10 @@ fn sweep(backend: &dyn Backend, precision: Precision, model: &Path) -> Result<()
     let tactics = plan.steps.iter().map(|step| backend.tactics(step)).collect::<Result<Vec<_>>>()?;
     let mut kernels: Vec<CompiledKernel> = Vec::new();
     let mut start = |plan: &Arc<Plan>, choices: &[usize]| -> Result<Box<dyn Executor>> {
-        let needed = backend.compile(plan, choices, &kernels, &|_| {})?;
+        let chosen = [Chosen { plan: Arc::clone(plan), choices: choices.into() }];
+let needed = backend.compile(&chosen, &kernels, &|_| {})?;
         let mut executor = backend
-            .load(plan, choices, &needed)?
+            .load(&chosen, &needed)?
             .executor(std::thread::available_parallelism().map_or(1, usize::from))?;
         kernels.extend(needed);
         for (index, &input) in graph.inputs.iter().enumerate() {

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenon_cpu::InstructionSet;
-use tenon_ir::{Error, ErrorKind, Graph, Result, file};
+use tenon_ir::{CustomLayer, CustomLayers, Error, ErrorKind, Graph, Result, file};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::range::{self, Peak};
 use tenon_runtime::self_test::Recipe;
-use tenon_runtime::{Backend, CompiledKernel, Device, Precision, Progress, choose_tactics, lower};
+use tenon_runtime::{Backend, Chosen, CompiledKernel, ConstantPool, Device, Precision, Progress, Variant, choose_tactics, lower};
 
 use crate::Network;
 use crate::engine::{Engine, Planned};
@@ -26,6 +26,7 @@ pub struct Builder {
     nvrtc: Option<PathBuf>,
     threads: Option<usize>,
     self_test: Option<bool>,
+custom_layers: CustomLayers,
     progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
 }
 
@@ -68,6 +69,12 @@ impl Builder {
         Self { self_test: Some(run), ..self }
     }
 
+    /// Supplies an operator to the engines that are loaded. A network keeps those that it was loaded with.
+    pub fn custom_layer(mut self, operator: &str, layer: Arc<dyn CustomLayer>) -> Self {
+        self.custom_layers.0.insert(operator.into(), layer);
+        self
+    }
+
     /// Calls `report`, perhaps from several threads, as long work goes on.
     pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(report)), ..self }
@@ -77,9 +84,11 @@ impl Builder {
         self.check()?;
         let build = || {
             let Self { device, precision, .. } = *self;
-            let peaks = if precision == Precision::Fp16 { self.find_peaks(&network.graph)? } else { Vec::new() };
-            let durable =
-                Durable { graph: network.graph.clone(), device, precision, peaks, self_test: Recipe::default() };
+            let mut variants = network.variants.clone();
+            for variant in variants.iter_mut().filter(|_| precision == Precision::Fp16) {
+                variant.peaks = self.find_peaks(&variant.graph)?;
+            }
+            let durable = Durable { variants, device, precision, self_test: Recipe::default() };
             let (planned, disposable) = self.plan(&durable, self.gpu_arch.as_deref(), &[])?;
             let foreign = self.gpu_arch.as_deref().and_then(|arch| tenon_cuda::can_run(arch).err());
             let tests = self.self_test.unwrap_or(true);
@@ -101,7 +110,8 @@ impl Builder {
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Engine> {
         self.check()?;
         let load = || {
-            let (durable, stored) = engine_file::read(&file::read(path.as_ref())?)?;
+            let (mut durable, stored) = engine_file::read(&file::read(path.as_ref())?)?;
+durable.variants.iter_mut().try_for_each(|variant| self.custom_layers.bind(&mut variant.graph))?;
             let stored = stored.unwrap_or_default();
             let mut notices = Vec::new();
             let (planned, disposable) = match self.plan(&durable, None, &stored.kernels) {
@@ -136,7 +146,7 @@ impl Builder {
         self.report(Progress::new("measuring ranges", 0, 1));
         let (backend, optimised) = (tenon_cpu::backend(None), tenon_opt::optimise(graph)?);
         let plan = Arc::new(lower(&optimised, backend.layouts(Precision::Fp32), &range::shifts(&optimised, &[]))?);
-        let mut executor = backend.load(&plan, &vec![0; plan.steps.len()], &[])?.executor(self.thread_count())?;
+        let mut executor = backend.load(&[Chosen::best(Arc::clone(&plan))], &[])?.executor(self.thread_count())?;
         range::find_peaks(graph, &plan, &mut *executor)
     }
 
@@ -181,14 +191,28 @@ impl Builder {
         let Some(backend) = self.backend(durable.device, gpu_arch)? else {
             return Ok((None, Disposable { release, target: durable.device.to_string(), ..Disposable::default() }));
         };
-        let graph = tenon_opt::optimise(&durable.graph)?;
-        let shifts = range::shifts(&graph, &durable.peaks);
-        let plan = lower(&graph, backend.layouts(durable.precision), &shifts)?;
-        let (steps, choices) = (choose_tactics(&*backend, &plan)?, vec![0; plan.steps.len()]);
-        let kernels = backend.compile(&plan, &choices, stored, &|progress| self.report(progress))?;
-        let disposable =
-            Disposable { release, target: backend.target(), steps, arena_bytes: plan.arena_bytes, kernels };
-        Ok((Some(Planned::new(backend, plan, choices, range::first_at_risk(&durable.peaks, &shifts))), disposable))
+        let (mut plans, mut steps, mut notices, mut pool) = (Vec::new(), Vec::new(), Vec::new(), ConstantPool::default());
+        for Variant { graph: original, peaks, .. } in &durable.variants {
+            let mut graph = tenon_opt::optimise(original)?;
+            if durable.variants.len() > 1 {
+                pool.share(&mut graph);
+            }
+            let shifts = range::shifts(&graph, peaks);
+            let plan = lower(&graph, backend.layouts(durable.precision), &shifts)?;
+            steps.push(choose_tactics(&*backend, &plan)?);
+            plans.push(Chosen::best(plan));
+            if let Some(peak) = range::first_at_risk(peaks, &shifts).filter(|_| notices.is_empty()) {
+                notices.push(format!(
+                    "`{}` exceeded 2^{} on a test input, and FP16 ends at 2^16; if outputs are not finite, use fp32",
+                    graph[peak.value].name,
+                    peak.exponent - 1
+                ));
+            }
+        }
+        let kernels = backend.compile(&plans, stored, &|progress| self.report(progress))?;
+        let arena_bytes = plans.iter().map(|chosen| chosen.plan.arena_bytes).max().unwrap_or(0);
+        let disposable = Disposable { release, target: backend.target(), steps, arena_bytes, kernels };
+        Ok((Some(Planned::new(backend, plans, notices)), disposable))
     }
 
     fn finish(
@@ -199,21 +223,15 @@ impl Builder {
         mut notices: Vec<String>,
         test: bool,
     ) -> Result<Engine> {
-        notices.extend_from_slice(&durable.graph.source.notices);
+        notices.extend_from_slice(&durable.variants[0].graph.source.notices);
         if (durable.device, durable.precision) == (Device::Cpu, Precision::Fp16) {
             notices.push(
                 "on the CPU, fp16 rounds weights and activations to FP16 and sums in FP32; it is no faster than fp32"
                     .into(),
             );
         }
-        if let Some(peak) = planned.as_ref().and_then(|planned| planned.at_risk) {
-            let name = &durable.graph.values.get(peak.value.0).map_or("?", |value| &value.name);
-            notices.push(format!(
-                "`{name}` exceeded 2^{} on a test input, and FP16 ends at 2^16; if outputs are not finite, use fp32",
-                peak.exponent - 1
-            ));
-        }
-        let engine = Engine::new(durable, disposable, planned, notices, self.thread_count());
+        notices.extend(planned.iter().flat_map(|planned| planned.notices.clone()));
+let engine = Engine::new(durable, disposable, planned, notices, self.thread_count());
         if test {
             engine.run_self_test(&|progress| self.report(progress))?;
         }

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use tenon_ir::{Error, Result, Tensor, format_shape, results};
-use tenon_runtime::Executor;
+use tenon_ir::{Error, Graph, Result, Tensor, format_shape, results};
+use tenon_runtime::{Executor, StepInfo};
 
-use crate::{Engine, Port};
+use crate::{Engine, Port, ShapeSet};
 
 enum Runner {
     Planned(Box<dyn Executor>),
@@ -16,80 +16,127 @@ enum Runner {
 pub struct Context {
     engine: Engine,
     runner: Runner,
-    inputs_set: Vec<bool>,
+    /// A position in [`crate::EngineInfo::shapes`].
+    current: usize,
+    /// The inputs that have a value, the one set last coming first.
+    inputs_set: Vec<usize>,
     has_outputs: bool,
 }
 
 impl Context {
     pub(crate) fn new(engine: Engine, executor: Option<Box<dyn Executor>>) -> Self {
-        let ports = &engine.info().inputs;
-        let runner = executor.map_or_else(
-            || Runner::Reference {
-                inputs: ports.iter().map(|port| vec![0; port.ty().bytes()]).collect(),
-                outputs: Vec::new(),
-            },
-            Runner::Planned,
-        );
-        Self { inputs_set: vec![false; ports.len()], engine, runner, has_outputs: false }
+        let reference = || Runner::Reference { inputs: zeroed_inputs(engine.graph(0)), outputs: Vec::new() };
+        let runner = executor.map_or_else(reference, Runner::Planned);
+        let inputs_set = Vec::with_capacity(engine.info().inputs.len());
+        Self { engine, runner, current: 0, inputs_set, has_outputs: false }
     }
 
-    /// Copies a tensor in. Its type and shape must be exactly the input's.
+    /// The shapes that the next run takes and gives. They follow the tensors given to [`Self::set_input`].
+    pub fn shapes(&self) -> &ShapeSet {
+        &self.engine.info().shapes[self.current]
+    }
+
+    /// The steps that run for [`Self::shapes`].
+    pub fn steps(&self) -> &[StepInfo] {
+        self.engine.steps(self.shapes().variant)
+    }
+
+    /// Copies a tensor in. Its type must be the input's, and its shape one that the engine holds.
+    ///
+    /// A change of shape may allocate. It unsets the other inputs whose shapes no longer suit.
     pub fn set_input(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
-        let ports = &self.engine.info().inputs;
-        let port = &ports[position(ports, "input", name)?];
-        if tensor.shape() != port.shape {
-            let (wanted, given) = (format_shape(&port.shape), format_shape(tensor.shape()));
-            return Err(Error::input(
-                "input.shape",
-                format!("the input `{name}` takes {wanted}, but was given {given}"),
-            )
-            .help(format!("give it data of that shape, or build from the model with --shape {name}={given}")));
-        }
+        let index = position(&self.shapes().inputs, "input", name)?;
+        let port = &self.shapes().inputs[index];
+        let set = if tensor.shape() == port.shape { self.current } else { self.closest_set(index, tensor.shape())? };
         if tensor.dtype() != port.dtype {
             let message = format!("the input `{name}` takes {} elements, but was given {}", port.dtype, tensor.dtype());
             return Err(Error::input("input.type", message).help(format!("convert the data to {}", port.dtype)));
+        }
+        if set != self.current {
+            self.change_shapes(set)?;
         }
         self.input_bytes_mut(name)?.copy_from_slice(tensor.bytes());
         Ok(())
     }
 
-    /// The input's own memory, row-major, to be filled with no copy. It is pinned if the engine runs on a GPU.
-    pub fn input_bytes_mut(&mut self, name: &str) -> Result<&mut [u8]> {
-        let index = position(&self.engine.info().inputs, "input", name)?;
-        self.inputs_set[index] = true;
-        Ok(match &mut self.runner {
-            Runner::Planned(executor) => executor.input_mut(index),
-            Runner::Reference { inputs, .. } => &mut inputs[index],
+    /// Of the sets that give an input this shape, the one that keeps the inputs that were set last.
+    fn closest_set(&self, input: usize, shape: &[usize]) -> Result<usize> {
+        let (sets, now) = (&self.engine.info().shapes, &self.shapes().inputs);
+        let lost = |&set: &usize| self.inputs_set.iter().map(|&i| sets[set].inputs[i] != now[i]).collect::<Vec<_>>();
+        (0..sets.len()).filter(|&set| sets[set].inputs[input].shape == shape).min_by_key(lost).ok_or_else(|| {
+            let (name, given) = (&now[input].name, format_shape(shape));
+            let wanted = self.engine.info().describe_shapes(input);
+            Error::input("input.shape", format!("the input `{name}` takes {wanted}, but was given {given}"))
+                .help(format!("give it data of such a shape, or build from the model with --shape {name}={given}"))
         })
+    }
+
+    fn change_shapes(&mut self, set: usize) -> Result<()> {
+        let engine = self.engine.clone();
+        let [old, new] = [self.current, set].map(|set| &engine.info().shapes[set]);
+        self.inputs_set.retain(|&index| old.inputs[index] == new.inputs[index]);
+        self.has_outputs = false;
+        if old.variant != new.variant {
+            // Until they are back in their new places, a failure leaves the inputs unset.
+            let kept: Vec<_> = self.inputs_set.drain(..).collect();
+            let values: Vec<_> = kept.iter().map(|&index| self.raw_input(index).to_vec()).collect();
+            match &mut self.runner {
+                Runner::Planned(executor) => executor.select(new.variant)?,
+                Runner::Reference { inputs, .. } => *inputs = zeroed_inputs(engine.graph(new.variant)),
+            }
+            for (&index, value) in kept.iter().zip(values) {
+                let bytes = new.inputs[index].bytes();
+                self.raw_input(index)[..bytes].copy_from_slice(&value[..bytes]);
+            }
+            self.inputs_set.extend(kept);
+        }
+        self.current = set;
+        Ok(())
+    }
+
+    /// The input's own memory at its present shape, row-major, to be filled with no copy. It is pinned if the engine
+    /// runs on a GPU.
+    pub fn input_bytes_mut(&mut self, name: &str) -> Result<&mut [u8]> {
+        let index = position(&self.shapes().inputs, "input", name)?;
+        self.inputs_set.retain(|&other| other != index);
+        self.inputs_set.insert(0, index);
+        let bytes = self.shapes().inputs[index].bytes();
+        Ok(&mut self.raw_input(index)[..bytes])
     }
 
     /// Computes the outputs, and returns the time spent on the device, which leaves out transfers.
     /// On the CPU and the GPU, this allocates nothing.
     pub fn run(&mut self) -> Result<Duration> {
-        let ports = &self.engine.info().inputs;
-        if let Some(unset) = self.inputs_set.iter().position(|set| !set) {
-            let Port { name, dtype, shape } = &ports[unset];
-            return Err(Error::input("input.missing", format!("the input `{name}` has not been set"))
-                .help(format!("it takes {dtype} {}", format_shape(shape))));
+        for index in 0..self.shapes().inputs.len() {
+            let port @ Port { name, dtype, shape } = &self.shapes().inputs[index];
+            if !self.inputs_set.contains(&index) {
+                return Err(Error::input("input.missing", format!("the input `{name}` has not been set"))
+                    .help(format!("it takes {dtype} {}", format_shape(shape))));
+            }
+            // A batch that is smaller than its plan's is filled up with its own samples.
+            let given = port.bytes();
+            let (samples, padding) = self.raw_input(index).split_at_mut(given);
+            padding.chunks_mut(given.max(1)).for_each(|part| part.copy_from_slice(&samples[..part.len()]));
         }
         self.has_outputs = false;
+        let graph = self.engine.graph(self.shapes().variant);
         let time = match &mut self.runner {
             Runner::Planned(executor) => executor.run()?,
             Runner::Reference { inputs, outputs } => {
                 let tensor =
-                    |(port, bytes): (&Port, &Vec<u8>)| Tensor::from_bytes(port.dtype, &port.shape, bytes.clone());
-                let (inputs, start) =
-                    (ports.iter().zip(&*inputs).map(tensor).collect::<Result<Vec<_>>>()?, Instant::now());
-                *outputs = tenon_reference::run_raw(self.engine.graph(), &inputs)?;
+                    |(port, bytes): (Port, &Vec<u8>)| Tensor::from_bytes(port.dtype, &port.shape, bytes.clone());
+                let inputs = Port::inputs(graph).into_iter().zip(&*inputs).map(tensor).collect::<Result<Vec<_>>>()?;
+                let start = Instant::now();
+                *outputs = tenon_reference::run_raw(graph, &inputs)?;
                 start.elapsed()
             }
         };
-        results::check(self.engine.graph(), |index| self.raw_output(index))?;
+        results::check(graph, |index| self.raw_output(index))?;
         self.has_outputs = true;
         Ok(time)
     }
 
-    /// Runs, and then runs again to time each of [`crate::EngineInfo::steps`] by itself.
+    /// Runs, and then runs again to time each of [`Self::steps`] by itself.
     pub fn profile(&mut self) -> Result<Vec<Duration>> {
         self.run()?;
         match &mut self.runner {
@@ -99,20 +146,38 @@ impl Context {
     }
 
     /// A copy of an output of the last run. If its size depends on the data, as that of a list of detections does,
-    /// it is trimmed, and the shape in [`crate::EngineInfo::outputs`] is only a bound.
+    /// it is trimmed, and the shape in [`Self::shapes`] is only a bound.
     pub fn output(&self, name: &str) -> Result<Tensor> {
-        Ok(results::trimmed(self.engine.graph(), self.output_index(name)?, |index| self.raw_output(index)))
+        let (port, index) = self.find_output(name)?;
+        match self.shapes().padded_to {
+            Some(_) => Tensor::from_bytes(port.dtype, &port.shape, self.output_bytes(name)?.to_vec()),
+            None => Ok(results::trimmed(self.graph(), index, |index| self.raw_output(index))),
+        }
     }
 
-    /// An output of the last run, row-major, with no copy and so never trimmed.
+    /// An output of the last run at its shape in [`Self::shapes`], row-major, with no copy.
     pub fn output_bytes(&self, name: &str) -> Result<&[u8]> {
-        Ok(self.raw_output(self.output_index(name)?))
+        self.find_output(name).map(|(port, index)| &self.raw_output(index)[..port.bytes()])
     }
 
-    fn output_index(&self, name: &str) -> Result<usize> {
-        let position = position(&self.engine.info().outputs, "output", name)?;
-        let index = self.engine.graph().results().nth(position).filter(|_| self.has_outputs).map(|(index, _)| index);
-        index.ok_or_else(|| Error::input("output.missing", "there are no outputs until a run has succeeded"))
+    /// With its position among all the outputs of the graph.
+    fn find_output(&self, name: &str) -> Result<(&Port, usize)> {
+        let position = position(&self.shapes().outputs, "output", name)?;
+        let found = self.graph().results().nth(position).filter(|_| self.has_outputs);
+        found
+            .map(|(index, _)| (&self.shapes().outputs[position], index))
+            .ok_or_else(|| Error::input("output.missing", "there are no outputs until a run has succeeded"))
+    }
+
+    fn graph(&self) -> &Graph {
+        self.engine.graph(self.shapes().variant)
+    }
+
+    fn raw_input(&mut self, index: usize) -> &mut [u8] {
+        match &mut self.runner {
+            Runner::Planned(executor) => executor.input_mut(index),
+            Runner::Reference { inputs, .. } => &mut inputs[index],
+        }
     }
 
     fn raw_output(&self, index: usize) -> &[u8] {
@@ -121,6 +186,10 @@ impl Context {
             Runner::Reference { outputs, .. } => outputs[index].bytes(),
         }
     }
+}
+
+fn zeroed_inputs(graph: &Graph) -> Vec<Vec<u8>> {
+    graph.inputs.iter().map(|&id| vec![0; graph[id].ty.bytes()]).collect()
 }
 
 fn position(ports: &[Port], role: &str, name: &str) -> Result<usize> {

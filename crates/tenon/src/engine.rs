@@ -6,32 +6,32 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use tenon_ir::{Graph, Result, file};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
-use tenon_runtime::range::Peak;
+
 use tenon_runtime::self_test::{self, SelfTest};
-use tenon_runtime::{Backend, CompiledKernel, Executor, Plan, Program, Report};
+use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Program, Report, StepInfo};
 
 use crate::{Builder, Context, EngineInfo};
 
 pub(crate) struct Planned {
     backend: Box<dyn Backend>,
-    plan: Arc<Plan>,
-    choices: Vec<usize>,
-    /// A tensor that may overflow FP16.
-    pub at_risk: Option<Peak>,
+    /// One for each variant.
+plans: Vec<Chosen>,
+/// What the user should know of the plans.
+pub notices: Vec<String>,
     /// Loaded for the first context, since an engine may be built for another machine.
     program: Mutex<Option<Arc<dyn Program>>>,
 }
 
 impl Planned {
-    pub fn new(backend: Box<dyn Backend>, plan: Plan, choices: Vec<usize>, at_risk: Option<Peak>) -> Self {
-        Self { backend, plan: Arc::new(plan), choices, at_risk, program: Mutex::new(None) }
+    pub fn new(backend: Box<dyn Backend>, plans: Vec<Chosen>, notices: Vec<String>) -> Self {
+Self { backend, plans, notices, program: Mutex::new(None) }
     }
 
     fn executor(&self, kernels: &[CompiledKernel], threads: usize) -> Result<Box<dyn Executor>> {
         let mut loaded = self.program.lock().unwrap_or_else(PoisonError::into_inner);
         let program = match &*loaded {
             Some(program) => program,
-            None => loaded.insert(self.backend.load(&self.plan, &self.choices, kernels)?),
+            None => loaded.insert(self.backend.load(&self.plans, kernels)?),
         };
         Arc::clone(program).executor(threads)
     }
@@ -93,7 +93,7 @@ impl Engine {
         Ok(Context::new(self.clone(), self.executor()?))
     }
 
-    /// Runs a seeded input, and checks samples of every tensor against the reference interpreter.
+    /// Runs a seeded input through each plan, and checks samples of every tensor against the reference interpreter.
     ///
     /// A difference is an error of kind [`crate::ErrorKind::Mismatch`] that names the layer. An engine for the
     /// reference device has nothing to check, and reports no tensors.
@@ -110,13 +110,24 @@ impl Engine {
         let (Some(planned), Some(mut executor)) = (&self.0.planned, self.executor()?) else {
             return Ok(SelfTest::default());
         };
-        let passed = self_test::run(self.graph(), &planned.plan, &mut *executor, self.0.durable.self_test, report)?;
+        let mut passed = SelfTest::default();
+        for (variant, Chosen { plan, .. }) in planned.plans.iter().enumerate() {
+            executor.select(variant)?;
+            let one = self_test::run(self.graph(variant), plan, &mut *executor, self.0.durable.self_test, report)?;
+            passed.tensors += one.tensors;
+            passed.elements += one.elements;
+            passed.worst_error = passed.worst_error.max(one.worst_error);
+        }
         _ = self.0.tested.set(passed);
         Ok(passed)
     }
 
-    pub(crate) fn graph(&self) -> &Graph {
-        &self.0.durable.graph
+    pub(crate) fn graph(&self, variant: usize) -> &Graph {
+        &self.0.durable.variants[variant].graph
+    }
+
+    pub(crate) fn steps(&self, variant: usize) -> &[StepInfo] {
+        self.0.disposable.steps.get(variant).map_or(&[], Vec::as_slice)
     }
 
     fn executor(&self) -> Result<Option<Box<dyn Executor>>> {

@@ -1,21 +1,27 @@
 //! What an engine is, without loading it onto a device.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use tenon_ir::{Result, file};
+use tenon_ir::{Op, Result, file};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::{Device, Precision, StepInfo};
 
-use crate::Port;
 use crate::network::weight_bytes;
+use crate::{Port, ShapeSet};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct EngineInfo {
     pub device: Device,
     pub precision: Precision,
+    /// These, the outputs and the steps are for the first of `shapes`.
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    /// Every set of shapes that the engine takes. Never empty.
+    pub shapes: Vec<ShapeSet>,
+    /// The operators that must be given to [`crate::Builder::custom_layer`] before the engine can be loaded.
+    pub custom_layers: Vec<String>,
     /// The weights as stored, before packing.
     pub weight_bytes: usize,
     /// The version of tenon that made the plan. This and the fields below are empty if the plan cannot be read,
@@ -42,16 +48,27 @@ impl EngineInfo {
         Ok(engine_file::is_engine(&file::read(path.as_ref())?))
     }
 
+    /// The shapes that an input can have, for people to read: `1..8x3x64x64 or 1x3x96x96`.
+    #[doc(hidden)]
+    pub fn describe_shapes(&self, input: usize) -> String {
+        ShapeSet::describe(&self.shapes, input)
+    }
+
     pub(crate) fn new(durable: &Durable, disposable: &Disposable) -> Self {
+        let shapes = ShapeSet::all(&durable.variants);
+        let nodes = durable.variants.iter().flat_map(|variant| &variant.graph.nodes);
+        let custom = nodes.filter_map(|node| if let Op::Custom(custom) = &node.op { Some(custom.operator()) } else { None });
         Self {
             device: durable.device,
             precision: durable.precision,
-            inputs: Port::inputs(&durable.graph),
-            outputs: Port::outputs(&durable.graph),
-            weight_bytes: weight_bytes(&durable.graph),
+            inputs: shapes[0].inputs.clone(),
+            outputs: shapes[0].outputs.clone(),
+            shapes,
+            custom_layers: custom.collect::<BTreeSet<_>>().into_iter().map(String::from).collect(),
+            weight_bytes: weight_bytes(&durable.variants),
             release: disposable.release.clone(),
             target: disposable.target.clone(),
-            steps: disposable.steps.clone(),
+            steps: disposable.steps.first().cloned().unwrap_or_default(),
             arena_bytes: disposable.arena_bytes,
         }
     }

@@ -29,13 +29,16 @@ mod context;
 mod engine;
 mod info;
 mod network;
+mod port;
+mod shapes;
 
 pub use builder::Builder;
 pub use context::Context;
 pub use engine::Engine;
 pub use info::EngineInfo;
-pub use network::{Layer, LoadOptions, Network, Port};
+pub use network::{Layer, LoadOptions, Network};
+pub use port::{Port, ShapeSet};
 pub use tenon_cpu::InstructionSet;
-pub use tenon_ir::{DType, Diagnostic, Element, Error, ErrorKind, Result, Tensor};
+pub use tenon_ir::{CudaKernel, CustomLayer, DType, Diagnostic, Element, Error, ErrorKind, LayerBuffers, LayerCall, LayerError, Result, Tensor, TensorType};
 pub use tenon_runtime::self_test::SelfTest;
 pub use tenon_runtime::{Device, Precision, Progress, StepInfo};

@@ -1,36 +1,15 @@
 //! A model as it was read, before any optimisation.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tenon_formats::ImportOptions;
-use tenon_ir::{DType, Graph, Result, Tensor, TensorType, text};
+use tenon_ir::{CustomLayer, Graph, Result, Tensor, text};
+use tenon_runtime::Variant;
 
-/// An input or output.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Port {
-    pub name: String,
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-}
-
-impl Port {
-    fn new(name: &str, ty: &TensorType) -> Self {
-        Self { name: name.into(), dtype: ty.dtype, shape: ty.shape.clone() }
-    }
-
-    pub(crate) fn inputs(graph: &Graph) -> Vec<Self> {
-        graph.inputs.iter().map(|&id| Self::new(&graph[id].name, &graph[id].ty)).collect()
-    }
-
-    pub(crate) fn outputs(graph: &Graph) -> Vec<Self> {
-        graph.results().map(|(_, output)| Self::new(&output.name, &graph[output.value].ty)).collect()
-    }
-
-    pub(crate) fn ty(&self) -> TensorType {
-        TensorType::new(self.dtype, self.shape.clone())
-    }
-}
+use crate::shapes::{self, Batches};
+use crate::{Port, ShapeSet};
 
 /// A layer as the model's author wrote it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +23,7 @@ pub struct Layer {
 
 /// How to read a model. Where an input's name is asked for, `None` means the only input.
 #[derive(Clone, Debug, Default)]
-pub struct LoadOptions(ImportOptions);
+pub struct LoadOptions(ImportOptions, Option<Batches>);
 
 impl LoadOptions {
     pub fn new() -> Self {
@@ -52,8 +31,24 @@ impl LoadOptions {
     }
 
     /// Sets an input's shape, whatever the model declares.
+    ///
+    /// Giving an input further shapes makes a network that takes any of them. The `n`th shapes of all the inputs go
+    /// together, and an input with one shape keeps it.
     pub fn shape<'a>(mut self, input: impl Into<Option<&'a str>>, shape: &[usize]) -> Self {
         self.0.shapes.push((input.into().map(String::from), shape.into()));
+        self
+    }
+
+    /// Makes the network take any batch from `min` to `max`, at each of its shapes. `opt` is the usual one.
+    ///
+    /// The batch is the first dimension of the inputs that leave theirs open, or of all the inputs if none does.
+    pub fn batch_range(self, min: usize, opt: usize, max: usize) -> Self {
+        Self(self.0, Some(Batches { min, opt, max }))
+    }
+
+    /// Supplies an operator that tenon does not have, under its name in the model.
+    pub fn custom_layer(mut self, operator: &str, layer: Arc<dyn CustomLayer>) -> Self {
+        self.0.custom_layers.0.insert(operator.into(), layer);
         self
     }
 
@@ -89,10 +84,12 @@ impl LoadOptions {
     }
 }
 
-/// A model with fixed shapes. Its weights are mapped from its file, which must not be rewritten in place meanwhile.
+/// A model at one or more sets of fixed shapes. All but [`Self::shapes`] describe it at the first.
+///
+/// Its weights are mapped from its file, which must not be rewritten in place meanwhile.
 #[derive(Clone, Debug)]
 pub struct Network {
-    pub(crate) graph: Graph,
+    pub(crate) variants: Vec<Variant>,
     pub(crate) path: PathBuf,
 }
 
@@ -103,15 +100,24 @@ impl Network {
     }
 
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        Ok(Self { graph: tenon_formats::import(path.as_ref(), &options.0)?, path: path.as_ref().into() })
+        Ok(Self { variants: shapes::import(path.as_ref(), &options.0, options.1)?, path: path.as_ref().into() })
+    }
+
+    pub(crate) fn graph(&self) -> &Graph {
+        &self.variants[0].graph
+    }
+
+    /// Never empty.
+    pub fn shapes(&self) -> Vec<ShapeSet> {
+        ShapeSet::all(&self.variants)
     }
 
     pub fn inputs(&self) -> Vec<Port> {
-        Port::inputs(&self.graph)
+        Port::inputs(self.graph())
     }
 
     pub fn outputs(&self) -> Vec<Port> {
-        Port::outputs(&self.graph)
+        Port::outputs(self.graph())
     }
 
     /// In the order in which they run.
@@ -125,30 +131,33 @@ impl Network {
                 .filter_map(|output| Some(Port::new(&output.name, output.ty.as_ref()?)))
                 .collect(),
         };
-        self.graph.source.layers.iter().map(layer).collect()
+        self.graph().source.layers.iter().map(layer).collect()
     }
 
     /// What a user should be told about how the model was read.
     pub fn notices(&self) -> &[String] {
-        &self.graph.source.notices
+        &self.graph().source.notices
     }
 
     /// Writes the network as an ONNX model, with the names of its layers and tensors.
     pub fn save_onnx(&self, path: impl AsRef<Path>) -> Result<()> {
-        tenon_formats::export_onnx(&self.graph, path.as_ref())
+        tenon_formats::export_onnx(self.graph(), path.as_ref())
     }
 
     /// The size of the weights and other constants.
     pub fn weight_bytes(&self) -> usize {
-        weight_bytes(&self.graph)
+        weight_bytes(&self.variants)
     }
 
     /// The graph in tenon's own operators, without its large constants. For people to read: the form may change.
     pub fn to_text(&self) -> String {
-        text::print(&self.graph, 8)
+        text::print(self.graph(), 8)
     }
 }
 
-pub(crate) fn weight_bytes(graph: &Graph) -> usize {
-    graph.values.iter().filter_map(|value| value.constant.as_ref()).map(|tensor| tensor.bytes().len()).sum()
+/// Constants that share their data count once.
+pub(crate) fn weight_bytes(variants: &[Variant]) -> usize {
+    let constants = variants.iter().flat_map(|variant| &variant.graph.values).filter_map(|value| value.constant.as_ref());
+    let distinct: HashSet<_> = constants.map(|tensor| (tensor.bytes().as_ptr(), tensor.bytes().len())).collect();
+    distinct.iter().map(|(_, bytes)| bytes).sum()
 }

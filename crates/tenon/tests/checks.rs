@@ -1,10 +1,10 @@
 //! The self-test, the planner and FP16's range, on graphs written for the purpose.
 
-use std::sync::Arc;
+
 
 use tenon_ir::{ErrorKind, Graph, Result, Unary, text};
 use tenon_runtime::self_test::{self, Recipe, SelfTest};
-use tenon_runtime::{Executor, Plan, Precision, lower, range};
+use tenon_runtime::{Chosen, Executor, Plan, Precision, lower, range};
 
 fn plan(graph: &Graph, precision: Precision, peaks: &[range::Peak]) -> Plan {
     let optimised = tenon_opt::optimise(graph).unwrap();
@@ -13,7 +13,7 @@ fn plan(graph: &Graph, precision: Precision, peaks: &[range::Peak]) -> Plan {
 
 fn executor(plan: &Plan) -> Box<dyn Executor> {
     tenon_cpu::backend(None)
-        .load(&Arc::new(plan.clone()), &vec![0; plan.steps.len()], &[])
+        .load(&[Chosen::best(plan.clone())], &[])
         .unwrap()
         .executor(1)
         .unwrap()

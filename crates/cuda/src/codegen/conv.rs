@@ -5,7 +5,7 @@ use tenon_ir::DType;
 use tenon_runtime::{Convolution, Phase, Step};
 
 use super::source::Source;
-use super::tiling::{Core, Product, ROW_BYTES, Tiling};
+use super::tiling::{Core, Product, ROW_BYTES, Tiling, WIDEST_TILE};
 use super::{Launch, put_weight};
 use crate::arch::Arch;
 
@@ -26,7 +26,7 @@ pub(super) fn launch<'a>(
     let longest_sum = conv.phases.iter().map(|phase| product.sum_bytes(phase)).fold(1, usize::max);
     source.pictures(step, conv.depth, conv.width);
     source
-        .phases(&conv.phases, [conv.input_step, conv.output_step], |phase| product.steps(phase) * tiling.panels(conv));
+        .phases(&conv.phases, [conv.input_step, conv.output_step], |phase| product.steps(phase) * conv.groups);
     source.ints([
         ("GROUPS", conv.groups),
         ("DEPTH", conv.depth),
@@ -35,7 +35,8 @@ pub(super) fn launch<'a>(
         ("COPY", product.copy),
         ("QUARTERS", longest_sum.div_ceil(ROW_BYTES / 4).min(4)),
         ("MAX_STEPS", product.max_steps(tiling.split)),
-        ("BIAS_BYTES", bias_bytes(conv, tiling)),
+        ("PADDED_WIDTH", padded_width(conv)),
+("BIAS_BYTES", bias_bytes(conv)),
         ("TILE_M", tiling.pixels),
         ("TILE_N", tiling.channels),
         ("SPLIT", tiling.split),
@@ -60,7 +61,7 @@ pub(super) fn launch<'a>(
     let text = source.finish(&[include_str!("../../kernels/tiles.cu"), include_str!("../../kernels/conv.cu")]);
     let mut launch = Launch::new(text, tiling.blocks(&product), tiling.threads());
     launch.size.shared_bytes = tiling.shared_bytes();
-    launch.with_constants(move || pack(&product, tiling))
+    launch.with_constants(move || pack(&product))
 }
 
 /// The instruction names each of its registers, so it is written out for the tile's width.
@@ -77,37 +78,47 @@ fn define_wgmma(source: &mut Source, channels: usize) {
     source.line(format_args!("    asm volatile(\"{instruction}\" : {operands} : \"l\"(pixels), \"l\"(weights));\n}}"));
 }
 
-fn bias_bytes(conv: &Convolution, tiling: Tiling) -> usize {
-    (tiling.panels(conv) * tiling.channels * size_of::<f32>()).next_multiple_of(ROW_BYTES)
+/// The swizzle repeats every 8 rows.
+fn padded_width(conv: &Convolution) -> usize {
+    conv.width.next_multiple_of(8)
 }
 
-/// The bias by panel, and then the weights by phase, panel and step, each tile as it will lie in shared memory.
-fn pack(product: &Product<'_>, tiling: Tiling) -> Vec<u8> {
-    let (conv, dtype) = (product.conv, product.dtype);
-    let (weights, panels_per_group) = (conv.stored_weights(), tiling.panels(conv) / conv.groups);
-    let (per_row, per_chunk) = (ROW_BYTES / dtype.size(), 16 / dtype.size());
-    let panel_bytes = |phase| product.steps(phase) * tiling.channels * ROW_BYTES;
-    let mut bytes =
-        vec![0; bias_bytes(conv, tiling) + conv.phases.iter().map(panel_bytes).sum::<usize>() * tiling.panels(conv)];
+/// How far the last tile of any width may read past a group's channels. What it finds there is never stored.
+fn overhang(conv: &Convolution) -> usize {
+    padded_width(conv).next_multiple_of(WIDEST_TILE) - padded_width(conv)
+}
+
+fn bias_bytes(conv: &Convolution) -> usize {
+    ((conv.groups * padded_width(conv) + overhang(conv)) * size_of::<f32>()).next_multiple_of(ROW_BYTES)
+}
+
+/// The bias by group, and then the weights by phase, group, step and output channel, each row as it will lie in shared
+/// memory. This does not depend on the tiling, so the plans for all of an engine's shapes share it.
+fn pack(product: &Product<'_>) -> Vec<u8> {
+    let (conv, dtype, rows) = (product.conv, product.dtype, padded_width(product.conv));
+    let (weights, per_row, per_chunk) = (conv.stored_weights(), ROW_BYTES / dtype.size(), 16 / dtype.size());
+    let phase_bytes = |phase| conv.groups * product.steps(phase) * rows * ROW_BYTES;
+    let weight_bytes = conv.phases.iter().map(phase_bytes).sum::<usize>() + overhang(conv) * ROW_BYTES;
+    let mut bytes = vec![0; bias_bytes(conv) + weight_bytes];
     for (channel, &bias) in conv.stored_bias().iter().enumerate() {
-        let index = channel / conv.width * panels_per_group * tiling.channels + channel % conv.width;
-        put_weight(&mut bytes, DType::F32, index, bias);
+        put_weight(&mut bytes, DType::F32, channel / conv.width * rows + channel % conv.width, bias);
     }
-    let mut rest = &mut bytes[bias_bytes(conv, tiling)..];
-    for phase in conv.phases.iter().filter(|phase| product.steps(phase) > 0) {
-        let of_phase =
-            rest.split_off_mut(..panel_bytes(phase) * tiling.panels(conv)).expect("the sizes were just summed");
-        of_phase.par_chunks_mut(panel_bytes(phase)).enumerate().for_each(|(panel, tiles)| {
-            let (group, first) = (panel / panels_per_group, panel % panels_per_group * tiling.channels);
-            for row in 0..tiling.channels.min(conv.width - first) {
-                for tap in 0..phase[0].taps * phase[1].taps {
-                    let start = conv.weight_start(group, phase, tap) + (first + row) * conv.width_stride;
-                    for input in 0..conv.depth {
-                        let k = tap * product.padded_depth + input;
-                        let (step, swizzled) = (k >> per_row.ilog2(), (k & (per_row - 1)) ^ (row % 8 * per_chunk));
-                        let index = (step * tiling.channels + row) * per_row + swizzled;
-                        put_weight(tiles, dtype, index, weights[start + input * conv.depth_stride]);
-                    }
+    let mut rest = &mut bytes[bias_bytes(conv)..];
+    for phase in &conv.phases {
+        let of_phase = rest.split_off_mut(..phase_bytes(phase)).expect("the sizes were just summed");
+        of_phase.par_chunks_mut(rows * ROW_BYTES).enumerate().for_each(|(index, tile)| {
+            let (group, step) = (index / product.steps(phase), index % product.steps(phase));
+            let source = |column: usize| {
+                let k = step * per_row + column;
+                let (tap, input) = (k / product.padded_depth, k % product.padded_depth);
+                (tap < phase[0].taps * phase[1].taps && input < conv.depth)
+                    .then(|| (column, conv.weight_start(group, phase, tap) + input * conv.depth_stride))
+            };
+            let columns: Vec<_> = (0..per_row).filter_map(source).collect();
+            for row in 0..conv.width {
+                for &(column, start) in &columns {
+                    let index = row * per_row + (column ^ (row % 8 * per_chunk));
+                    put_weight(tile, dtype, index, weights[start + row * conv.width_stride]);
                 }
             }
         });

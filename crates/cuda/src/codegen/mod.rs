@@ -1,6 +1,7 @@
 //! Turns a step into CUDA source, launch dimensions and packed constants. Only numbers enter the source, never names.
 
 mod conv;
+pub(crate) mod custom;
 mod lines;
 mod pixels;
 mod source;
@@ -8,7 +9,7 @@ mod strided;
 mod tiling;
 
 use half::f16;
-use tenon_ir::DType;
+use tenon_ir::{DType, Result};
 use tenon_runtime::{Step, Tactic, View, Work};
 
 use crate::arch::Arch;
@@ -64,9 +65,10 @@ impl Choice {
     }
 }
 
-pub(crate) fn launch(arch: Arch, step: &Step, choice: Choice) -> Launch<'_> {
-    let source = source::Source::new(arch, step);
-    match (&step.work, choice) {
+pub(crate) fn launch(arch: Arch, step: &Step, choice: Choice) -> Result<Launch<'_>> {
+let source = source::Source::new(arch, step);
+Ok(match (&step.work, choice) {
+(Work::Custom(custom), _) => custom::launch(arch, custom)?,
         (Work::Conv(conv), Choice::Tiled(tiling)) => conv::launch(source, arch, step, conv, tiling),
         (Work::Conv(conv), Choice::Special) => pixels::depthwise(source, step, conv),
         (Work::Pool(pool), _) => pixels::pool(source, step, pool),
@@ -79,7 +81,7 @@ pub(crate) fn launch(arch: Arch, step: &Step, choice: Choice) -> Launch<'_> {
         (Work::CumulativeSum { axis } | Work::ArgSort { axis, .. }, _) => lines::launch(source, step, *axis),
         (Work::Scatter(_), _) => lines::launch(source, step, 0),
         (Work::Suppress(_), _) => lines::launch(source, step, 2),
-    }
+})
 }
 
 /// The views that a kernel is given, the output last. A step with fewer inputs repeats its last.

@@ -10,6 +10,8 @@ use crate::arch::Arch;
 
 /// Of the sum, in each row of a tile.
 pub(super) const ROW_BYTES: usize = 128;
+/// In channels. Every tile's width divides it.
+pub(super) const WIDEST_TILE: usize = 256;
 
 /// The instruction that multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,9 +82,7 @@ impl Tiling {
         for (pixels, channels) in
             [(64, 16), (64, 32), (64, 64), (64, 128), (128, 16), (128, 32), (128, 64), (128, 128), (128, 256)]
         {
-            let widest = if core == Core::Wgmma {
-                256
-            } else if core == Core::Fma {
+            let widest = if core == Core::Wgmma { WIDEST_TILE } else if core == Core::Fma {
                 64
             } else {
                 128

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tenon_ir::{Graph, Tensor, ValueId, text};
 use tenon_runtime::range::{self, Peak};
-use tenon_runtime::{Backend, CompiledKernel, Executor, Plan, Precision, View, lower, self_test};
+use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Plan, Precision, View, lower, self_test};
 
 use crate::generator::random_tensor;
 
@@ -64,10 +64,10 @@ impl Case {
             let choices: Vec<_> = tactics.iter().map(|options| round.min(options.len() - 1)).collect();
             let names: Vec<_> = tactics.iter().zip(&choices).map(|(options, &choice)| &options[choice].name).collect();
             let context = format!("{} {precision} {names:?}", backend.target());
-            compiled = backend
-                .compile(&plan, &choices, &compiled, &|_| {})
+            let chosen = [Chosen { plan: Arc::clone(&plan), choices }];
+compiled = backend.compile(&chosen, &compiled, &|_| {})
                 .unwrap_or_else(|error| panic!("{}: {context}: {error}", self.name));
-            let program = backend.load(&plan, &choices, &compiled).unwrap();
+            let program = backend.load(&chosen, &compiled).unwrap();
 
             let mut executor = Arc::clone(&program).executor(1).unwrap();
             let stepped = self.run_guarded(&plan, &mut *executor, &context);

@@ -1,8 +1,9 @@
 //! Every pass, back end and tactic against the reference, on seeded random graphs.
 //!
-//! `TENON_TEST_GRAPHS` sets how many graphs are tried. `TENON_TEST_REQUIRE` may list `nvrtc` and `gpu`, whose absence is
-//! then a failure instead of a skip.
+//! `TENON_TEST_GRAPHS` sets how many graphs are tried. 
 
+#[path = "../devices/mod.rs"]
+mod devices;
 mod discrete;
 mod generator;
 mod harness;
@@ -10,10 +11,11 @@ mod harness;
 use std::collections::BTreeSet;
 use std::io::Write;
 
+use devices::skip;
 use harness::Case;
 use rayon::prelude::*;
-use tenon::{Error, InstructionSet, Precision};
-use tenon_runtime::Backend;
+use tenon::{InstructionSet, Precision};
+use tenon_runtime::{Backend, Chosen};
 
 const KINDS: [&str; 18] = [
     "conv",
@@ -46,12 +48,6 @@ fn cases(default_count: u64) -> Vec<Case> {
         .into_par_iter()
         .map(|seed| Case::new(format!("discrete network {seed}"), discrete::network(seed)));
     large.chain(small).chain(discrete).collect()
-}
-
-fn skip(need: &str, what: &str, cause: &Error) {
-    assert!(!std::env::var("TENON_TEST_REQUIRE").is_ok_and(|required| required.contains(need)), "{cause}");
-    // Past the test runner's capture, so that it is seen.
-    writeln!(std::io::stderr(), "SKIPPED {what}: {}", cause.diagnostics()[0].message).unwrap();
 }
 
 fn assert_covers(tactics: &BTreeSet<String>, words: &[&str]) {
@@ -125,7 +121,7 @@ fn every_cuda_kernel_family_compiles() {
                     }
                 }
             }
-            match backend.compile(&plan, &choices, &[], &|_| {}) {
+            match backend.compile(&[Chosen { plan: plan.into(), choices }], &[], &|_| {}) {
                 Ok(kernels) => assert!(
                     kernels
                         .iter()
