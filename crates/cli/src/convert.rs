@@ -1,0 +1,50 @@
+//! `tenon convert`: from a model of any format to an ONNX file.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+use tenon::{Error, Network, Result};
+
+use crate::describe::{self, Report};
+use crate::options::ModelOptions;
+use crate::{console, destination, open};
+
+#[derive(Args)]
+pub struct Convert {
+    /// The model file
+    model: PathBuf,
+
+    /// The ONNX file to write
+    #[arg(short = 'o', value_name = "OUT.onnx")]
+    onnx: PathBuf,
+
+    /// The ONNX opset to write, from 7 up [default: the lowest from 13 up that the model needs]
+    #[arg(long, value_name = "N")]
+    opset: Option<u32>,
+
+    #[command(flatten)]
+    options: ModelOptions,
+}
+
+impl Convert {
+    pub fn execute(&self) -> Result<Report> {
+        if open::is_engine(&self.model)? {
+            return Err(Error::input("model.format", "this is an engine, not a model")
+                .file(&self.model)
+                .help("convert the model that it was made of"));
+        }
+        destination::check(&self.onnx, [self.model.as_path()])?;
+        destination::check_extension(&self.onnx, "convert", "onnx")?;
+        let network = Network::load_with(&self.model, &self.options.load_options())?;
+        let opset = network.save_onnx(&self.onnx, self.opset)?;
+        network.notices().iter().for_each(|notice| console::note(notice));
+
+        let mut report = Report::new();
+        report.ports(&network.inputs(), &network.outputs());
+        let (path, file_bytes) = (self.onnx.to_string_lossy(), self.onnx.metadata().map_or(0, |file| file.len() as usize));
+        report.field("saved", format!("{path} ({}), opset {opset}", describe::bytes(file_bytes)));
+        report.extend(json!({"file": path, "file_bytes": file_bytes, "opset": opset, "notices": network.notices()}));
+        Ok(report)
+    }
+}
