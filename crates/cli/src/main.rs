@@ -4,6 +4,7 @@ mod bench;
 mod build;
 mod classes;
 mod console;
+mod convert;
 mod describe;
 mod destination;
 mod inputs;
@@ -45,6 +46,8 @@ enum Command {
     Bench(bench::Bench),
     /// Describe a model or an engine
     Inspect(inspect::Inspect),
+    /// Write a model of any format as an ONNX file
+    Convert(convert::Convert),
 }
 
 impl Command {
@@ -54,6 +57,7 @@ impl Command {
             Self::Run(command) => command.execute(),
             Self::Bench(command) => command.execute(),
             Self::Inspect(command) => command.execute(),
+            Self::Convert(command) => command.execute(),
         }
     }
 }

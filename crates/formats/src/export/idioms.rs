@@ -104,14 +104,30 @@ impl<'a> Search<'a> {
             .then(|| (x, Kind::BatchNorm { factors: factors.clone(), shifts: shifts.clone() }))
     }
 
-    /// `relu(x) + (exp(min(x, 0)) - 1) * alpha`
+    /// The exponent and `alpha` of `alpha * (exp(exponent) - 1)`, however that is multiplied out.
+    fn saturation(&self, mut y: ValueId) -> Option<(ValueId, f32)> {
+        let (mut factor, mut shift) = (1.0, 0.0);
+        for _ in 0..2 {
+            let subtracted = || self.with_number(y, Binary::Sub).map(|(x, number)| (x, -number));
+            if let Some((x, number)) = self.with_number(y, Binary::Add).or_else(subtracted) {
+                (y, shift) = (x, shift + factor * number);
+            } else if let Some((x, number)) = self.with_number(y, Binary::Mul) {
+                (y, factor) = (x, factor * number);
+            }
+        }
+        (shift == -factor).then_some((self.operands(y, Op::Unary(Unary::Exp))?[0], factor))
+    }
+
+    /// `relu(x) + saturation(min(x, 0))`, or `if 0 < x { x } else { saturation(x) }`
     fn elu(&self, y: ValueId) -> Option<(ValueId, Kind)> {
+        if let Some(&[condition, x, tail]) = self.operands(y, Op::Select) {
+            let ((exponent, alpha), sides) = (self.saturation(tail)?, self.operands(condition, Op::Binary(Binary::Less))?);
+            let is_zero = self.graph.constant(sides[0]).is_some_and(|data| data.shape().is_empty() && data.to_f32()[0] == 0.0);
+            return (is_zero && [sides[1], exponent] == [x, x]).then_some((x, Kind::Elu { alpha }));
+        }
         let terms = self.operands(y, Op::Binary(Binary::Add))?;
-        let x = self.operands(terms[0], Op::Unary(Unary::Relu))?[0];
-        let (below, alpha) = self.with_number(terms[1], Binary::Mul).unwrap_or((terms[1], 1.0));
-        let (grown, 1.0) = self.with_number(below, Binary::Sub)? else { return None };
-        let negative = self.operands(grown, Op::Unary(Unary::Exp))?[0];
-        (self.with_number(negative, Binary::Min)? == (x, 0.0)).then_some((x, Kind::Elu { alpha }))
+        let (x, (exponent, alpha)) = (self.operands(terms[0], Op::Unary(Unary::Relu))?[0], self.saturation(terms[1])?);
+        (self.with_number(exponent, Binary::Min)? == (x, 0.0)).then_some((x, Kind::Elu { alpha }))
     }
 
     fn selu(&self, y: ValueId) -> Option<(ValueId, Kind)> {
