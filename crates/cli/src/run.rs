@@ -113,7 +113,9 @@ impl Statistics {
 
 fn summarise(ports: &[Port], outputs: &[Tensor], report: &mut Report) {
     let (mut rows, mut entries) = (Vec::new(), Vec::new());
-    for (Port { name, dtype, shape, .. }, tensor) in ports.iter().zip(outputs) {
+    for (Port { name, dtype, .. }, tensor) in ports.iter().zip(outputs) {
+        // The port's shape is only a bound if the size depends on the data.
+        let shape = tensor.shape();
         let Statistics { finite, nan, infinite } = Statistics::of(tensor);
         if nan + infinite > 0 {
             let count = tensor.scalars().len();
