@@ -52,7 +52,8 @@ impl CudaProgram {
                 let kernel = match kernels.entry(launch.source_hash()) {
                     Entry::Occupied(loaded) => loaded.into_mut(),
                     Entry::Vacant(slot) => {
-                        let code = compiled.get(slot.key()).ok_or_else(|| Error::internal("a kernel was not compiled"))?;
+                        let code =
+                            compiled.get(slot.key()).ok_or_else(|| Error::internal("a kernel was not compiled"))?;
                         let image = if arch == gpu.arch { &code.binary } else { code.portable.as_bytes() };
                         slot.insert(Arc::new(gpu.kernel(image, launch.size.shared_bytes)?))
                     }
@@ -74,7 +75,9 @@ impl CudaProgram {
 
     /// For each of a plan's `ports`, host memory that holds it at any shape.
     fn mirrors(&self, ports: fn(&Plan) -> &[View]) -> Result<Vec<Pinned>> {
-        let largest = |index| self.plans.iter().filter_map(|(plan, _)| Some(plan.byte_range(ports(plan).get(index)?).len())).max();
+        let largest = |index| {
+            self.plans.iter().filter_map(|(plan, _)| Some(plan.byte_range(ports(plan).get(index)?).len())).max()
+        };
         let count = self.plans.iter().map(|(plan, _)| ports(plan).len()).max().unwrap_or(0);
         (0..count).map(|index: usize| self.gpu.pin(largest(index).unwrap_or(0))).collect()
     }
@@ -143,7 +146,11 @@ impl Executor for CudaExecutor {
         if self.graphs[index].is_none() {
             self.graphs[index] = Some(self.stream.capture(|| self.launch(index, 0..plan.steps.len()))?);
         }
-        self.stream.transfer(plan.constants().map(|(start, bytes)| (self.arena.address(start), bytes)), || Ok(()), [])?;
+        self.stream.transfer(
+            plan.constants().map(|(start, bytes)| (self.arena.address(start), bytes)),
+            || Ok(()),
+            [],
+        )?;
         self.step_graphs.clear();
         self.selected = index;
         Ok(())
@@ -162,7 +169,8 @@ impl Executor for CudaExecutor {
         let plan = &self.program.plans[self.selected].0;
         let graph = self.graphs[self.selected].as_ref().expect("a plan is captured when it is selected");
         let place = |view: &View| (self.arena.address(plan.address(view)), plan.byte_range(view).len());
-        let uploads = plan.inputs.iter().map(place).zip(&self.inputs).map(|((at, len), host)| (at, &host.bytes()[..len]));
+        let uploads =
+            plan.inputs.iter().map(place).zip(&self.inputs).map(|((at, len), host)| (at, &host.bytes()[..len]));
         let downloads = plan.outputs.iter().map(place).zip(&mut self.outputs);
         let downloads = downloads.map(|((at, len), host)| (at, &mut host.bytes_mut()[..len]));
         self.stream.transfer(uploads, || self.stream.replay(graph, &self.events), downloads)?;

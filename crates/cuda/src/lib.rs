@@ -14,7 +14,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 use tenon_ir::{DType, Error, Result};
-use tenon_runtime::{Backend, Chosen, CompiledKernel, Layouts, Precision, Program, Progress, Report, Step, Tactic, Work};
+use tenon_runtime::{
+    Backend, Chosen, CompiledKernel, Layouts, Precision, Program, Progress, Report, Step, Tactic, Work,
+};
 
 use arch::Arch;
 use codegen::Launch;
@@ -73,16 +75,15 @@ impl Backend for Cuda {
             .help("use a smaller batch or picture"));
         }
         if let Work::Custom(custom) = &step.work {
-codegen::custom::kernel(custom)?;
-}
-Ok(codegen::choices(self.arch, step).into_iter().map(|choice| choice.tactic(step)).collect())
+            codegen::custom::kernel(custom)?;
+        }
+        Ok(codegen::choices(self.arch, step).into_iter().map(|choice| choice.tactic(step)).collect())
     }
 
-    fn compile(
-        &self,
-        plans: &[Chosen], stored: &[CompiledKernel], report: Report<'_>) -> Result<Vec<CompiledKernel>> {
+    fn compile(&self, plans: &[Chosen], stored: &[CompiledKernel], report: Report<'_>) -> Result<Vec<CompiledKernel>> {
         let (launches, steps) = (self.launches(plans)?, plans.iter().flat_map(|chosen| &chosen.plan.steps));
-        let mut missing: BTreeMap<_, _> = launches.iter().flatten().zip(steps).map(|pair| (pair.0.source_hash(), pair)).collect();
+        let mut missing: BTreeMap<_, _> =
+            launches.iter().flatten().zip(steps).map(|pair| (pair.0.source_hash(), pair)).collect();
         let mut kernels: Vec<_> =
             stored.iter().filter(|kernel| missing.remove(&kernel.source_hash).is_some()).cloned().collect();
         if !missing.is_empty() {

@@ -21,7 +21,7 @@ pub struct ImportOptions {
     pub weights: Option<PathBuf>,
     /// Allows seeded weights if such a file is needed and not given.
     pub random_weights: bool,
-    /// Used for operators that the format's importer does not know.
+    /// These take the place of the importer's own operators of the same name.
     pub custom_layers: CustomLayers,
 }
 

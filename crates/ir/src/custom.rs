@@ -60,6 +60,15 @@ impl LayerCall {
         }
     }
 
+    /// One number, real or whole.
+    pub fn float(&self, name: &str) -> Option<f32> {
+        match self.attributes.get(name)? {
+            Attribute::Float(real) => Some(*real),
+            Attribute::Int(whole) => Some(*whole as f32),
+            _ => None,
+        }
+    }
+
     /// One real number is a list of one.
     pub fn floats(&self, name: &str) -> Option<&[f32]> {
         match self.attributes.get(name)? {
@@ -79,7 +88,7 @@ impl LayerCall {
     }
 }
 
-/// A custom layer's tensors: row-major, and in the model's types whatever the engine's precision.
+/// A custom layer's tensors: row-major, with real inputs as `f32` whatever the model's type and the engine's precision.
 pub struct LayerBuffers<'a> {
     inputs: [Option<(DType, &'a [u8])>; MAX_OPERANDS],
     outputs: [Option<(DType, &'a mut [u8])>; MAX_OPERANDS],

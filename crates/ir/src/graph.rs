@@ -135,15 +135,20 @@ impl Graph {
         Ok(output)
     }
 
-    /// Appends a custom layer, and returns its outputs. `names` are for as many of them as have one.
-    pub fn add_custom(&mut self, custom: Custom, inputs: &[ValueId], names: &[&str], layers: &[LayerId]) -> Result<Vec<ValueId>> {
-        let (operator, types) = (custom.operator().to_owned(), custom.outputs().to_vec());
-        let packed = self.add_node(&operator, Op::Custom(custom.into()), inputs, layers)?;
-        let unpack = |(index, (place, ty)): (usize, (Range<usize>, &TensorType))| {
-            let name = names.get(index).copied().unwrap_or(&operator);
+    /// Appends a custom layer, and returns its outputs.
+    pub fn add_custom(
+        &mut self,
+        name: &str,
+        custom: Custom,
+        inputs: &[ValueId],
+        layers: &[LayerId],
+    ) -> Result<Vec<ValueId>> {
+        let types = custom.outputs().to_vec();
+        let packed = self.add_node(name, Op::Custom(custom.into()), inputs, layers)?;
+        let unpack = |(place, ty): (Range<usize>, &TensorType)| {
             self.add_node(name, Op::Unpack { start: place.start, ty: ty.clone() }, &[packed], layers)
         };
-        Custom::places(&types).zip(&types).enumerate().map(unpack).collect()
+        Custom::places(&types).zip(&types).map(unpack).collect()
     }
 
     pub fn add_output(&mut self, name: impl Into<String>, value: ValueId) {

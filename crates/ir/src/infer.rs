@@ -1,8 +1,8 @@
 //! The type of each operator's result, and the rules that its inputs must meet.
 
 use crate::{
-    Conv, Custom, DType, Deconv, Error, MAX_ELEMENTS, Op, Pool, Result, RoiAlign, SliceRange, TensorType, Unary, Window,
-    format_shape,
+    Conv, Custom, DType, Deconv, Error, MAX_ELEMENTS, Op, Pool, Result, RoiAlign, SliceRange, TensorType, Unary,
+    Window, format_shape,
 };
 
 macro_rules! require {
@@ -65,7 +65,7 @@ fn result_dtype(op: &Op, inputs: &[&TensorType]) -> Result<DType> {
     }
     Ok(match op {
         Op::Cast(to) => *to,
-Op::Unpack { ty, .. } => ty.dtype,
+        Op::Unpack { ty, .. } => ty.dtype,
         Op::Binary(binary) if binary.compares() => DType::Bool,
         Op::ArgSort { .. } | Op::Suppress(_) => DType::I64,
         _ => first,

@@ -93,7 +93,10 @@ pub enum Op {
     /// An operator that a program supplies. The result is the bytes of all its outputs.
     Custom(Box<Custom>),
     /// The tensor that starts at this byte of a custom layer's result.
-    Unpack { start: usize, ty: TensorType },
+    Unpack {
+        start: usize,
+        ty: TensorType,
+    },
 }
 
 impl Op {
@@ -124,8 +127,8 @@ impl Op {
             Self::ArgSort { .. } => "arg_sort",
             Self::Suppress(_) => "suppress",
             Self::RoiAlign(_) => "roi_align",
-Self::Custom(_) => "custom",
-Self::Unpack { .. } => "unpack",
+            Self::Custom(_) => "custom",
+            Self::Unpack { .. } => "unpack",
         }
     }
 }

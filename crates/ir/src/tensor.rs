@@ -42,7 +42,7 @@ impl TensorType {
 
     /// After this check, no product of extents overflows.
     #[doc(hidden)]
-pub fn check_limits(&self) -> Result<()> {
+    pub fn check_limits(&self) -> Result<()> {
         let elements = self.shape.iter().try_fold(1usize, |product, &extent| product.checked_mul(extent.max(1)));
         if self.shape.len() > MAX_RANK {
             Err(Error::input("limit.rank", format!("{self} has more than {MAX_RANK} dimensions")))

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use crate::{Custom, Op, DType, Error, Graph, Node, Output, OutputRole, Result, ValueId, infer};
+use crate::{Custom, DType, Error, Graph, Node, Op, Output, OutputRole, Result, ValueId, infer};
 
 /// Reports every fault. Code that is given a verified graph may index it without further checks.
 pub fn verify(graph: &Graph) -> Result<()> {
     check_references(graph)?;
-check_unpacking(graph)?;
+    check_unpacking(graph)?;
     let mut faults = Vec::new();
     let mut defined: Vec<bool> = graph.values.iter().map(|value| value.constant.is_some()).collect();
     let mut define = |id: ValueId, reads: &[ValueId]| {

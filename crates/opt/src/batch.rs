@@ -20,7 +20,8 @@ pub fn can_pad(small: &Graph, large: &Graph) -> bool {
         .then_some(axes)
     };
     for (part, whole) in small.nodes.iter().zip(&large.nodes).filter(|(a, b)| a.inputs.len() == b.inputs.len()) {
-        let inputs: Option<Vec<_>> = part.inputs.iter().zip(&whole.inputs).map(|(&a, &b)| leads(&twins, a, b)).collect();
+        let inputs: Option<Vec<_>> =
+            part.inputs.iter().zip(&whole.inputs).map(|(&a, &b)| leads(&twins, a, b)).collect();
         let output = grown(small.shape(part.output), large.shape(whole.output));
         if inputs.zip(output).is_some_and(|(inputs, output)| keeps_lead(small, part, &whole.op, &inputs, &output)) {
             twins.insert(part.output, whole.output);
@@ -28,7 +29,9 @@ pub fn can_pad(small: &Graph, large: &Graph) -> bool {
     }
     small.outputs.len() == large.outputs.len()
         && small.outputs.iter().zip(&large.outputs).all(|(part, whole)| match part.role {
-            OutputRole::Result => leads(&twins, part.value, whole.value).is_some_and(|axes| axes.iter().all(|&a| a == 0)),
+            OutputRole::Result => {
+                leads(&twins, part.value, whole.value).is_some_and(|axes| axes.iter().all(|&a| a == 0))
+            }
             // The padding repeats a real sample, so it fails no check that the real ones pass.
             OutputRole::Check { .. } => true,
             OutputRole::Count { .. } => false,

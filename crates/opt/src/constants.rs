@@ -12,7 +12,8 @@ pub(crate) fn fold(rewriter: &mut Rewriter<'_>, node: Node) -> Result<Option<Nod
     let Some(inputs) = node.inputs.iter().map(|&id| graph.constant(id)).collect::<Option<Vec<_>>>() else {
         return Ok(Some(node));
     };
-    let grows = graph[node.output].ty.bytes() > MAX_GROWTH_BYTES + inputs.iter().map(|input| input.bytes().len()).sum::<usize>();
+    let grows = graph[node.output].ty.bytes()
+        > MAX_GROWTH_BYTES + inputs.iter().map(|input| input.bytes().len()).sum::<usize>();
     // The self-test needs a custom layer's step, since it cannot work out single elements of one.
     if grows || matches!(node.op, Op::Custom(_)) {
         return Ok(Some(node));

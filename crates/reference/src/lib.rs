@@ -58,7 +58,8 @@ pub fn evaluate(node: &Node, inputs: &[&Tensor], ty: &TensorType) -> Result<Tens
 fn run_custom(custom: &Custom, inputs: &[&Tensor], ty: &TensorType) -> Result<Tensor> {
     let aligned = |bytes: usize| vec![0u64; bytes.div_ceil(size_of::<u64>())];
     let (mut packed, mut result) = (aligned(Custom::packed(custom.inputs()).bytes()), aligned(ty.bytes()));
-    let (packed, result): (&mut [u8], &mut [u8]) = (bytemuck::cast_slice_mut(&mut packed), bytemuck::cast_slice_mut(&mut result));
+    let (packed, result): (&mut [u8], &mut [u8]) =
+        (bytemuck::cast_slice_mut(&mut packed), bytemuck::cast_slice_mut(&mut result));
     Custom::places(custom.inputs()).zip(inputs).for_each(|(place, input)| packed[place].copy_from_slice(input.bytes()));
     custom.run(packed, result)?;
     Tensor::from_bytes(ty.dtype, &ty.shape, result[..ty.bytes()].to_vec())

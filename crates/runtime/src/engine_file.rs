@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use tenon_ir::{Error, Result, Tensor, ValueId, verify};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-
 use crate::self_test::Recipe;
 use crate::{CompiledKernel, Device, Precision, StepInfo, Variant};
 
@@ -37,7 +36,7 @@ pub struct Disposable {
     pub release: String,
     pub target: String,
     /// For each variant.
-pub steps: Vec<Vec<StepInfo>>,
+    pub steps: Vec<Vec<StepInfo>>,
     pub arena_bytes: usize,
     pub kernels: Vec<CompiledKernel>,
 }
@@ -123,7 +122,7 @@ pub fn read(file: &Bytes) -> Result<(Durable, Option<Disposable>)> {
     let weights_start = (HEADER_BYTES + durable_bytes + disposable_bytes).next_multiple_of(WEIGHT_ALIGNMENT);
     for weight in weights {
         let value = durable.variants.get_mut(weight.variant).and_then(|own| own.graph.values.get_mut(weight.value.0));
-let value = value.ok_or_else(|| damaged("a weight has no tensor"))?;
+        let value = value.ok_or_else(|| damaged("a weight has no tensor"))?;
         value.ty.check_limits()?;
         let data = section(weights_start.saturating_add(weight.offset), value.ty.bytes())?;
         value.constant = Some(Tensor::from_bytes(value.ty.dtype, &value.ty.shape, data)?);

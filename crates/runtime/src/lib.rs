@@ -15,7 +15,9 @@ mod variant;
 mod view;
 mod weights;
 
-pub use backend::{Backend, Chosen, CompiledKernel, Executor, Program, Progress, Report, StepInfo, Tactic, choose_tactics};
+pub use backend::{
+    Backend, Chosen, CompiledKernel, Executor, Program, Progress, Report, StepInfo, Tactic, choose_tactics,
+};
 pub use convolution::{Convolution, Phase, PhaseAxis, WeightsKey, window_phase};
 pub use lower::lower;
 pub use options::{Device, Precision};

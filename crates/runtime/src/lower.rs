@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use tenon_ir::{Binary, Custom, DType, Epilogue, Error, Graph, Node, Op, Result, SliceRange, Tensor, TensorType, ValueId};
+use tenon_ir::{
+    Binary, Custom, DType, Epilogue, Error, Graph, Node, Op, Result, SliceRange, Tensor, TensorType, ValueId,
+};
 
 use crate::placement::{Order, Placement};
 use crate::{Checkpoint, Convolution, Layouts, Plan, Precision, Role, Step, View, Work, arena};

@@ -97,7 +97,7 @@ impl Step {
             Work::CumulativeSum { .. } => "cumulative_sum",
             Work::ArgSort { .. } => "sort",
             Work::Suppress(_) => "suppress",
-Work::Custom(_) => "custom",
+            Work::Custom(_) => "custom",
         }
     }
 

@@ -73,7 +73,8 @@ pub fn run(
         (steps_done..point.steps_done).try_for_each(|step| executor.run_step(step))?;
         steps_done = point.steps_done;
         let bytes = executor.read_arena(plan.byte_range(&point.view))?;
-        let mut snapshot = Snapshot { first: point.view.span().start, view: &point.view, bytes, scale: 2f64.powi(point.shift.into()) };
+        let mut snapshot =
+            Snapshot { first: point.view.span().start, view: &point.view, bytes, scale: 2f64.powi(point.shift.into()) };
         if let Some(node) = known.producer(point.value).filter(|node| matches!(node.op, Op::Custom(_))) {
             // Its outputs are compared as they are unpacked, with what its CPU code gives for the same inputs.
             let expected = known.evaluate_whole(node).map_err(|error| error.layer(graph.layer_name(node)))?;
@@ -82,7 +83,9 @@ pub fn run(
             let comparison = known.compare(point.value, &snapshot, plan.precision, recipe);
             let unpacks = known.producer(point.value).is_some_and(|node| matches!(node.op, Op::Unpack { .. }));
             let suspect = if unpacks { "the custom layer does not repeat the answers of its `run`" } else { OUR_FAULT };
-            comparison.judge(plan.precision).map_err(|error| error.layer(known.layer_name(point.value)).help(suspect))?;
+            comparison
+                .judge(plan.precision)
+                .map_err(|error| error.layer(known.layer_name(point.value)).help(suspect))?;
             summary.tensors += 1;
             summary.elements += comparison.samples;
             summary.worst_error = summary.worst_error.max(comparison.relative_error());

@@ -29,10 +29,9 @@ fn sweep(backend: &dyn Backend, precision: Precision, model: &Path) -> Result<()
     let mut kernels: Vec<CompiledKernel> = Vec::new();
     let mut start = |plan: &Arc<Plan>, choices: &[usize]| -> Result<Box<dyn Executor>> {
         let chosen = [Chosen { plan: Arc::clone(plan), choices: choices.into() }];
-let needed = backend.compile(&chosen, &kernels, &|_| {})?;
-        let mut executor = backend
-            .load(&chosen, &needed)?
-            .executor(std::thread::available_parallelism().map_or(1, usize::from))?;
+        let needed = backend.compile(&chosen, &kernels, &|_| {})?;
+        let mut executor =
+            backend.load(&chosen, &needed)?.executor(std::thread::available_parallelism().map_or(1, usize::from))?;
         kernels.extend(needed);
         for (index, &input) in graph.inputs.iter().enumerate() {
             executor.input_mut(index).copy_from_slice(seeded_tensor(&graph[input].ty, 1).bytes());

@@ -8,7 +8,9 @@ use tenon_ir::{CustomLayer, CustomLayers, Error, ErrorKind, Graph, Result, file}
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::range::{self, Peak};
 use tenon_runtime::self_test::Recipe;
-use tenon_runtime::{Backend, Chosen, CompiledKernel, ConstantPool, Device, Precision, Progress, Variant, choose_tactics, lower};
+use tenon_runtime::{
+    Backend, Chosen, CompiledKernel, ConstantPool, Device, Precision, Progress, Variant, choose_tactics, lower,
+};
 
 use crate::Network;
 use crate::engine::{Engine, Planned};
@@ -26,7 +28,7 @@ pub struct Builder {
     nvrtc: Option<PathBuf>,
     threads: Option<usize>,
     self_test: Option<bool>,
-custom_layers: CustomLayers,
+    custom_layers: CustomLayers,
     progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
 }
 
@@ -111,7 +113,7 @@ impl Builder {
         self.check()?;
         let load = || {
             let (mut durable, stored) = engine_file::read(&file::read(path.as_ref())?)?;
-durable.variants.iter_mut().try_for_each(|variant| self.custom_layers.bind(&mut variant.graph))?;
+            durable.variants.iter_mut().try_for_each(|variant| self.custom_layers.bind(&mut variant.graph))?;
             let stored = stored.unwrap_or_default();
             let mut notices = Vec::new();
             let (planned, disposable) = match self.plan(&durable, None, &stored.kernels) {
@@ -191,7 +193,8 @@ durable.variants.iter_mut().try_for_each(|variant| self.custom_layers.bind(&mut 
         let Some(backend) = self.backend(durable.device, gpu_arch)? else {
             return Ok((None, Disposable { release, target: durable.device.to_string(), ..Disposable::default() }));
         };
-        let (mut plans, mut steps, mut notices, mut pool) = (Vec::new(), Vec::new(), Vec::new(), ConstantPool::default());
+        let (mut plans, mut steps, mut notices, mut pool) =
+            (Vec::new(), Vec::new(), Vec::new(), ConstantPool::default());
         for Variant { graph: original, peaks, .. } in &durable.variants {
             let mut graph = tenon_opt::optimise(original)?;
             if durable.variants.len() > 1 {
@@ -231,7 +234,7 @@ durable.variants.iter_mut().try_for_each(|variant| self.custom_layers.bind(&mut 
             );
         }
         notices.extend(planned.iter().flat_map(|planned| planned.notices.clone()));
-let engine = Engine::new(durable, disposable, planned, notices, self.thread_count());
+        let engine = Engine::new(durable, disposable, planned, notices, self.thread_count());
         if test {
             engine.run_self_test(&|progress| self.report(progress))?;
         }

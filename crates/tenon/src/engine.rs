@@ -15,16 +15,16 @@ use crate::{Builder, Context, EngineInfo};
 pub(crate) struct Planned {
     backend: Box<dyn Backend>,
     /// One for each variant.
-plans: Vec<Chosen>,
-/// What the user should know of the plans.
-pub notices: Vec<String>,
+    plans: Vec<Chosen>,
+    /// What the user should know of the plans.
+    pub notices: Vec<String>,
     /// Loaded for the first context, since an engine may be built for another machine.
     program: Mutex<Option<Arc<dyn Program>>>,
 }
 
 impl Planned {
     pub fn new(backend: Box<dyn Backend>, plans: Vec<Chosen>, notices: Vec<String>) -> Self {
-Self { backend, plans, notices, program: Mutex::new(None) }
+        Self { backend, plans, notices, program: Mutex::new(None) }
     }
 
     fn executor(&self, kernels: &[CompiledKernel], threads: usize) -> Result<Box<dyn Executor>> {

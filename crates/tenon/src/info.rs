@@ -57,7 +57,8 @@ impl EngineInfo {
     pub(crate) fn new(durable: &Durable, disposable: &Disposable) -> Self {
         let shapes = ShapeSet::all(&durable.variants);
         let nodes = durable.variants.iter().flat_map(|variant| &variant.graph.nodes);
-        let custom = nodes.filter_map(|node| if let Op::Custom(custom) = &node.op { Some(custom.operator()) } else { None });
+        let custom =
+            nodes.filter_map(|node| if let Op::Custom(custom) = &node.op { Some(custom.operator()) } else { None });
         Self {
             device: durable.device,
             precision: durable.precision,

@@ -39,6 +39,9 @@ pub use info::EngineInfo;
 pub use network::{Layer, LoadOptions, Network};
 pub use port::{Port, ShapeSet};
 pub use tenon_cpu::InstructionSet;
-pub use tenon_ir::{CudaKernel, CustomLayer, DType, Diagnostic, Element, Error, ErrorKind, LayerBuffers, LayerCall, LayerError, Result, Tensor, TensorType};
+pub use tenon_ir::{
+    CudaKernel, CustomLayer, DType, Diagnostic, Element, Error, ErrorKind, LayerBuffers, LayerCall, LayerError, Result,
+    Tensor, TensorType,
+};
 pub use tenon_runtime::self_test::SelfTest;
 pub use tenon_runtime::{Device, Precision, Progress, StepInfo};

@@ -46,7 +46,7 @@ impl LoadOptions {
         Self(self.0, Some(Batches { min, opt, max }))
     }
 
-    /// Supplies an operator that tenon does not have, under its name in the model.
+    /// Supplies an operator, under its name in the model. It takes the place of any that tenon has by that name.
     pub fn custom_layer(mut self, operator: &str, layer: Arc<dyn CustomLayer>) -> Self {
         self.0.custom_layers.0.insert(operator.into(), layer);
         self
@@ -139,9 +139,10 @@ impl Network {
         &self.graph().source.notices
     }
 
-    /// Writes the network as an ONNX model, with the names of its layers and tensors.
-    pub fn save_onnx(&self, path: impl AsRef<Path>) -> Result<()> {
-        tenon_formats::export_onnx(self.graph(), path.as_ref())
+    /// Writes the network as an ONNX model, with the names of its layers and tensors. Returns the opset used: the one
+    /// given, or else the lowest from 13 up that the network needs.
+    pub fn save_onnx(&self, path: impl AsRef<Path>, opset: Option<u32>) -> Result<u32> {
+        tenon_formats::export_onnx(self.graph(), path.as_ref(), opset).map_err(|error| error.file(&self.path))
     }
 
     /// The size of the weights and other constants.
@@ -157,7 +158,8 @@ impl Network {
 
 /// Constants that share their data count once.
 pub(crate) fn weight_bytes(variants: &[Variant]) -> usize {
-    let constants = variants.iter().flat_map(|variant| &variant.graph.values).filter_map(|value| value.constant.as_ref());
+    let constants =
+        variants.iter().flat_map(|variant| &variant.graph.values).filter_map(|value| value.constant.as_ref());
     let distinct: HashSet<_> = constants.map(|tensor| (tensor.bytes().as_ptr(), tensor.bytes().len())).collect();
     distinct.iter().map(|(_, bytes)| bytes).sum()
 }

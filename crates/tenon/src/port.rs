@@ -51,8 +51,11 @@ impl ShapeSet {
             let Some(padding) = padding else { continue };
             sets.extend((padding.smallest..padding.batch).map(|batch| {
                 let mut set = Self { padded_to: Some(padding.batch), ..own.clone() };
-                let ports = set.inputs.iter_mut().zip(&padding.inputs).chain(set.outputs.iter_mut().zip(&padding.results));
-                ports.filter(|(_, batched)| **batched).for_each(|(port, _)| port.shape[0] = port.shape[0] / padding.batch * batch);
+                let ports =
+                    set.inputs.iter_mut().zip(&padding.inputs).chain(set.outputs.iter_mut().zip(&padding.results));
+                ports
+                    .filter(|(_, batched)| **batched)
+                    .for_each(|(port, _)| port.shape[0] = port.shape[0] / padding.batch * batch);
                 set
             }));
         }
@@ -64,7 +67,8 @@ impl ShapeSet {
         let mut shapes: Vec<&[usize]> = sets.iter().map(|set| &set.inputs[input].shape[..]).collect();
         shapes.sort_by_key(|shape| (shape.get(1..), shape.first()));
         shapes.dedup();
-        let follows = |a: &&[usize], b: &&[usize]| !a.is_empty() && !b.is_empty() && a[1..] == b[1..] && a[0] + 1 == b[0];
+        let follows =
+            |a: &&[usize], b: &&[usize]| !a.is_empty() && !b.is_empty() && a[1..] == b[1..] && a[0] + 1 == b[0];
         let run = |run: &[&[usize]]| match run {
             [first, .., last] => format!("{}..{}", first[0], format_shape(last)),
             _ => format_shape(run[0]),

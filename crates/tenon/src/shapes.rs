@@ -66,8 +66,11 @@ impl Importer<'_> {
     /// The ends of the range, the usual size and the powers of two get plans, and serve the sizes below them if they can.
     fn add_batches(&mut self, set: &ImportOptions, Batches { min, opt, max }: Batches) -> Result<()> {
         if !(1 <= min && min <= opt && opt <= max && max <= MAX_BATCH) {
-            return Err(Error::input("option", format!("the batch sizes {min}, {opt} and {max} are out of order or range"))
-                .help(format!("give the smallest, the usual and the largest, from 1 to {MAX_BATCH}")));
+            return Err(Error::input(
+                "option",
+                format!("the batch sizes {min}, {opt} and {max} are out of order or range"),
+            )
+            .help(format!("give the smallest, the usual and the largest, from 1 to {MAX_BATCH}")));
         }
         let powers = (0..=max.ilog2()).map(|exponent| 1 << exponent).filter(|&size| size > min);
         let planned: BTreeSet<usize> = powers.chain([min, opt, max]).collect();

@@ -25,8 +25,7 @@ pub(super) fn launch<'a>(
         |phase: &Phase| (0..2).any(|i| phase[i].interior(conv.input_step[i], input[2 + i]).len() < phase[i].positions);
     let longest_sum = conv.phases.iter().map(|phase| product.sum_bytes(phase)).fold(1, usize::max);
     source.pictures(step, conv.depth, conv.width);
-    source
-        .phases(&conv.phases, [conv.input_step, conv.output_step], |phase| product.steps(phase) * conv.groups);
+    source.phases(&conv.phases, [conv.input_step, conv.output_step], |phase| product.steps(phase) * conv.groups);
     source.ints([
         ("GROUPS", conv.groups),
         ("DEPTH", conv.depth),
@@ -36,7 +35,7 @@ pub(super) fn launch<'a>(
         ("QUARTERS", longest_sum.div_ceil(ROW_BYTES / 4).min(4)),
         ("MAX_STEPS", product.max_steps(tiling.split)),
         ("PADDED_WIDTH", padded_width(conv)),
-("BIAS_BYTES", bias_bytes(conv)),
+        ("BIAS_BYTES", bias_bytes(conv)),
         ("TILE_M", tiling.pixels),
         ("TILE_N", tiling.channels),
         ("SPLIT", tiling.split),

@@ -66,9 +66,9 @@ impl Choice {
 }
 
 pub(crate) fn launch(arch: Arch, step: &Step, choice: Choice) -> Result<Launch<'_>> {
-let source = source::Source::new(arch, step);
-Ok(match (&step.work, choice) {
-(Work::Custom(custom), _) => custom::launch(arch, custom)?,
+    let source = source::Source::new(arch, step);
+    Ok(match (&step.work, choice) {
+        (Work::Custom(custom), _) => custom::launch(arch, custom)?,
         (Work::Conv(conv), Choice::Tiled(tiling)) => conv::launch(source, arch, step, conv, tiling),
         (Work::Conv(conv), Choice::Special) => pixels::depthwise(source, step, conv),
         (Work::Pool(pool), _) => pixels::pool(source, step, pool),
@@ -81,7 +81,7 @@ Ok(match (&step.work, choice) {
         (Work::CumulativeSum { axis } | Work::ArgSort { axis, .. }, _) => lines::launch(source, step, *axis),
         (Work::Scatter(_), _) => lines::launch(source, step, 0),
         (Work::Suppress(_), _) => lines::launch(source, step, 2),
-})
+    })
 }
 
 /// The views that a kernel is given, the output last. A step with fewer inputs repeats its last.

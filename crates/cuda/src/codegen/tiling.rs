@@ -82,7 +82,9 @@ impl Tiling {
         for (pixels, channels) in
             [(64, 16), (64, 32), (64, 64), (64, 128), (128, 16), (128, 32), (128, 64), (128, 128), (128, 256)]
         {
-            let widest = if core == Core::Wgmma { WIDEST_TILE } else if core == Core::Fma {
+            let widest = if core == Core::Wgmma {
+                WIDEST_TILE
+            } else if core == Core::Fma {
                 64
             } else {
                 128

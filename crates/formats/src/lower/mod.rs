@@ -4,10 +4,11 @@
 //! A helper whose step would change nothing returns its input.
 
 mod arithmetic;
+mod custom;
 mod layout;
 mod window;
 
-use tenon_ir::{DType, Graph, LayerId, Node, Op, Result, Scalar, Source, SourceLayer, Tensor, TensorType, ValueId};
+use tenon_ir::{CustomLayers, DType, Graph, LayerId, Node, Op, Result, Scalar, Source, SourceLayer, Tensor, TensorType, ValueId};
 
 pub(crate) use layout::{resolve_axes, resolve_axis, to_size, to_sizes};
 pub(crate) use window::{Padding, Sliding};
@@ -23,6 +24,7 @@ pub(crate) struct Builder {
     graph: Graph,
     /// The layer being lowered, to which new nodes belong.
     layer: Option<LayerId>,
+    custom_layers: CustomLayers,
     fold_budget_bytes: usize,
 }
 
@@ -33,7 +35,7 @@ fn computed(dtype: DType) -> DType {
 
 impl Builder {
     pub fn new(source: Source) -> Self {
-        Self { graph: Graph { source, ..Graph::default() }, layer: None, fold_budget_bytes: FOLD_BYTES }
+        Self { graph: Graph { source, ..Graph::default() }, layer: None, custom_layers: CustomLayers::default(), fold_budget_bytes: FOLD_BYTES }
     }
 
     pub fn finish(self) -> Graph {

@@ -19,6 +19,7 @@ pub fn builders() -> Vec<Builder> {
         Ok(_) => devices.push(Device::Cuda),
         Err(cause) => skip("gpu", "the GPU part of a test", &cause),
     }
-    let both = |device| [Precision::Fp32, Precision::Fp16].map(|precision| Builder::new().device(device).precision(precision));
+    let both =
+        |device| [Precision::Fp32, Precision::Fp16].map(|precision| Builder::new().device(device).precision(precision));
     devices.into_iter().flat_map(both).chain([Builder::new().device(Device::Reference)]).collect()
 }

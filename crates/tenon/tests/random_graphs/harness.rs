@@ -65,7 +65,8 @@ impl Case {
             let names: Vec<_> = tactics.iter().zip(&choices).map(|(options, &choice)| &options[choice].name).collect();
             let context = format!("{} {precision} {names:?}", backend.target());
             let chosen = [Chosen { plan: Arc::clone(&plan), choices }];
-compiled = backend.compile(&chosen, &compiled, &|_| {})
+            compiled = backend
+                .compile(&chosen, &compiled, &|_| {})
                 .unwrap_or_else(|error| panic!("{}: {context}: {error}", self.name));
             let program = backend.load(&chosen, &compiled).unwrap();
 

@@ -1,6 +1,6 @@
 //! Every pass, back end and tactic against the reference, on seeded random graphs.
 //!
-//! `TENON_TEST_GRAPHS` sets how many graphs are tried. 
+//! `TENON_TEST_GRAPHS` sets how many graphs are tried.
 
 #[path = "../devices/mod.rs"]
 mod devices;
