@@ -37,6 +37,10 @@ impl Convert {
         destination::check(&self.onnx, self.options.weights.iter().chain([&self.model]).map(PathBuf::as_path))?;
         destination::check_extension(&self.onnx, "convert", "onnx")?;
         let network = Network::load_with(&self.model, &self.options.load_options())?;
+        if network.shapes().len() > 1 {
+            return Err(Error::input("option", "several shapes were given, but the ONNX file is written for one")
+                .help("convert the model once for each shape"));
+        }
         let opset = network.save_onnx(&self.onnx, self.opset)?;
         network.notices().iter().for_each(|notice| console::note(notice));
 

@@ -24,7 +24,7 @@ use tenon_ir::{Binary, DType, Error, Graph, Node, Op, OutputRole, Result};
 
 use crate::refusals::Refusals;
 use idioms::Idiom;
-use writer::{Wire, Writer};
+use writer::{Wire, Writer, inexpressible};
 
 const OPSETS: RangeInclusive<u32> = 7..=23;
 /// The first opset in which Softmax works along one axis.
@@ -126,7 +126,9 @@ fn operator(w: &Writer, node: &Node) -> Result<Wire> {
         Op::Scatter { combine } => indexing::scatter(w, *combine, inputs),
         Op::ArgSort { axis, count, descending } => sorting::arg_sort(w, *axis, *count, *descending, x),
         Op::Suppress(rule) => sorting::suppress(w, rule, x, inputs[1]),
-Op::Custom(_) | Op::Unpack { .. } => Err(Error::input("export.custom", "a custom layer has no form in ONNX").help("cut the model before it")),
+        Op::Custom(custom) => Err(inexpressible(format!("the custom layer `{}`", custom.operator()))),
+        // Its custom layer is refused already, and once is enough.
+        Op::Unpack { .. } => Ok(x.into()),
     }
 }
 
