@@ -59,7 +59,7 @@ pub fn custom(&mut self, net: &mut Builder) -> Result<Vec<ValueId>> {
     self.fields.discard_params();
     let mut inputs = self.all_bottoms()?;
     for (index, shape) in self.weights.shapes(&self.written.name).iter().enumerate() {
-        inputs.push(self.blob(net, &format!("blob{index}"), shape, Fill::Constant(0.0))?);
+        inputs.push(self.blob(net, &format!("blob{index}"), shape, Fill::BIAS)?);
     }
     net.custom(&inputs)
 }
