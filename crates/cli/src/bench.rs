@@ -13,7 +13,7 @@ use tenon_runtime::self_test::seeded_tensor;
 use crate::console;
 use crate::describe::{self, Report, milliseconds};
 use crate::inputs::InputOptions;
-use crate::open::Opened;
+use crate::open::{MissingWeights, Opened};
 use crate::options::EngineOptions;
 
 /// The fewest timings that have a median worth the name.
@@ -96,7 +96,7 @@ fn percentiles<const N: usize>(times: impl Iterator<Item = Duration>, percents: 
 
 impl Bench {
     pub fn execute(&self) -> Result<Report> {
-        let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs)?;
+        let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs, MissingWeights::Invent)?;
         let engine = opened.into_engine(&self.options)?;
         // Zeros would draw less power than real data, and so run at a higher clock.
         let fill = |(seed, (port, given)): (u64, (Port, Option<Tensor>))| {

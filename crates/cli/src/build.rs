@@ -36,7 +36,7 @@ impl Build {
                 .file(&self.model)
                 .help("build from the model that it was made of"));
         }
-        destination::check(&self.engine, [self.model.as_path()])?;
+        destination::check(&self.engine, open::files(&self.model, &self.options.model)?.iter().map(PathBuf::as_path))?;
         let network = Network::load_with(&self.model, &self.options.model.load_options())?;
         let mut builder = self.options.builder();
         if let Some(arch) = &self.gpu_arch {

@@ -8,8 +8,8 @@ use tenon::{EngineInfo, Error, Layer, Network, Result};
 use tenon_formats::{DeclaredTensor, Outline};
 
 use crate::describe::{self, Report};
-use crate::open;
 use crate::options::ModelOptions;
+use crate::{console, open};
 
 /// The errors that an intact model and a correct command line can still meet.
 const OBSTACLES: [&str; 10] = [
@@ -90,7 +90,7 @@ impl Inspect {
         let counts: Vec<_> = operators.iter().map(|(op, count)| format!("{count} {op}")).collect();
         report.field("operators", counts.join(", "));
 
-        match Network::load_with(&self.file, &self.model.load_options()) {
+        match Network::load_with(&self.file, &self.model.load_options().random_weights(true)) {
             Ok(network) => self.describe_network(&network, report),
             Err(error) if error.diagnostics().iter().all(|found| OBSTACLES.contains(&found.code)) => {
                 describe_blocked(&outline, &error, report);
@@ -101,6 +101,8 @@ impl Inspect {
     }
 
     fn describe_network(&self, network: &Network, report: &mut Report) {
+        network.notices().iter().for_each(|notice| console::note(notice));
+        report.extend(json!({"notices": network.notices()}));
         report.ports(&network.inputs(), &network.outputs());
         report.field("weights", describe::bytes(network.weight_bytes()));
         let layers = network.layers();
@@ -133,7 +135,9 @@ fn describe_blocked(outline: &Outline, obstacles: &Error, report: &mut Report) {
         }
         report.json[format!("{role}s")] = tensors.iter().map(declared).collect();
     }
-    report.extend(json!({"blocked_by": describe::diagnostics(obstacles), "weight_bytes": null, "layers": null}));
+    report.extend(
+        json!({"blocked_by": describe::diagnostics(obstacles), "notices": [], "weight_bytes": null, "layers": null}),
+    );
     report.line("");
     report.line("It cannot be built as it is:");
     for obstacle in obstacles.diagnostics() {

@@ -1,6 +1,6 @@
 //! From the file on the command line, a model or an engine, to an engine and its inputs.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use indicatif::ProgressBar;
@@ -8,7 +8,7 @@ use tenon::{Builder, Engine, EngineInfo, Network, Port, Progress, Result};
 
 use crate::console;
 use crate::inputs::{InputOptions, Inputs};
-use crate::options::EngineOptions;
+use crate::options::{EngineOptions, ModelOptions};
 
 /// A model is not built at once, so that mistakes in the rest of the command are reported before the long work.
 pub enum Opened {
@@ -16,8 +16,21 @@ pub enum Opened {
     Engine(Engine),
 }
 
+/// What to do if a model holds no weights, and the command line says nothing of them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MissingWeights {
+    Refuse,
+    /// For commands whose results do not depend on them.
+    Invent,
+}
+
 impl Opened {
-    pub fn new(path: &Path, options: &EngineOptions, inputs: &InputOptions) -> Result<(Self, Inputs)> {
+    pub fn new(
+        path: &Path,
+        options: &EngineOptions,
+        inputs: &InputOptions,
+        weights: MissingWeights,
+    ) -> Result<(Self, Inputs)> {
         if is_engine(path)? {
             // Reading the file twice delays the first result, so it is done only when there is something to check.
             if options.has_build_options() {
@@ -30,7 +43,11 @@ impl Opened {
         }
         let declared = tenon_formats::outline(path)?.inputs;
         let sources = inputs.read(&declared.iter().map(|input| input.name.as_str()).collect::<Vec<_>>())?;
-        let network = Network::load_with(path, &sources.hint_shapes(options.model.load_options(), &declared))?;
+        let mut load_options = sources.hint_shapes(options.model.load_options(), &declared);
+        if weights == MissingWeights::Invent {
+            load_options = load_options.random_weights(true);
+        }
+        let network = Network::load_with(path, &load_options)?;
         let inputs = sources.bind(&network.inputs())?;
         Ok((Self::Model(network.into()), inputs))
     }
@@ -52,6 +69,12 @@ impl Opened {
 
 pub fn is_engine(path: &Path) -> Result<bool> {
     EngineInfo::is_engine(path).map_err(|error| error.help("check the file's path and permissions"))
+}
+
+/// The engine, or the model and the files that hold its weights.
+pub fn files(path: &Path, options: &ModelOptions) -> Result<Vec<PathBuf>> {
+    let external = if is_engine(path)? { Vec::new() } else { tenon_formats::external_files(path)? };
+    Ok([path.into()].into_iter().chain(options.weights.clone()).chain(external).collect())
 }
 
 /// Shows a bar while an engine is built or loaded, and then the engine's notices.

@@ -46,12 +46,21 @@ pub struct ModelOptions {
     /// Cut the model at this tensor or layer, and make that an output (repeatable)
     #[arg(long = "output", value_name = "NAME")]
     outputs: Vec<String>,
+
+    /// The weights of a Caffe model
+    #[arg(long, value_name = "FILE.caffemodel")]
+    pub weights: Option<PathBuf>,
+
+    /// Give a Caffe model seeded random weights; bench and inspect do so unasked
+    #[arg(long, conflicts_with = "weights")]
+    random_weights: bool,
 }
 
 impl ModelOptions {
     pub fn load_options(&self) -> LoadOptions {
         let set = |options: LoadOptions, shape: &Shape| options.shape(shape.input.as_deref(), &shape.extents);
-        let options = self.shapes.iter().fold(LoadOptions::new(), set);
+        let options = self.shapes.iter().fold(LoadOptions::new().random_weights(self.random_weights), set);
+        let options = self.weights.iter().fold(options, LoadOptions::weights);
         self.outputs.iter().fold(options, |options, name| options.output(name))
     }
 
@@ -77,7 +86,15 @@ impl ModelOptions {
             let asked = format!("--output {}", self.outputs.join(" --output "));
             contradiction(asked, format!("the outputs {}", describe::names(built)))
         });
-        Error::all(shapes.chain(outputs))
+        let weights = self.chooses_weights().then(|| {
+            Error::input("option.engine", "weights were asked for, but an engine holds its own")
+                .help("leave out `--weights` and `--random-weights`, or give the model in place of the engine")
+        });
+        Error::all(shapes.chain(outputs).chain(weights))
+    }
+
+    fn chooses_weights(&self) -> bool {
+        self.weights.is_some() || self.random_weights
     }
 }
 
@@ -137,8 +154,9 @@ impl EngineOptions {
 
     /// Whether any option is given that is settled when an engine is built.
     pub fn has_build_options(&self) -> bool {
-        let ModelOptions { shapes, outputs } = &self.model;
-        self.device.is_some() || self.precision.is_some() || !shapes.is_empty() || !outputs.is_empty()
+        let ModelOptions { shapes, outputs, .. } = &self.model;
+        let edits_model = !shapes.is_empty() || !outputs.is_empty() || self.model.chooses_weights();
+        self.device.is_some() || self.precision.is_some() || edits_model
     }
 
     /// Refuses what an engine that is already built cannot honour.

@@ -1,17 +1,18 @@
 //! `tenon run`: one inference, from files to files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
 use tenon::{Error, Port, Result, Tensor};
-use tenon_formats::tensors;
+use tenon_formats::pictures::Frame;
+use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::{Scalar, format_shape};
 
 use crate::classes::ClassOptions;
 use crate::describe::{self, Report};
 use crate::inputs::{InputOptions, Inputs};
-use crate::open::Opened;
+use crate::open::{self, MissingWeights, Opened};
 use crate::options::EngineOptions;
 use crate::{console, destination};
 
@@ -36,10 +37,10 @@ pub struct Run {
 
 impl Run {
     pub fn execute(&self) -> Result<Report> {
-        let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs)?;
+        let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs, MissingWeights::Refuse)?;
         let given = all_given(&inputs)?;
         self.check_destinations(&inputs)?;
-        let classes = self.classes.prepare(&opened.outputs())?;
+        let classes = self.classes.prepare(&opened.outputs(), self.frame(&inputs)?)?;
 
         let engine = opened.into_engine(&self.options)?;
         let mut context = engine.context()?;
@@ -51,7 +52,7 @@ impl Run {
         let mut report = Report::about(&engine);
         report.extend(json!({"compute_ms": describe::milliseconds(time)}));
         summarise(ports, &outputs, &mut report);
-        // The mask comes first, because the values can still be refused there.
+        // The classes come first, because the values can still be refused there.
         if let Some(classes) = classes {
             classes.report(&context.output(&classes.output)?, inputs.stretched_from, &mut report)?;
         }
@@ -60,7 +61,7 @@ impl Run {
             tensors::write_npz(path, &arrays)?;
             report.extend(json!({"file": path.to_string_lossy()}));
         }
-        let saved: Vec<_> = self.classes.mask.iter().chain(&self.save).map(|path| path.to_string_lossy()).collect();
+        let saved: Vec<_> = self.destinations().map(|path| path.to_string_lossy()).collect();
         if !saved.is_empty() {
             report.line("");
             report.field("saved", saved.join(", "));
@@ -68,15 +69,26 @@ impl Run {
         Ok(report)
     }
 
-    fn check_destinations(&self, inputs: &Inputs) -> Result<()> {
-        let read = || inputs.paths.iter().chain([&self.engine]).chain(&self.classes.labels).map(PathBuf::as_path);
-        for (path, flag, extension) in [(&self.save, "--save", "npz"), (&self.classes.mask, "--mask", "png")] {
-            if let Some(path) = path {
-                destination::check(path, read())?;
-                destination::check_extension(path, flag, extension)?;
+    /// The picture, if that is all that the network is given.
+    fn frame(&self, inputs: &Inputs) -> Result<Option<Frame>> {
+        match (&inputs.paths[..], &inputs.tensors[..]) {
+            ([path], [(_, Some(tensor))]) if matches!(tensors::sniff(path)?, FileKind::Picture) => {
+                Frame::new(path, tensor.ty(), self.inputs.preprocess().resize).map(Some)
             }
+            _ => Ok(None),
         }
-        Ok(())
+    }
+
+    fn destinations(&self) -> impl Iterator<Item = &Path> {
+        [&self.classes.mask, &self.classes.detection.draw, &self.save].into_iter().filter_map(Option::as_deref)
+    }
+
+    fn check_destinations(&self, inputs: &Inputs) -> Result<()> {
+        let network = open::files(&self.engine, &self.options.model)?;
+        let read = || inputs.paths.iter().chain(&self.classes.labels).chain(&network).map(PathBuf::as_path);
+        self.destinations().try_for_each(|path| destination::check(path, read()))?;
+        self.save.iter().try_for_each(|path| destination::check_extension(path, "--save", "npz"))?;
+        self.classes.mask.iter().try_for_each(|path| destination::check_extension(path, "--mask", "png"))
     }
 }
 

@@ -16,10 +16,11 @@ pub mod tensors;
 
 use std::fs::File;
 use std::io::{self, BufWriter};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tenon_ir::{Error, Graph, Result, file, verify};
 
+pub use caffe::label_map;
 pub use export::export_onnx;
 pub use options::ImportOptions;
 pub use outline::{DeclaredTensor, Outline};
@@ -47,6 +48,16 @@ pub fn outline(path: &Path) -> Result<Outline> {
         Model::Onnx(model) => Ok(onnx::outline(&model)),
         Model::Caffe(model) => Ok(caffe::outline(&model)),
         Model::Tensorflow(model) => Ok(tensorflow::outline(&model)),
+    }
+}
+
+/// The files that a model names as holding its weights.
+pub fn external_files(path: &Path) -> Result<Vec<PathBuf>> {
+    match open(path).map_err(|error| error.file(path))? {
+        Model::Onnx(model) => {
+            Ok(onnx::external_locations(&model).into_iter().map(|name| path.with_file_name(name)).collect())
+        }
+        _ => Ok(Vec::new()),
     }
 }
 

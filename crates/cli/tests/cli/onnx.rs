@@ -39,3 +39,11 @@ pub fn model(inputs: &[(&str, &str)], nodes: &[Node<'_>]) -> Vec<u8> {
 pub fn relu(shape: &str) -> Vec<u8> {
     model(&[("x", shape)], &[("Relu", &["x"], "y")])
 }
+
+/// `y = x + w`, whose two weights are in the file `location`.
+pub fn with_external_weights(location: &str) -> Vec<u8> {
+    let entry = field(13, [field(1, "location"), field(2, location)].concat());
+    let weights = [number(1, 2), number(2, 1), field(8, "w"), entry, number(14, 1)].concat();
+    // Protobuf merges a second graph into the first.
+    [model(&[("x", "2")], &[("Add", &["x", "w"], "y")]), field(7, field(5, weights))].concat()
+}

@@ -121,3 +121,14 @@ fn a_file_that_is_read_is_not_overwritten() {
     sandbox.refuse("run m.engine --input y.npz --save y.npz", 2, &["reads that file"]);
     sandbox.refuse("run m.engine --input m.png --mask m.png", 2, &["reads that file"]);
 }
+
+#[test]
+fn external_weights_are_not_overwritten() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir_all(sandbox.path("models/data")).unwrap();
+    sandbox.write("models/m.onnx", onnx::with_external_weights("data/w.bin"));
+    sandbox.write("models/data/w.bin", [0; 8]);
+    sandbox.refuse("build models/m.onnx -o models/data/w.bin", 2, &["reads that file"]);
+    assert_eq!(sandbox.read("models/data/w.bin"), [0; 8]);
+    sandbox.succeed("build models/m.onnx -o w.bin");
+}

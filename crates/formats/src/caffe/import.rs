@@ -50,7 +50,8 @@ pub(crate) fn import(model: &Model, _: &Path, options: &ImportOptions) -> Result
 
     for (name, origin) in &schedule.outputs {
         let value = values.get(origin).copied();
-        let value = value.ok_or_else(|| notice.clone().err().unwrap_or(Error::internal("an output was not imported")))?;
+        let value =
+            value.ok_or_else(|| notice.clone().err().unwrap_or(Error::internal("an output was not imported")))?;
         net.output(name, value, net.dtype(value))?;
     }
     let mut graph = net.finish();
@@ -68,7 +69,8 @@ impl Importer<'_> {
     fn add_inputs(&mut self, schedule: &Schedule, options: &ImportOptions) -> Result<Vec<Error>> {
         let kept: Vec<_> = schedule.inputs().map(|(origin, input)| (origin, &input.declared)).collect();
         let only = if let [(_, only)] = kept[..] { Some(only.name.as_str()) } else { None };
-        options.check_shapes(&self.model.inputs.iter().map(|input| input.declared.clone()).collect::<Vec<_>>(), only)?;
+        options
+            .check_shapes(&self.model.inputs.iter().map(|input| input.declared.clone()).collect::<Vec<_>>(), only)?;
         let mut add = |origin, declared: &DeclaredTensor| {
             let shape = options.shape_of(&resized(declared, options, only), only)?;
             self.values.insert(origin, self.net.input(&declared.name, TensorType::new(DType::F32, shape))?);

@@ -61,7 +61,12 @@ pub(super) fn of_layer(layer: &Written, block: Block, notices: &mut Vec<String>)
         "DummyData" => shapes(block.block("dummy_data_param")?, "shape")?,
         "MemoryData" => {
             let params = block.block("memory_data_param")?;
-            vec![["batch_size", "channels", "height", "width"].map(|name| params.size(name)).into_iter().collect::<Result<_>>()?]
+            vec![
+                ["batch_size", "channels", "height", "width"]
+                    .map(|name| params.size(name))
+                    .into_iter()
+                    .collect::<Result<_>>()?,
+            ]
         }
         "HDF5Data" => Vec::new(),
         _ => vec![picture(block)?],

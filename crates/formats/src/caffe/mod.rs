@@ -3,6 +3,7 @@
 mod fields;
 mod import;
 mod inputs;
+mod labels;
 mod layer;
 mod layers;
 mod model;
@@ -20,6 +21,7 @@ use bytes::Bytes;
 use tenon_ir::{DType, Error, Result};
 
 pub(crate) use import::import;
+pub use labels::label_map;
 pub(crate) use layers::operators;
 pub(crate) use model::Model;
 

@@ -86,8 +86,11 @@ impl Model {
 impl Written {
     fn new(block: Block, line: usize, position: usize) -> Result<Self> {
         if block.all("layer").next().is_some() {
-            return Err(malformed_at(line, "a `layer` inside a layer: a `}` is missing, or this is the syntax of 2013, \
-                which Caffe's `upgrade_net_proto_text` converts"));
+            return Err(malformed_at(
+                line,
+                "a `layer` inside a layer: a `}` is missing, or this is the syntax of 2013, \
+                which Caffe's `upgrade_net_proto_text` converts",
+            ));
         }
         block.discard(&TRAINING_FIELDS);
         let (bottoms, tops) = (block.texts("bottom")?, block.texts("top")?);

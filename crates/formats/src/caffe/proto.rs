@@ -8,9 +8,12 @@ use prost::Message;
 pub(super) fn recognises(bytes: &[u8]) -> bool {
     match bytes {
         [0xa2, 0x06, ..] => true,
-        [0x0a, length @ 0..0x80, rest @ ..] => rest.split_at_checked(usize::from(*length)).is_some_and(|(name, rest)| {
-            !name.iter().any(u8::is_ascii_control) && matches!(rest, [0xa2, 0x06, ..] | [0x12 | 0x1a | 0x28 | 0x32, ..])
-        }),
+        [0x0a, length @ 0..0x80, rest @ ..] => {
+            rest.split_at_checked(usize::from(*length)).is_some_and(|(name, rest)| {
+                !name.iter().any(u8::is_ascii_control)
+                    && matches!(rest, [0xa2, 0x06, ..] | [0x12 | 0x1a | 0x28 | 0x32, ..])
+            })
+        }
         _ => false,
     }
 }

@@ -10,7 +10,9 @@ const MAX_BYTES: usize = 2 << 30;
 pub(super) enum Fill {
     /// Weights of sums of this many terms. Their variance is its reciprocal, so that no layer amplifies: the doubled
     /// variance that suits training would overflow FP16 in a deep residual network.
-    Weights { fan_in: usize },
+    Weights {
+        fan_in: usize,
+    },
     Between(f32, f32),
     /// The kernel with which a deconvolution interpolates.
     Bilinear,
@@ -46,10 +48,14 @@ impl Generator {
             Fill::Between(low, high) => (low, high),
             Fill::Bilinear => return Tensor::new(shape, bilinear(shape)),
         };
-        let seed = layer.bytes().fold(index as u64, |seed, byte| fastrand::Rng::with_seed(seed ^ u64::from(byte)).u64(..));
+        let seed =
+            layer.bytes().fold(index as u64, |seed, byte| fastrand::Rng::with_seed(seed ^ u64::from(byte)).u64(..));
         let mut random = fastrand::Rng::with_seed(seed);
         let unit = 1.0 / (1 << 24) as f32;
-        Tensor::new(shape, (0..ty.elements()).map(|_| low + (high - low) * unit * (random.u32(..) >> 8) as f32).collect())
+        Tensor::new(
+            shape,
+            (0..ty.elements()).map(|_| low + (high - low) * unit * (random.u32(..) >> 8) as f32).collect(),
+        )
     }
 }
 

@@ -42,9 +42,8 @@ impl<'a> Weights<'a> {
             (None, Fill::Bilinear) => self.generator.tensor(layer, index, shape, fill),
             (None, _) => Err(mismatch(format!("{} has no weights for a layer of this name", path.display()))),
             (Some(blobs), _) => match blobs.get(index) {
-                Some(blob) => decode(blob, shape).map_err(|cause| {
-                    mismatch(format!("blob {} in {} {cause}", index + 1, path.display()))
-                }),
+                Some(blob) => decode(blob, shape)
+                    .map_err(|cause| mismatch(format!("blob {} in {} {cause}", index + 1, path.display()))),
                 None => Err(miscount(path, blobs.len(), "more")),
             },
         }
@@ -100,8 +99,10 @@ fn read(path: &Path) -> Result<HashMap<String, Vec<Bytes>>> {
 /// An error is the end of a sentence about the blob.
 fn decode(blob: &Bytes, shape: &[usize]) -> Result<Tensor, String> {
     let damaged = |cause| format!("is damaged: {cause}");
-    let BlobHeader { num, channels, height, width, shape: stated } = BlobHeader::decode(blob.clone()).map_err(damaged)?;
-    let dims = stated.map_or_else(|| [num, channels, height, width].into_iter().flatten().collect(), |shape| shape.dims);
+    let BlobHeader { num, channels, height, width, shape: stated } =
+        BlobHeader::decode(blob.clone()).map_err(damaged)?;
+    let dims =
+        stated.map_or_else(|| [num, channels, height, width].into_iter().flatten().collect(), |shape| shape.dims);
     // Old files pad every shape to four dimensions, and converters differ in where they put the ones.
     if !dims.iter().copied().filter(|&n| n != 1).eq(shape.iter().map(|&n| n as i64).filter(|&n| n != 1)) {
         let dims: Vec<_> = dims.iter().map(i64::to_string).collect();

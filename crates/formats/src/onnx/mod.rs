@@ -18,6 +18,7 @@ use tenon_ir::{Error, Result};
 pub(crate) use import::import;
 pub use ops::operators;
 pub(crate) use proto::Model;
+pub(crate) use weights::external_locations;
 
 use crate::{DeclaredTensor, Outline};
 

@@ -1,6 +1,6 @@
 //! Tensors stored in the model or in files beside it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -92,6 +92,14 @@ impl<'a> Weights<'a> {
         }
         Ok(&self.files[&path])
     }
+}
+
+/// Relative to the model's folder.
+pub(crate) fn external_locations(model: &proto::Model) -> BTreeSet<&str> {
+    let attributes = model.graph.nodes.iter().flat_map(|node| &node.attributes);
+    let tensors = model.graph.initializers.iter().chain(attributes.filter_map(|attribute| attribute.tensor.as_deref()));
+    let entries = tensors.flat_map(|tensor| &tensor.external_data);
+    entries.filter(|entry| entry.key == "location").map(|entry| entry.value.as_str()).collect()
 }
 
 fn external_fault(location: &str, cause: &str) -> Error {

@@ -42,6 +42,13 @@ impl Picture {
         })
     }
 
+    pub fn into_rgb8(self) -> RgbImage {
+        match self.pixels {
+            Pixels::Narrow(image) => image,
+            Pixels::Wide(image) => DynamicImage::from(image).into_rgb8(),
+        }
+    }
+
     /// Red, green and blue, from 0 to 255.
     pub fn pixel(&self, y: usize, x: usize) -> [f32; 3] {
         match &self.pixels {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use image::{ImageFormat, Rgb, RgbImage};
-use tenon_ir::{DType, Error, Result, Scalar, Tensor, TensorType};
+use image::{Rgb, RgbImage};
+use tenon_ir::{DType, Error, Result, Scalar, Tensor, TensorType, format_shape};
 
 /// Each has a colour of its own.
 const MAX_CLASSES: usize = 1 << 24;
@@ -18,9 +18,7 @@ const MAX_CLASSES: usize = 1 << 24;
 /// Returns the classes that occur, in rising order, each with its share of the pixels of `scores`.
 pub fn write_mask(path: &Path, scores: &Tensor, size: Option<[usize; 2]>) -> Result<Vec<(usize, f64)>> {
     let write = || {
-        let format = ImageFormat::from_path(path).ok().filter(ImageFormat::writing_enabled).ok_or_else(|| {
-            Error::input("mask.format", "a mask cannot be written in this format").help("end the name with .png")
-        })?;
+        let format = super::writable_format(path)?;
         let [channels, height, width] = planes(scores.ty())?;
         let classes = classify(scores, channels, height * width)?;
         let [rows, columns] = size.unwrap_or([height, width]);
@@ -38,14 +36,22 @@ pub fn write_mask(path: &Path, scores: &Tensor, size: Option<[usize; 2]>) -> Res
     write().map_err(|error: Error| error.file(path))
 }
 
+/// How many classes [`write_mask`] tells apart in scores of this type; `None` for class numbers, which have no set count.
+pub fn mask_classes(scores: &TensorType) -> Result<Option<usize>> {
+    let [channels, ..] = planes(scores)?;
+    Ok(if channels > 1 { Some(channels) } else { scores.dtype.is_float().then_some(2) })
+}
+
 fn planes(ty: &TensorType) -> Result<[usize; 3]> {
     let shape = if ty.elements() > 0 { ty.shape.as_slice() } else { &[] };
     match *shape {
         [1, height, width, 1] if height > 1 && width > 1 => Ok([1, height, width]),
         [1, channels, height, width] | [channels, height, width] => Ok([channels, height, width]),
         [height, width] if height > 1 => Ok([1, height, width]),
-        _ => Err(Error::input("mask.shape", format!("a mask needs scores of 1 x classes x height x width, not {ty}"))
-            .help("choose a segmentation output with `--output NAME`, and use a batch of 1")),
+        _ => {
+            let message = format!("the scores are {}, not 1 x classes x height x width", format_shape(&ty.shape));
+            Err(Error::input("mask.shape", message).help("use a segmentation output, and a batch of 1"))
+        }
     }
 }
 

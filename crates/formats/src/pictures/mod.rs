@@ -1,15 +1,18 @@
-//! Pictures as a network's input, and segmentation masks as its output.
+//! Pictures as a network's input, and masks and boxes as its output.
 
 mod decode;
+mod frame;
 mod mask;
 
 use std::path::Path;
 
+use image::ImageFormat;
 use tenon_ir::{DType, Error, Result, Scalar, Tensor, TensorType, format_shape};
 
 use decode::Picture;
 pub use decode::picture_size;
-pub use mask::write_mask;
+pub use frame::{Frame, Mark};
+pub use mask::{mask_classes, write_mask};
 
 /// How a picture becomes numbers: `(pixel - mean) * scale`, with pixels from 0 to 255.
 #[derive(Clone, Debug, PartialEq)]
@@ -124,23 +127,25 @@ fn nearest(value: f32, dtype: DType) -> Scalar {
     Scalar::Int((value.round() as i128).clamp(lowest, lowest + count - 1))
 }
 
+/// The size to which a picture is resized, before it is cropped or surrounded to make `input`.
+fn scaled_size(picture: [usize; 2], input: [usize; 2], resize: Resize) -> Result<[usize; 2]> {
+    let ratios = [0, 1].map(|axis| input[axis] as f64 / picture[axis] as f64);
+    let scaled_by = |ratio: f64| picture.map(|extent| ((extent as f64 * ratio).round() as usize).max(1));
+    match resize {
+        Resize::None if picture != input => {
+            let (found, wanted) = (format_shape(&picture), format_shape(&input));
+            Err(Error::input("picture.size", format!("is {found} (height by width), but the input is {wanted}"))
+                .help("let the picture be resized, or build for its size with `--shape`"))
+        }
+        Resize::None | Resize::Stretch => Ok(input),
+        Resize::Crop => Ok(scaled_by(ratios[0].max(ratios[1]))),
+        Resize::Letterbox => Ok(scaled_by(ratios[0].min(ratios[1]))),
+    }
+}
+
 /// The picture's RGB pixels at `size`, row by row.
 fn resample(picture: &Picture, size: [usize; 2], resize: Resize) -> Result<Vec<[f32; 3]>> {
-    let ratios = [0, 1].map(|axis| size[axis] as f64 / picture.size[axis] as f64);
-    let scaled_by = |ratio: f64| picture.size.map(|extent| ((extent as f64 * ratio).round() as usize).max(1));
-    let scaled = match resize {
-        Resize::None if picture.size != size => {
-            let (found, wanted) = (format_shape(&picture.size), format_shape(&size));
-            return Err(Error::input(
-                "picture.size",
-                format!("is {found} (height by width), but the input is {wanted}"),
-            )
-            .help("let the picture be resized, or build for its size with `--shape`"));
-        }
-        Resize::None | Resize::Stretch => size,
-        Resize::Crop => scaled_by(ratios[0].max(ratios[1])),
-        Resize::Letterbox => scaled_by(ratios[0].min(ratios[1])),
-    };
+    let scaled = scaled_size(picture.size, size, resize)?;
     let [rows, columns] = [0, 1].map(|axis| taps(picture.size[axis], scaled[axis], size[axis]));
     let mix = |a: [f32; 3], b: [f32; 3], share: f32| [0, 1, 2].map(|c| a[c] + (b[c] - a[c]) * share);
     let pixel = |row: &Option<Tap>, column: &Option<Tap>| {
@@ -149,6 +154,20 @@ fn resample(picture: &Picture, size: [usize; 2], resize: Resize) -> Result<Vec<[
         mix(along(row.first), along(row.second), row.share)
     };
     Ok(rows.iter().flat_map(|row| columns.iter().map(move |column| pixel(row, column))).collect())
+}
+
+/// The pixels of an axis that are cut off before the first one shown; negative for a letterbox's bar.
+fn margin(scaled: usize, shown: usize) -> isize {
+    (scaled as isize - shown as isize) / 2
+}
+
+/// The format that the name of a picture asks for.
+fn writable_format(path: &Path) -> Result<ImageFormat> {
+    ImageFormat::from_path(path).ok().filter(ImageFormat::writing_enabled).ok_or_else(|| {
+        Error::input("picture.format", "a picture cannot be written in this format")
+            .file(path)
+            .help("end the name with .png")
+    })
 }
 
 /// Two neighbouring source positions, and the share of the second.
@@ -160,7 +179,7 @@ struct Tap {
 
 /// The middle `shown` positions of an axis of `source` pixels resized to `scaled`; `None` beyond its ends.
 fn taps(source: usize, scaled: usize, shown: usize) -> Vec<Option<Tap>> {
-    let offset = (scaled as isize - shown as isize) / 2;
+    let offset = margin(scaled, shown);
     let tap = |position: usize| {
         let position = position.checked_add_signed(offset).filter(|&position| position < scaled)?;
         let centre = ((position as f64 + 0.5) * source as f64 / scaled as f64 - 0.5).clamp(0.0, (source - 1) as f64);

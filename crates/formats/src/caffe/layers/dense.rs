@@ -1,6 +1,6 @@
 //! Layers that combine whole axes.
 
-use tenon_ir::{Binary, DType, Op, Reduction, Result, Unary, ValueId};
+use tenon_ir::{Binary, DType, Op, Reduction, Result, SliceRange, Tensor, Unary, ValueId};
 
 use crate::caffe::layer::Layer;
 use crate::caffe::random::Fill;
@@ -54,7 +54,7 @@ pub(super) fn reduction(layer: &mut Layer, net: &mut Builder) -> Result<ValueId>
     net.scale(reduced, factor)
 }
 
-/// As in Caffe, the positions are floats.
+/// As in Caffe, the positions are floats, and the later of a tie comes first.
 pub(super) fn arg_max(layer: &mut Layer, net: &mut Builder) -> Result<ValueId> {
     let params = layer.params("argmax_param")?;
     let (count, axis) = (params.size("top_k")?.unwrap_or(1), params.int("axis")?);
@@ -67,7 +67,12 @@ pub(super) fn arg_max(layer: &mut Layer, net: &mut Builder) -> Result<ValueId> {
         Some(axis) => (x, resolve_axis(axis, net.rank(x))?),
         None => (net.flatten(x, resolve_axis(1, net.rank(x))?)?, 1),
     };
-    let best = net.emit(Op::ArgSort { axis: along, count, descending: true }, &[scores])?;
+    let len = net.shape(scores)[along];
+    let start = len.saturating_sub(1);
+    let reversed = net.slice(scores, [(along, SliceRange { start, step: -1, len })])?;
+    let from_last = net.emit(Op::ArgSort { axis: along, count, descending: true }, &[reversed])?;
+    let last = net.constant(&Tensor::new(&[], vec![start as i64])?);
+    let best = net.binary(Binary::Sub, last, from_last)?;
     let best = net.cast(best, DType::F32)?;
     if axis.is_some() {
         return Ok(best);

@@ -13,7 +13,7 @@ use crate::refusals::{misfit, unsupported};
 /// Image, label, score and two corners.
 const ROW: usize = 7;
 /// Below any score, and finite in FP16.
-const LOWEST_SCORE: f32 = -65504.0;
+pub(super) const LOWEST_SCORE: f32 = -65504.0;
 const MAX_LABELS: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -158,7 +158,8 @@ fn decode(net: &mut Builder, settings: &Settings, offsets: ValueId, priors: Valu
         let (growth, spokes) = (net.unary(Unary::Exp, growth)?, net.binary(Binary::Sub, corners, middle)?);
         (net.binary(Binary::Add, shift, middle)?, net.binary(Binary::Mul, growth, spokes)?)
     } else {
-        let unit = if settings.coding == Coding::Corner { variances } else { net.binary(Binary::Mul, variances, size)? };
+        let unit =
+            if settings.coding == Coding::Corner { variances } else { net.binary(Binary::Mul, variances, size)? };
         (corners, net.binary(Binary::Mul, offsets, unit)?)
     };
     let boxes = net.binary(Binary::Add, moves, origin)?;
@@ -166,7 +167,7 @@ fn decode(net: &mut Builder, settings: &Settings, offsets: ValueId, priors: Valu
 }
 
 /// Takes rows of `x`, which is `[.., n, width]`. `positions` count within each `n`, and has the leading axes of `x`.
-fn take(net: &mut Builder, x: ValueId, positions: ValueId) -> Result<ValueId> {
+pub(super) fn take(net: &mut Builder, x: ValueId, positions: ValueId) -> Result<ValueId> {
     let shape = net.shape(x);
     let (leading, &[n, width]) = shape.split_last_chunk().expect("there are rows");
     let positions = counted_through(net, positions, leading, n)?;

@@ -57,10 +57,11 @@ pub(super) fn threshold(layer: &mut Layer, net: &mut Builder) -> Result<ValueId>
     net.cast(is_above, DType::F32)
 }
 
-/// Caffe scales while it trains, so nothing is left to do.
-pub(super) fn dropout(layer: &mut Layer, _: &mut Builder) -> Result<ValueId> {
-    layer.params("dropout_param")?.discard(&["dropout_ratio"]);
-    layer.bottom()
+/// Caffe scales while it trains, so nothing is left to do, unless Faster R-CNN's fork was told not to.
+pub(super) fn dropout(layer: &mut Layer, net: &mut Builder) -> Result<ValueId> {
+    let params = layer.params("dropout_param")?;
+    let (ratio, is_scaled) = (params.float("dropout_ratio")?.unwrap_or(0.5), params.flag("scale_train", true)?);
+    net.scale(layer.bottom()?, if is_scaled { 1.0 } else { 1.0 - ratio })
 }
 
 fn scale_and_shift(params: Block) -> Result<(f32, f32)> {

@@ -6,6 +6,8 @@ mod elementwise;
 mod layout;
 mod norm;
 mod priors;
+mod proposals;
+mod regions;
 mod window;
 
 use tenon_ir::{Result, Unary, ValueId, format_shape};
@@ -55,6 +57,8 @@ const LAYERS: &[(&str, Lowering)] = &[
     ("Pooling", One(window::pooling)),
     ("Power", One(elementwise::power)),
     ("PriorBox", One(priors::prior_box)),
+    ("ROIPooling", One(regions::roi_pooling)),
+    ("RPROI", Many(proposals::rproi)),
     ("ReLU", One(elementwise::relu)),
     ("ReLU6", Map(Unary::Clip { min: 0.0, max: 6.0 }, "")),
     ("Reduction", One(dense::reduction)),

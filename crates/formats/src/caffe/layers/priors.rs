@@ -9,8 +9,8 @@ use crate::lower::Builder;
 use crate::refusals::misfit;
 
 /// The largest published detectors have some hundred thousand in all.
-const MAX_PRIORS: usize = 1 << 21;
-const MAX_SIZES: usize = 256;
+pub(super) const MAX_PRIORS: usize = 1 << 21;
+pub(super) const MAX_SIZES: usize = 256;
 
 /// The result is `[1, 2, 4 * priors]`: the corners as shares of the image, and then the variances.
 pub(super) fn prior_box(layer: &mut Layer, net: &mut Builder) -> Result<ValueId> {
@@ -84,7 +84,8 @@ fn variances(params: Block) -> Result<[f32; 4]> {
 
 /// Width and height, written once under `name`, or as `{stem}_w` and `{stem}_h`. A 0 asks for the default.
 fn pair(params: Block, name: &str, stem: &str) -> Result<[Option<f32>; 2]> {
-    let (both, sides) = (params.float(name)?, [params.float(&format!("{stem}_w"))?, params.float(&format!("{stem}_h"))?]);
+    let (both, sides) =
+        (params.float(name)?, [params.float(&format!("{stem}_w"))?, params.float(&format!("{stem}_h"))?]);
     let sides = sides.map(|side| side.or(both).filter(|&side| side != 0.0));
     match sides.iter().flatten().all(|side| side.is_finite() && *side > 0.0) {
         true => Ok(sides),

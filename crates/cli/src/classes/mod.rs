@@ -1,21 +1,25 @@
-//! Reading an output as classes: the best few of a classifier, or a segmentation mask.
+//! Reading an output as classes: the best few of a classifier, a segmentation mask, or detections.
+
+mod detections;
+mod labels;
 
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use serde_json::{Value, json};
 use tenon::{Error, Port, Result, Tensor};
-use tenon_formats::pictures;
-use tenon_ir::{Scalar, file, format_shape};
+use tenon_formats::pictures::{self, Frame};
+use tenon_ir::{Scalar, TensorType, format_shape};
 
 use crate::describe::{self, Report};
+use detections::DetectionOptions;
 
 const DEFAULT_TOP: u32 = 5;
 
 #[derive(Args)]
 #[command(next_help_heading = "Classes", group = ArgGroup::new("reading").multiple(true))]
 pub struct ClassOptions {
-    /// Class names, one a line: print the top classes, or name those of --mask
+    /// Class names, one a line or as an SSD label map: print the top classes, or name those of --mask or --detections
     #[arg(long, value_name = "FILE", group = "reading")]
     pub labels: Option<PathBuf>,
 
@@ -31,6 +35,9 @@ pub struct ClassOptions {
     #[arg(long, value_name = "OUT.png", group = "reading", conflicts_with_all = ["top", "softmax"])]
     pub mask: Option<PathBuf>,
 
+    #[command(flatten)]
+    pub detection: DetectionOptions,
+
     /// The output to read as classes, if there are several
     #[arg(long, value_name = "OUTPUT", requires = "reading")]
     from: Option<String>,
@@ -43,18 +50,27 @@ pub struct Classes<'a> {
     /// `None` if the output holds class numbers rather than scores.
     count: Option<usize>,
     labels: Option<Vec<String>>,
+    frame: Option<Frame>,
 }
 
 impl ClassOptions {
-    /// `None` if no classes are asked for.
-    pub fn prepare(&self, outputs: &[Port]) -> Result<Option<Classes<'_>>> {
-        if self.labels.is_none() && self.top.is_none() && !self.softmax && self.mask.is_none() {
+    /// `None` if no classes are asked for. `frame` is the picture that the network is given, if it is given only that.
+    pub fn prepare(&self, outputs: &[Port], frame: Option<Frame>) -> Result<Option<Classes<'_>>> {
+        let lists_boxes = self.detection.are_given();
+        if self.labels.is_none() && self.top.is_none() && !self.softmax && self.mask.is_none() && !lists_boxes {
             return Ok(None);
         }
         let port = self.choose(outputs)?;
-        let count = if self.mask.is_some() { mask_classes(port)? } else { Some(classifier_classes(port)?) };
-        let labels = self.labels.as_deref().map(read_labels).transpose()?;
-        let classes = Classes { options: self, output: port.name.clone(), count, labels };
+        let count = if lists_boxes {
+            self.detection.check(port, frame.as_ref()).map(|()| None)?
+        } else if self.mask.is_some() {
+            let scores = TensorType::new(port.dtype, port.shape.clone());
+            pictures::mask_classes(&scores).map_err(|error| error.layer(&port.name))?
+        } else {
+            Some(classifier_classes(port)?)
+        };
+        let labels = self.labels.as_deref().map(labels::read).transpose()?;
+        let classes = Classes { options: self, output: port.name.clone(), count, labels, frame };
         match (&classes.labels, count) {
             (Some(labels), Some(count)) if labels.len() != count => Err(classes.miscount(&format!("{count} classes"))),
             _ => Ok(Some(classes)),
@@ -66,8 +82,10 @@ impl ClassOptions {
             let names = describe::names(outputs.iter().map(|port| &port.name));
             Error::input("output.name", message).help(format!("choose one with `--from`; the outputs are: {names}"))
         };
+        let lists: Vec<_> = outputs.iter().filter(|port| detections::has_rows(port)).collect();
         match (&self.from, outputs) {
             (None, [only]) => Ok(only),
+            (None, _) if self.detection.are_given() && lists.len() == 1 => Ok(lists[0]),
             (None, _) => Err(refuse(format!("any of {} outputs could hold the classes", outputs.len()))),
             (Some(name), _) => {
                 let found = outputs.iter().find(|port| port.name == *name);
@@ -84,34 +102,8 @@ fn classifier_classes(Port { name, shape, .. }: &Port) -> Result<usize> {
         return Ok(item.iter().product());
     }
     let message = format!("the output `{name}` is {}, not one score per class", format_shape(shape));
-    Err(Error::input("classes.shape", message).help("for a segmentation network, add `--mask OUT.png`"))
-}
-
-/// The count of classes as `pictures::write_mask` reads them; `None` for class numbers, which have no set count.
-fn mask_classes(Port { name, dtype, shape, .. }: &Port) -> Result<Option<usize>> {
-    let channels = match shape[..] {
-        [1, (2..), (2..), 1] | [(2..), _] => 1,
-        [1, channels, _, _] | [channels, _, _] => channels,
-        _ => {
-            let message = format!("the output `{name}` is {}, not 1 x classes x height x width", format_shape(shape));
-            return Err(Error::input("mask.shape", message).help("use a segmentation output, and a batch of 1"));
-        }
-    };
-    Ok(if channels > 1 { Some(channels) } else { dtype.is_float().then_some(2) })
-}
-
-fn read_labels(path: &Path) -> Result<Vec<String>> {
-    let bytes = file::read(path).map_err(|error| error.help("check the file's path and permissions"))?;
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    let lines = || text.trim_end().lines().flat_map(|line| line.trim().split('\r'));
-    // UTF-16 with no byte order mark can be valid UTF-8, but is full of zeros.
-    if is_malformed || text.contains('\0') {
-        let line = 1 + lines().take_while(|line| !line.contains([char::REPLACEMENT_CHARACTER, '\0'])).count();
-        return Err(Error::input("labels.encoding", format!("line {line} is not {} text", encoding.name()))
-            .file(path)
-            .help("save the file as UTF-8"));
-    }
-    Ok(lines().map(String::from).collect())
+    Err(Error::input("classes.shape", message)
+        .help("for a segmentation network, add `--mask OUT.png`; for an SSD, `--detections`"))
 }
 
 impl Classes<'_> {
@@ -119,6 +111,7 @@ impl Classes<'_> {
     pub fn report(&self, scores: &Tensor, picture_size: Option<[usize; 2]>, report: &mut Report) -> Result<()> {
         match &self.options.mask {
             Some(path) => self.save_mask(path, scores, picture_size, report),
+            None if self.options.detection.are_given() => self.list_detections(scores, report),
             None => {
                 self.rank(scores, report);
                 Ok(())
@@ -151,12 +144,10 @@ impl Classes<'_> {
     }
 
     fn save_mask(&self, path: &Path, scores: &Tensor, size: Option<[usize; 2]>, report: &mut Report) -> Result<()> {
-        if let Some(labels) = &self.labels
-            && self.count.is_none()
+        if self.count.is_none()
             && let Some(highest) = scores.scalars().map(Scalar::int).max()
-            && highest >= labels.len() as i128
         {
-            return Err(self.miscount(&format!("classes up to number {highest}")));
+            self.check_has_label(highest)?;
         }
         let shares = pictures::write_mask(path, scores, size)?;
 
@@ -169,6 +160,13 @@ impl Classes<'_> {
         let classes: Vec<_> = shares.iter().map(entry).collect();
         report.extend(json!({"mask": {"output": self.output, "file": path.to_string_lossy(), "classes": classes}}));
         Ok(())
+    }
+
+    fn check_has_label(&self, highest: i128) -> Result<()> {
+        match self.labels.as_ref().is_some_and(|labels| highest >= labels.len() as i128) {
+            true => Err(self.miscount(&format!("classes up to number {highest}"))),
+            false => Ok(()),
+        }
     }
 
     fn label(&self, class: usize) -> Option<&String> {
