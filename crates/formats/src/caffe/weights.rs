@@ -42,21 +42,20 @@ impl<'a> Weights<'a> {
             (None, Fill::Bilinear) => self.generator.tensor(layer, index, shape, fill),
             (None, _) => Err(mismatch(format!("{} has no weights for a layer of this name", path.display()))),
             (Some(blobs), _) => match blobs.get(index) {
-                Some(blob) => decode(blob, shape).map_err(|cause| {
-                    mismatch(format!("blob {} in {} {cause}", index + 1, path.display()))
-                }),
+                Some(blob) => decode(blob, shape)
+                    .map_err(|cause| mismatch(format!("blob {} in {} {cause}", index + 1, path.display()))),
                 None => Err(miscount(path, blobs.len(), "more")),
             },
         }
     }
 
     /// The shapes that the file states for a layer's blobs. A damaged one fails when it is taken.
-pub fn shapes(&self, layer: &str) -> Vec<Vec<usize>> {
-    let blobs = self.stored.iter().filter_map(|(_, layers)| layers.get(layer)).flatten();
-    blobs.map(|blob| dimensions(blob).unwrap_or_default().into_iter().map(|n| n as usize).collect()).collect()
-}
+    pub fn shapes(&self, layer: &str) -> Vec<Vec<usize>> {
+        let blobs = self.stored.iter().filter_map(|(_, layers)| layers.get(layer)).flatten();
+        blobs.map(|blob| dimensions(blob).unwrap_or_default().into_iter().map(|n| n as usize).collect()).collect()
+    }
 
-/// Fails if the file has blobs for the layer beyond the first `taken`, such as a bias that would be lost.
+    /// Fails if the file has blobs for the layer beyond the first `taken`, such as a bias that would be lost.
     pub fn finish_layer(&self, layer: &str, taken: usize) -> Result<()> {
         let Some((path, layers)) = &self.stored else { return Ok(()) };
         match layers.get(layer) {
@@ -112,7 +111,7 @@ fn dimensions(blob: &Bytes) -> Result<Vec<i64>, prost::DecodeError> {
 fn decode(blob: &Bytes, shape: &[usize]) -> Result<Tensor, String> {
     let damaged = |cause| format!("is damaged: {cause}");
     let dims = dimensions(blob).map_err(damaged)?;
-// Old files pad every shape to four dimensions, and converters differ in where they put the ones.
+    // Old files pad every shape to four dimensions, and converters differ in where they put the ones.
     if !dims.iter().copied().filter(|&n| n != 1).eq(shape.iter().map(|&n| n as i64).filter(|&n| n != 1)) {
         let dims: Vec<_> = dims.iter().map(i64::to_string).collect();
         return Err(format!("is {}, but the layer needs {}", dims.join("x"), format_shape(shape)));
