@@ -31,7 +31,9 @@ Source = Callable[[Path], Array]
 
 def picture(name: str, height: int, width: int, mean: float | tuple[int, ...] = 0, divisor: float = 1) -> Source:
     """In NHWC."""
-    return lambda data: ((stretched(data / "images" / name, height, width) - np.array(mean)) / divisor).astype("float32")
+    return lambda data: ((stretched(data / "images" / name, height, width) - np.array(mean)) / divisor).astype(
+        "float32"
+    )
 
 
 def planes(source: Source, channels: tuple[int, ...] = (0, 1, 2)) -> Source:
@@ -151,7 +153,9 @@ CASES: dict[str, Callable[[Tenon, Path], str]] = {
     "lenet": Case("caffe/lenet/lenet.prototxt", noise(2, 1, 28, 28), "lenet_iter_9000.caffemodel", 7, ("Gemm",)),
     "lenet_v1": trained("lenet/lenet_v1", noise(1, 1, 28, 28), "Flatten", "Gemm"),
     "squeezenet": Case(
-        "caffe/squeezenet/squeezenet1.0_deploy.prototxt", bgr("chelsea.png", 227, 227), "squeezenet1.0_pruned.caffemodel"
+        "caffe/squeezenet/squeezenet1.0_deploy.prototxt",
+        bgr("chelsea.png", 227, 227),
+        "squeezenet1.0_pruned.caffemodel",
     ),
     "mtcnn_det1": trained("mtcnn/det1", planes(picture("astronaut.png", 63, 65, 127.5, 128)), "PRelu"),
     "mtcnn_det2": trained("mtcnn/det2", planes(picture("astronaut.png", 24, 24, 127.5, 128))),

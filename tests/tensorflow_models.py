@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Checks that frozen TensorFlow graphs and UFF files give their recorded answers. TensorFlow is not needed.
 
-    pip install numpy pillow
-    python tests/tensorflow_models.py --tenon target/release/tenon --data DIR
+pip install numpy pillow
+python tests/tensorflow_models.py --tenon target/release/tenon --data DIR
 """
 
 from __future__ import annotations
