@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tenon_ir::{Error, Result, Tensor, format_shape};
+use tenon_ir::{CustomLayers, Error, Result, Tensor, format_shape};
 
 use crate::DeclaredTensor;
 
@@ -21,6 +21,8 @@ pub struct ImportOptions {
     pub weights: Option<PathBuf>,
     /// Allows seeded weights if such a file is needed and not given.
     pub random_weights: bool,
+    /// These take the place of the importer's own operators of the same name.
+    pub custom_layers: CustomLayers,
 }
 
 impl ImportOptions {

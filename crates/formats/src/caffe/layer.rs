@@ -54,6 +54,16 @@ impl<'a> Layer<'a, '_> {
         self.bottoms.iter().map(|bottom| bottom.ok_or_else(blocked)).collect()
     }
 
+    /// Hands the layer to the program, with its stored blobs after its bottoms.
+    pub fn custom(&mut self, net: &mut Builder) -> Result<Vec<ValueId>> {
+        self.fields.discard_params();
+        let mut inputs = self.all_bottoms()?;
+        for (index, shape) in self.weights.shapes(&self.written.name).iter().enumerate() {
+            inputs.push(self.blob(net, &format!("blob{index}"), shape, Fill::BIAS)?);
+        }
+        net.custom(&inputs)
+    }
+
     /// The layer's next blob.
     pub fn blob(&mut self, net: &mut Builder, role: &str, shape: &[usize], fill: Fill) -> Result<ValueId> {
         let tensor = self.weights.blob(&self.written.name, self.blobs.len(), shape, fill)?;

@@ -49,6 +49,12 @@ impl<'a> Weights<'a> {
         }
     }
 
+    /// The shapes that the file states for a layer's blobs. A damaged one fails when it is taken.
+    pub fn shapes(&self, layer: &str) -> Vec<Vec<usize>> {
+        let blobs = self.stored.iter().filter_map(|(_, layers)| layers.get(layer)).flatten();
+        blobs.map(|blob| dimensions(blob).unwrap_or_default().into_iter().map(|n| n as usize).collect()).collect()
+    }
+
     /// Fails if the file has blobs for the layer beyond the first `taken`, such as a bias that would be lost.
     pub fn finish_layer(&self, layer: &str, taken: usize) -> Result<()> {
         let Some((path, layers)) = &self.stored else { return Ok(()) };
@@ -96,13 +102,15 @@ fn read(path: &Path) -> Result<HashMap<String, Vec<Bytes>>> {
     Ok(weighted.map(|(name, blobs)| (String::from_utf8_lossy(&name).into_owned(), blobs)).collect())
 }
 
+fn dimensions(blob: &Bytes) -> Result<Vec<i64>, prost::DecodeError> {
+    let BlobHeader { num, channels, height, width, shape } = BlobHeader::decode(blob.clone())?;
+    Ok(shape.map_or_else(|| [num, channels, height, width].into_iter().flatten().collect(), |shape| shape.dims))
+}
+
 /// An error is the end of a sentence about the blob.
 fn decode(blob: &Bytes, shape: &[usize]) -> Result<Tensor, String> {
     let damaged = |cause| format!("is damaged: {cause}");
-    let BlobHeader { num, channels, height, width, shape: stated } =
-        BlobHeader::decode(blob.clone()).map_err(damaged)?;
-    let dims =
-        stated.map_or_else(|| [num, channels, height, width].into_iter().flatten().collect(), |shape| shape.dims);
+    let dims = dimensions(blob).map_err(damaged)?;
     // Old files pad every shape to four dimensions, and converters differ in where they put the ones.
     if !dims.iter().copied().filter(|&n| n != 1).eq(shape.iter().map(|&n| n as i64).filter(|&n| n != 1)) {
         let dims: Vec<_> = dims.iter().map(i64::to_string).collect();
