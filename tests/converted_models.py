@@ -148,6 +148,7 @@ def bgr(name: str, height: int, width: int) -> Source:
 FACES = trained("yuface_ssd/yufacedetectnet-open-v1", bgr("astronaut.png", 240, 320), "TopK", oldest_opset=11)
 CODES = planes(picture("coffee_qr.png", 384, 384, 0, 255), (1,))
 PERSON = picture("astronaut.png", 256, 256, 0, 255)
+WEIGHTLESS_LAYERS = "concat dropout lrn_channels lrn_spatial mvn pooling_ave pooling_max relu softmax".split()
 
 CASES: dict[str, Callable[[Tenon, Path], str]] = {
     "lenet": Case("caffe/lenet/lenet.prototxt", noise(2, 1, 28, 28), "lenet_iter_9000.caffemodel", 7, ("Gemm",)),
@@ -166,11 +167,13 @@ CASES: dict[str, Callable[[Tenon, Path], str]] = {
     "wechat_sr": trained("wechat_qrcode/sr", noise(1, 1, 56, 56), "ConvTranspose", "LeakyRelu"),
     "ultraface": trained("ultraface/RFB-320", planes(picture("astronaut.png", 240, 320, 127, 128))),
     "googlenet": untrained("googlenet_deploy", noise(1, 3, 224, 224), "LRN"),
+    "resnet50": untrained("resnet50_deploy", noise(1, 3, 224, 224), "BatchNormalization", "Gemm"),
     "erfnet": untrained("erfnet_deploy", noise(1, 3, 64, 128), "BatchNormalization"),
     "layer_batch_norm": one_layer("batch_norm", has_weights=True),
     "layer_deconvolution": one_layer("deconvolution", "layer_deconvolution.input.npy", has_weights=True),
     "layer_inner_product": one_layer("inner_product", has_weights=True),
-    **{f"layer_{kind}": one_layer(kind) for kind in ("dropout", "lrn_spatial", "mvn", "pooling_ave", "pooling_max")},
+    "layer_convolution": one_layer("convolution", has_weights=True),
+    **{f"layer_{kind}": one_layer(kind) for kind in WEIGHTLESS_LAYERS},
     "layer_elu": Case("layers/layer_elu_model.pb", noise(1, 20, 30, 1), operators=("Elu",)),
     "unet_person.pb": Case("tensorflow/unet_person.pb", PERSON, operators=("BatchNormalization", "ConvTranspose")),
     "unet_person.uff": Case("tensorflow/unet_person.uff", PERSON, operators=("BatchNormalization",)),

@@ -121,11 +121,11 @@ impl<'a> Block<'a> {
     }
 
     /// For a custom layer, which reads them as [`Self::attributes`].
-pub fn discard_params(self) {
-    self.0.iter().filter(|field| field.name.ends_with("_param")).for_each(Field::discard);
-}
+    pub fn discard_params(self) {
+        self.0.iter().filter(|field| field.name.ends_with("_param")).for_each(Field::discard);
+    }
 
-/// Fails for each field that was not read, at any depth.
+    /// Fails for each field that was not read, at any depth.
     pub fn finish(self) -> Result<()> {
         Error::all(self.0.iter().filter_map(|field| match &field.value {
             Value::Block(fields) if field.read.get() => Block(fields).finish().err(),

@@ -7,6 +7,7 @@ mod indexing;
 mod layout;
 mod model;
 mod names;
+mod pixels;
 mod proto;
 mod resize;
 mod sorting;
@@ -45,7 +46,8 @@ pub fn export_onnx(graph: &Graph, path: &Path, opset: Option<u32>) -> Result<u32
 
 fn translate(graph: &Graph, opset: Option<u32>) -> Result<(proto::Model, u32)> {
     let (first, last) = OPSETS.into_inner();
-    let attempt = |opset| Ok((translate_at(graph, opset)?, opset));
+    let graph = pixels::cast_first(graph)?;
+    let attempt = |opset| Ok((translate_at(&graph, opset)?, opset));
     match opset {
         Some(opset) if OPSETS.contains(&opset) => attempt(opset),
         Some(opset) => Err(Error::input("export.opset", format!("opset {opset} cannot be written"))

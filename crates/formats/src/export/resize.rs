@@ -29,7 +29,7 @@ fn modern(w: &Writer, resize: &Resize, x: ValueId) -> Result<Option<Wire>> {
         Mapping::PytorchHalfPixel => "pytorch_half_pixel",
         Mapping::AlignCorners => "align_corners",
         Mapping::Asymmetric => "asymmetric",
-        Mapping::TensorflowHalfPixel if w.opset < 13 => "tf_half_pixel_for_nn",
+        // Only opsets 11 and 12 name this one, and ONNX Runtime does not always follow their definition.
         Mapping::TensorflowHalfPixel => return Ok(None),
     };
     let nearest = |rounding| vec![text("mode", "nearest"), text("nearest_mode", rounding)];
@@ -56,7 +56,8 @@ fn modern(w: &Writer, resize: &Resize, x: ValueId) -> Result<Option<Wire>> {
 /// The older operators only enlarge, with one mapping. Other mappings often read the same pixels.
 fn upsample(w: &Writer, resize: &Resize, x: ValueId) -> Result<Option<Wire>> {
     let from = &w.shape(x)[2..];
-    let (mode, filter) = if resize.filter == Filter::Linear { ("linear", Filter::Linear) } else { ("nearest", Filter::Floor) };
+    let (mode, filter) =
+        if resize.filter == Filter::Linear { ("linear", Filter::Linear) } else { ("nearest", Filter::Floor) };
     let old = Resize { mapping: Mapping::Asymmetric, filter, ..*resize };
     for (axis, &extent) in from.iter().enumerate() {
         if resize.scale[axis] < 1.0 || sources(resize, axis, extent)? != sources(&old, axis, extent)? {

@@ -25,7 +25,8 @@ fn nodes(graph: &Graph, opset: u32) -> Vec<proto::Node> {
 
 #[test]
 fn operators_are_the_usual_ones_of_their_opset() {
-    let batch_norm = "%a = const : f32[4,1,1] | %b = const : f32[4,1,1] | %m = binary(mul) %x %a | %y = binary(add) %m %b";
+    let batch_norm =
+        "%a = const : f32[4,1,1] | %b = const : f32[4,1,1] | %m = binary(mul) %x %a | %y = binary(add) %m %b";
     let shuffle = "%p = reshape(shape:[1,2,2,1,5,5]) %x | %t = transpose(order:[0,3,4,1,5,2]) %p
                    %y = reshape(shape:[1,1,10,10]) %t";
     let nearest = "%y = resize(size:(10,10),scale:(2,2),mapping:asymmetric,filter:floor) %x";
@@ -63,6 +64,18 @@ fn the_last_of_several_tensors_keeps_their_name() {
     graph.values[1..3].iter_mut().for_each(|value| value.name = "blob".into());
     let results: Vec<_> = nodes(&graph, 13).into_iter().flat_map(|node| node.outputs).collect();
     assert_eq!(results, ["blob_1", "blob", "y"]);
+}
+
+#[test]
+fn an_input_of_bytes_is_cast_before_it_is_moved() {
+    let operators = |last: &str| {
+        let moved = "%x = input : u8[2,3]\n%t = transpose(order:[1,0]) %x";
+        let graph = text::parse(&format!("{moved}\n%y = {last} %t\noutput \"y\" %y")).unwrap();
+        nodes(&graph, 13).into_iter().map(|node| node.op).collect::<Vec<_>>()
+    };
+    assert_eq!(operators("cast(f32)"), ["Cast", "Transpose", "Identity"]);
+    assert_eq!(operators("cast(i8)"), ["Transpose", "Cast"]);
+    assert_eq!(operators("reshape(shape:[6])"), ["Transpose", "Reshape"]);
 }
 
 #[test]

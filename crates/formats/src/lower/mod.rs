@@ -8,7 +8,9 @@ mod custom;
 mod layout;
 mod window;
 
-use tenon_ir::{CustomLayers, DType, Graph, LayerId, Node, Op, Result, Scalar, Source, SourceLayer, Tensor, TensorType, ValueId};
+use tenon_ir::{
+    CustomLayers, DType, Graph, LayerId, Node, Op, Result, Scalar, Source, SourceLayer, Tensor, TensorType, ValueId,
+};
 
 pub(crate) use layout::{resolve_axes, resolve_axis, to_size, to_sizes};
 pub(crate) use window::{Padding, Sliding};
@@ -35,7 +37,12 @@ fn computed(dtype: DType) -> DType {
 
 impl Builder {
     pub fn new(source: Source) -> Self {
-        Self { graph: Graph { source, ..Graph::default() }, layer: None, custom_layers: CustomLayers::default(), fold_budget_bytes: FOLD_BYTES }
+        Self {
+            graph: Graph { source, ..Graph::default() },
+            layer: None,
+            custom_layers: CustomLayers::default(),
+            fold_budget_bytes: FOLD_BYTES,
+        }
     }
 
     pub fn finish(self) -> Graph {

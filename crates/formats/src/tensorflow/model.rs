@@ -54,7 +54,10 @@ pub(super) struct Node {
 pub(super) enum Contents {
     Whole(Tensor),
     /// The first elements of a tensor. The last of them fills the rest.
-    Abridged { head: Tensor, shape: Vec<usize> },
+    Abridged {
+        head: Tensor,
+        shape: Vec<usize>,
+    },
     Text(String),
 }
 

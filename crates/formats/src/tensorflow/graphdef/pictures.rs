@@ -60,8 +60,11 @@ pub fn deconv(call: &mut Call, net: &mut Net) -> Result<Laid> {
 pub fn pool(call: &mut Call, net: &mut Net) -> Result<Laid> {
     let kind = if call.node.op == "MaxPool" { PoolKind::Max } else { PoolKind::Average };
     let x = picture(call, net, 0)?;
-    let sliding = Sliding { kernel: spatial(call, "ksize", x.layout)?, ..sliding(call, x.layout)? };
-    steps::pool(net, kind, x, &sliding)
+    steps::pool(net, kind, x, &pool_window(call, x.layout)?)
+}
+
+pub fn pool_window(call: &mut Call, layout: Layout) -> Result<Sliding> {
+    Ok(Sliding { kernel: spatial(call, "ksize", layout)?, ..sliding(call, layout)? })
 }
 
 pub fn batch_norm(call: &mut Call, net: &mut Net) -> Result<Laid> {

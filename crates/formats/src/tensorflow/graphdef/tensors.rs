@@ -140,7 +140,8 @@ pub fn reverse(call: &mut Call, net: &mut Net) -> Result<Laid> {
     let x = call.input(0)?;
     let extents = net.extents(x);
     let backwards = |len: usize| SliceRange { start: len.saturating_sub(1), step: -1, len };
-    let cuts = resolve_axes(&call.ints(1)?, x.rank())?.into_iter().map(|axis| (x.layout[axis], backwards(extents[axis])));
+    let cuts =
+        resolve_axes(&call.ints(1)?, x.rank())?.into_iter().map(|axis| (x.layout[axis], backwards(extents[axis])));
     Ok(x.with(net.slice(x.value, cuts)?))
 }
 

@@ -40,6 +40,11 @@ pub fn rsqrt(net: &mut Net, x: ValueId) -> Result<ValueId> {
     reciprocal(net, root)
 }
 
+pub fn erfc(net: &mut Net, x: ValueId) -> Result<ValueId> {
+    let (one, erf) = (net.scalar(1.0, x), net.unary(Unary::Erf, x)?);
+    net.binary(Binary::Sub, one, erf)
+}
+
 pub fn not(net: &mut Net, x: ValueId) -> Result<ValueId> {
     with_number(net, Binary::Equal, x, 0.0)
 }

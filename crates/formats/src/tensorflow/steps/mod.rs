@@ -24,7 +24,12 @@ pub(super) enum Origin {
     Flattened(Laid),
     Spread(Spread),
     /// A dense, unpadded convolution of a spread picture.
-    Convolved { spread: Spread, weights: ValueId, groups: usize, layer: LayerId },
+    Convolved {
+        spread: Spread,
+        weights: ValueId,
+        groups: usize,
+        layer: LayerId,
+    },
 }
 
 /// The operands of a SpaceToBatchND.

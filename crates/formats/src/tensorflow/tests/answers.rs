@@ -67,6 +67,19 @@ fn tensors_are_cut_and_joined() {
 }
 
 #[test]
+fn unpooling_finds_the_first_maximum_and_puts_values_back() {
+    let pooled = |values: &str| {
+        format!(
+            "x = input 1x1x3x2; c = floats 1x1x3x2 {values}; sum = Add x c
+             y = MaxPoolWithArgmax sum ksize=[1,1,3,1] strides=[1,1,2,1] padding=SAME; z = Identity y:1"
+        )
+    };
+    check(&pooled("0 0 0 0 0 0"), &[1, 1, 2, 2], &[2, 3, 4, 5]);
+    check(&pooled("2 9 0 0 -2 0"), &[1, 1, 2, 2], &[0, 1, 2, 5]);
+    check("x = input 3; at = Reshape [1,0,0,2,1,0] [3,2]; y = ScatterNd at x [2,3]", &[2, 3], &[0, 0, 1, 2, 0, 0]);
+}
+
+#[test]
 fn only_the_branch_that_runs_is_imported() {
     let text = "x = input 2; test = Less 1 2; fork = Switch x test
                 no = RandomUniform fork; yes = Neg fork:1; y = Merge no yes";

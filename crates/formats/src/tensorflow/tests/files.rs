@@ -102,7 +102,8 @@ pub fn graphdef_message(text: &str) -> tf::Graph {
     let node = |(name, line)| {
         let (op, inputs, attributes): (String, _, Vec<(String, _)>) = match line {
             Line::Input(extents) => {
-                let declared = [("dtype".into(), tf::Value::Type(FLOAT)), ("shape".into(), tf::Value::Shape(shape(extents)))];
+                let declared =
+                    [("dtype".into(), tf::Value::Type(FLOAT)), ("shape".into(), tf::Value::Shape(shape(extents)))];
                 ("Placeholder".into(), Vec::new(), declared.into())
             }
             Line::Constant(tensor) => {
@@ -136,9 +137,11 @@ pub fn uff(text: &str) -> Vec<u8> {
     lines.push(("MarkOutput_0".into(), Line::Node { op: "MarkOutput".into(), inputs, attributes: Vec::new() }));
     for (id, line) in lines.into_iter().rev() {
         let (operation, inputs, fields): (String, _, Vec<(String, _)>) = match line {
-            Line::Input(extents) => {
-                ("Input".into(), Vec::new(), vec![("dtype".into(), uff::Value::Type(FLOAT)), ("shape".into(), ints(extents))])
-            }
+            Line::Input(extents) => (
+                "Input".into(),
+                Vec::new(),
+                vec![("dtype".into(), uff::Value::Type(FLOAT)), ("shape".into(), ints(extents))],
+            ),
             Line::Constant(tensor) => {
                 let key = format!("weights_{id}");
                 referenced.insert(key.clone(), data(uff::Value::Blob(tensor.bytes().to_vec().into())));

@@ -25,6 +25,7 @@ fn faulty_layers_are_named() {
         ("Switch x x; z = Relu y", "condition"),
         ("MaxPool x ksize=[1,1,1,2] padding=VALID", "only over height and width"),
         ("MaxPool x ksize=[1,0,1,1] padding=VALID", "at least 1"),
+        ("ScatterNd [1] x [1,1,4,4,3]", "an index is outside"),
         ("DepthToSpace x block_size=2", "3 channels"),
         ("Slice x [0,0,0,2] [1,1,1,2]", "Slice"),
     ] {
@@ -47,7 +48,8 @@ fn a_model_can_be_cut_before_what_is_unsupported() {
 
 #[test]
 fn assertions_are_checked_as_soon_as_they_can_be() {
-    let guarded = |test: &str| format!("x = input 3; top = Max x 0; test = {test}; guard = Assert test; y = Neg x ^guard");
+    let guarded =
+        |test: &str| format!("x = input 3; top = Max x 0; test = {test}; guard = Assert test; y = Neg x ^guard");
     check(files::graphdef(&guarded("Less 2 1")), &["layer `guard`", "assertion fails"]);
     assert!(try_run(&frozen(&guarded("Less top 3.0"))).is_ok());
     let error = try_run(&frozen(&guarded("Less top 2.0"))).unwrap_err().to_string();
