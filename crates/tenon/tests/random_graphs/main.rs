@@ -5,6 +5,7 @@
 #[path = "../devices/mod.rs"]
 mod devices;
 mod discrete;
+mod export;
 mod generator;
 mod harness;
 
