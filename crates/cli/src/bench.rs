@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde_json::json;
-use tenon::{Context, Device, Engine, EngineInfo, Port, Result, StepInfo, Tensor};
+use tenon::{Context, Device, Engine, Port, Result, ShapeSet, StepInfo, Tensor};
 use tenon_ir::TensorType;
 use tenon_runtime::self_test::seeded_tensor;
 
@@ -116,10 +116,10 @@ impl Bench {
         let timings = repeat("measuring", self.seconds, MIN_RUNS, &mut infer)?;
 
         let mut report = Report::about(&engine);
-        report.ports(&engine.info().inputs, &engine.info().outputs);
-        report_timings(&engine, &timings, warmup.runs, &mut report);
-        let steps = &engine.info().steps;
-        self.report_profile(steps, &profile(&mut context, steps.len())?, &mut report);
+        report.ports(&context.shapes().inputs, &context.shapes().outputs);
+        report_timings(&engine, context.shapes(), &timings, warmup.runs, &mut report);
+        let times_ms = profile(&mut context)?;
+        self.report_profile(context.steps(), &times_ms, &mut report);
         Ok(report)
     }
 
@@ -173,17 +173,19 @@ fn repeat(
     Ok(timings)
 }
 
-fn report_timings(engine: &Engine, timings: &Timings, warmup_runs: usize, report: &mut Report) {
+fn report_timings(engine: &Engine, shapes: &ShapeSet, timings: &Timings, warmup_runs: usize, report: &mut Report) {
     let [median, p90, p99] = percentiles(timings.samples.iter().map(|sample| sample.host), [50, 90, 99]);
     let [compute] = percentiles(timings.samples.iter().map(|sample| sample.compute), [50]);
     let (min, max, runs) = (milliseconds(timings.min), milliseconds(timings.max), timings.runs);
-    let (rate, batch) = (runs as f64 / timings.total.as_secs_f64(), batch(engine.info()));
+    let (rate, batch) = (runs as f64 / timings.total.as_secs_f64(), batch(shapes));
     let threads = (engine.info().device == Device::Cpu).then(|| engine.threads());
     report.extend(json!({
-        "threads": threads, "batch": batch, "warmup_runs": warmup_runs, "runs": runs,
+        "threads": threads, "batch": batch, "padded_to": shapes.padded_to,
+        "warmup_runs": warmup_runs, "runs": runs,
         "median_ms": median, "compute_ms": compute, "min_ms": min, "p90_ms": p90, "p99_ms": p99, "max_ms": max,
         "runs_per_second": rate, "images_per_second": rate * batch as f64,
     }));
+    shapes.padded_to.iter().for_each(|size| report.field("batch", format!("{batch}, padded to {size}")));
     threads.iter().for_each(|threads| report.field("threads", threads.to_string()));
     report.field("runs", format!("{runs}, after {warmup_runs} to warm up"));
     report.field("median", format!("{median:.3} ms host to host, {compute:.3} ms on the device"));
@@ -192,16 +194,16 @@ fn report_timings(engine: &Engine, timings: &Timings, warmup_runs: usize, report
 }
 
 /// A leading extent is a batch only if the first output has it too.
-fn batch(info: &EngineInfo) -> usize {
-    match (info.inputs.first().map(|port| &port.shape[..]), info.outputs.first().map(|port| &port.shape[..])) {
+fn batch(ShapeSet { inputs, outputs, .. }: &ShapeSet) -> usize {
+    match (inputs.first().map(|port| &port.shape[..]), outputs.first().map(|port| &port.shape[..])) {
         (Some([input, _, ..]), Some([output, ..])) if input == output => *input,
         _ => 1,
     }
 }
 
 /// The median time of each step, in milliseconds.
-fn profile(context: &mut Context, steps: usize) -> Result<Vec<f64>> {
-    let (mut rounds, start) = (Vec::new(), Instant::now());
+fn profile(context: &mut Context) -> Result<Vec<f64>> {
+    let (steps, mut rounds, start) = (context.steps().len(), Vec::new(), Instant::now());
     while steps > 0 && (rounds.len() < MIN_RUNS || rounds.len() < MAX_PROFILES && start.elapsed() < PROFILE_BUDGET) {
         rounds.push(context.profile()?);
     }

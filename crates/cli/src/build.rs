@@ -37,7 +37,7 @@ impl Build {
                 .help("build from the model that it was made of"));
         }
         destination::check(&self.engine, open::files(&self.model, &self.options.model)?.iter().map(PathBuf::as_path))?;
-        let network = Network::load_with(&self.model, &self.options.model.load_options())?;
+        let network = Network::load_with(&self.model, &self.options.load_options())?;
         let mut builder = self.options.builder();
         if let Some(arch) = &self.gpu_arch {
             builder = builder.gpu_arch(arch).device(self.options.device.unwrap_or(Device::Cuda));

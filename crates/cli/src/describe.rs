@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table};
 use serde_json::{Value, json};
-use tenon::{Engine, EngineInfo, Error, Port, StepInfo};
+use tenon::{Engine, EngineInfo, Error, Port, ShapeSet, StepInfo};
 use tenon_ir::format_shape;
 
 use crate::console::printable;
@@ -82,9 +82,22 @@ impl Report {
         }
     }
 
+    /// The ports at the first of `sets`, and then what else the inputs can be.
+    pub fn shapes(&mut self, sets: &[ShapeSet]) {
+        self.ports(&sets[0].inputs, &sets[0].outputs);
+        for (index, input) in sets[0].inputs.iter().enumerate().filter(|_| sets.len() > 1) {
+            self.field("shapes", format!("{}: {}", input.name, ShapeSet::describe(sets, index)));
+        }
+        let entry = |set: &ShapeSet| {
+            let [inputs, outputs] = [&set.inputs, &set.outputs].map(|ports| ports.iter().map(port).collect::<Value>());
+            json!({"inputs": inputs, "outputs": outputs, "padded_to": set.padded_to})
+        };
+        self.json["shapes"] = sets.iter().map(entry).collect();
+    }
+
     /// The interface, steps and sizes of an engine.
     pub fn plan(&mut self, info: &EngineInfo) {
-        self.ports(&info.inputs, &info.outputs);
+        self.shapes(&info.shapes);
         let steps: Vec<_> = info.steps.iter().map(step).collect();
         self.extend(json!({"weight_bytes": info.weight_bytes, "arena_bytes": info.arena_bytes, "steps": steps}));
         self.field("weights", bytes(info.weight_bytes));

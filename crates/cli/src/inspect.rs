@@ -69,6 +69,10 @@ impl Inspect {
         );
         report.target(&info);
         report.plan(&info);
+        report.extend(json!({"custom_layers": info.custom_layers}));
+        if !info.custom_layers.is_empty() {
+            report.field("needs", format!("the custom layers {}", describe::names(&info.custom_layers)));
+        }
         if self.layers && !info.steps.is_empty() {
             let rows = info.steps.iter().enumerate().map(|(index, step)| {
                 [index.to_string(), step.multiply_adds.to_string(), describe::kernel_text(step), step.layers.join(", ")]
@@ -102,13 +106,17 @@ impl Inspect {
 
     fn describe_network(&self, network: &Network, report: &mut Report) {
         network.notices().iter().for_each(|notice| console::note(notice));
-        report.extend(json!({"notices": network.notices()}));
-        report.ports(&network.inputs(), &network.outputs());
+        report.shapes(&network.shapes());
         report.field("weights", describe::bytes(network.weight_bytes()));
         let layers = network.layers();
-        let entry = |Layer { name, op, outputs, .. }: &Layer| json!({"name": name, "op": op, "outputs": outputs.iter().map(describe::port).collect::<Value>()});
+        let entry = |layer: &Layer| {
+            let outputs: Value = layer.outputs.iter().map(describe::port).collect();
+            json!({"name": layer.name, "op": layer.op, "outputs": outputs})
+        };
         let entries: Value = layers.iter().map(entry).collect();
-        report.extend(json!({"blocked_by": [], "weight_bytes": network.weight_bytes(), "layers": entries}));
+        report.extend(json!({
+            "blocked_by": [], "notices": network.notices(), "weight_bytes": network.weight_bytes(), "layers": entries,
+        }));
         if self.layers {
             let row = |layer: &Layer| {
                 let outputs: Vec<_> = layer.outputs.iter().map(describe::port_text).collect();
@@ -135,9 +143,10 @@ fn describe_blocked(outline: &Outline, obstacles: &Error, report: &mut Report) {
         }
         report.json[format!("{role}s")] = tensors.iter().map(declared).collect();
     }
-    report.extend(
-        json!({"blocked_by": describe::diagnostics(obstacles), "notices": [], "weight_bytes": null, "layers": null}),
-    );
+    report.extend(json!({
+        "shapes": null, "blocked_by": describe::diagnostics(obstacles), "notices": [], "weight_bytes": null,
+        "layers": null,
+    }));
     report.line("");
     report.line("It cannot be built as it is:");
     for obstacle in obstacles.diagnostics() {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use indicatif::ProgressBar;
-use tenon::{Builder, Engine, EngineInfo, Network, Port, Progress, Result};
+use tenon::{Builder, Engine, EngineInfo, Network, Progress, Result};
 
 use crate::console;
 use crate::inputs::{InputOptions, Inputs};
@@ -37,26 +37,19 @@ impl Opened {
                 options.check_against(&EngineInfo::read(path)?).map_err(|error| error.file(path))?;
             }
             let engine = with_progress(options.builder(), |builder| builder.load(path))?;
-            let ports = &engine.info().inputs;
-            let inputs = inputs.read(&ports.iter().map(|port| port.name.as_str()).collect::<Vec<_>>())?.bind(ports)?;
+            let names: Vec<_> = engine.info().inputs.iter().map(|port| port.name.as_str()).collect();
+            let inputs = inputs.read(&names)?.bind(options.model.choose_shapes(engine.info())?)?;
             return Ok((Self::Engine(engine), inputs));
         }
         let declared = tenon_formats::outline(path)?.inputs;
         let sources = inputs.read(&declared.iter().map(|input| input.name.as_str()).collect::<Vec<_>>())?;
-        let mut load_options = sources.hint_shapes(options.model.load_options(), &declared);
+        let mut load_options = sources.hint_shapes(options.load_options(), &declared);
         if weights == MissingWeights::Invent {
             load_options = load_options.random_weights(true);
         }
         let network = Network::load_with(path, &load_options)?;
-        let inputs = sources.bind(&network.inputs())?;
+        let inputs = sources.bind(network.shapes())?;
         Ok((Self::Model(network.into()), inputs))
-    }
-
-    pub fn outputs(&self) -> Vec<Port> {
-        match self {
-            Self::Model(network) => network.outputs(),
-            Self::Engine(engine) => engine.info().outputs.clone(),
-        }
     }
 
     pub fn into_engine(self, options: &EngineOptions) -> Result<Engine> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use tenon::{Builder, Device, EngineInfo, Error, InstructionSet, LoadOptions, Precision, Result};
+use tenon::{Builder, Device, EngineInfo, Error, InstructionSet, LoadOptions, Port, Precision, Result, ShapeSet};
 use tenon_ir::format_shape;
 
 use crate::describe;
@@ -35,11 +35,38 @@ fn parse_shape(text: &str) -> Result<Shape, &'static str> {
     Ok(Shape { input, extents })
 }
 
+impl Shape {
+    fn port<'a>(&self, inputs: &'a [Port]) -> Option<&'a Port> {
+        match (&self.input, inputs) {
+            (Some(name), _) => inputs.iter().find(|port| port.name == *name),
+            (None, [only]) => Some(only),
+            (None, _) => None,
+        }
+    }
+
+    fn is_in(&self, set: &ShapeSet) -> bool {
+        self.port(&set.inputs).is_some_and(|port| port.shape == self.extents)
+    }
+
+    fn as_option(&self) -> String {
+        let name = self.input.as_ref().map(|name| format!("{name}=")).unwrap_or_default();
+        format!("--shape {name}{}", format_shape(&self.extents))
+    }
+}
+
+fn parse_batches(text: &str) -> Result<[usize; 3], &'static str> {
+    match text.split(':').map(|size| size.parse().ok()).collect::<Option<Vec<_>>>().as_deref() {
+        Some(&[size]) => Ok([size; 3]),
+        Some(&[min, opt, max]) => Ok([min, opt, max]),
+        _ => Err("write one size, or the smallest, the usual and the largest, as in `1:4:16`"),
+    }
+}
+
 /// How a model is read.
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelOptions {
-    /// Set an input's shape, such as image=1x3x224x224 (repeatable)
+    /// Set an input's shape, such as image=1x3x224x224; repeat it for one input to give an engine several
     #[arg(long = "shape", value_name = "[NAME=]SHAPE", value_parser = parse_shape)]
     shapes: Vec<Shape>,
 
@@ -66,19 +93,7 @@ impl ModelOptions {
 
     /// Refuses what an engine that is already built cannot honour.
     pub fn check_against(&self, info: &EngineInfo) -> Result<()> {
-        let shapes = self.shapes.iter().filter_map(|Shape { input, extents }| {
-            let port = match (input, &info.inputs[..]) {
-                (Some(name), ports) => ports.iter().find(|port| port.name == *name),
-                (None, [only]) => Some(only),
-                (None, _) => None,
-            };
-            port.is_none_or(|port| port.shape != *extents).then(|| {
-                let built: Vec<_> =
-                    info.inputs.iter().map(|port| format!("{}={}", port.name, format_shape(&port.shape))).collect();
-                let name = input.as_ref().map(|name| format!("{name}=")).unwrap_or_default();
-                contradiction(format!("--shape {name}{}", format_shape(extents)), built.join(", "))
-            })
-        });
+        let shapes = self.choose_shapes(info).err();
         let built: Vec<_> = info.outputs.iter().map(|port| &port.name).collect();
         let is_same = self.outputs.iter().all(|name| built.contains(&name))
             && built.iter().all(|name| self.outputs.contains(name));
@@ -90,7 +105,29 @@ impl ModelOptions {
             Error::input("option.engine", "weights were asked for, but an engine holds its own")
                 .help("leave out `--weights` and `--random-weights`, or give the model in place of the engine")
         });
-        Error::all(shapes.chain(outputs).chain(weights))
+        Error::all([shapes, outputs, weights].into_iter().flatten())
+    }
+
+    /// Those of an engine's shapes that `--shape` leaves. Never empty.
+    pub fn choose_shapes(&self, info: &EngineInfo) -> Result<Vec<ShapeSet>> {
+        let is_chosen = |set: &&ShapeSet| {
+            let alternatives = |shape: &Shape| {
+                let port = shape.port(&set.inputs);
+                self.shapes.iter().filter(move |other| other.port(&set.inputs) == port)
+            };
+            self.shapes.iter().all(|shape| alternatives(shape).any(|shape| shape.is_in(set)))
+        };
+        let chosen: Vec<_> = info.shapes.iter().filter(is_chosen).cloned().collect();
+        if self.shapes.iter().all(|shape| chosen.iter().any(|set| shape.is_in(set))) {
+            return Ok(chosen);
+        }
+        let asked: Vec<_> = self.shapes.iter().map(Shape::as_option).collect();
+        let inputs = info.inputs.iter().enumerate();
+        let built: Vec<_> =
+            inputs.map(|(index, port)| format!("{}={}", port.name, info.describe_shapes(index))).collect();
+        let each_is_held = self.shapes.iter().all(|shape| info.shapes.iter().any(|set| shape.is_in(set)));
+        let caveat = if each_is_held { ", and not in that combination" } else { "" };
+        Err(contradiction(asked.join(" "), built.join(", ") + caveat))
     }
 
     fn chooses_weights(&self) -> bool {
@@ -103,6 +140,10 @@ impl ModelOptions {
 pub struct EngineOptions {
     #[command(flatten)]
     pub model: ModelOptions,
+
+    /// Take any batch from MIN to MAX, of which OPT is the usual one; a single number fixes the batch
+    #[arg(long, help_heading = "Engine", value_name = "MIN:OPT:MAX", value_parser = parse_batches)]
+    batch: Option<[usize; 3]>,
 
     /// Where the engine runs [default: cpu]
     #[arg(long, help_heading = "Engine", value_parser = one_of(&DEVICES))]
@@ -134,6 +175,11 @@ pub struct EngineOptions {
 }
 
 impl EngineOptions {
+    pub fn load_options(&self) -> LoadOptions {
+        let set = |options: LoadOptions, [min, opt, max]: [usize; 3]| options.batch_range(min, opt, max);
+        self.batch.into_iter().fold(self.model.load_options(), set)
+    }
+
     pub fn builder(&self) -> Builder {
         let mut builder =
             Builder::new().device(self.device.unwrap_or_default()).precision(self.precision.unwrap_or_default());
@@ -156,7 +202,7 @@ impl EngineOptions {
     pub fn has_build_options(&self) -> bool {
         let ModelOptions { shapes, outputs, .. } = &self.model;
         let edits_model = !shapes.is_empty() || !outputs.is_empty() || self.model.chooses_weights();
-        self.device.is_some() || self.precision.is_some() || edits_model
+        self.device.is_some() || self.precision.is_some() || self.batch.is_some() || edits_model
     }
 
     /// Refuses what an engine that is already built cannot honour.
@@ -168,6 +214,10 @@ impl EngineOptions {
             differs("--device", self.device, info.device),
             differs("--precision", self.precision, info.precision),
             self.model.check_against(info).err(),
+            self.batch.map(|_| {
+                Error::input("option.engine", "`--batch` applies to a model, and this is an engine")
+                    .help("choose among the engine's shapes with `--shape`, or by the inputs given")
+            }),
         ];
         Error::all(faults.into_iter().flatten())
     }

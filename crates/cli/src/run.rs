@@ -40,13 +40,13 @@ impl Run {
         let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs, MissingWeights::Refuse)?;
         let given = all_given(&inputs)?;
         self.check_destinations(&inputs)?;
-        let classes = self.classes.prepare(&opened.outputs(), self.frame(&inputs)?)?;
+        let classes = self.classes.prepare(&inputs.outputs, self.frame(&inputs)?)?;
 
         let engine = opened.into_engine(&self.options)?;
         let mut context = engine.context()?;
         given.iter().try_for_each(|(name, tensor)| context.set_input(name, tensor))?;
         let time = context.run()?;
-        let ports = &engine.info().outputs;
+        let ports = &inputs.outputs;
         let outputs = ports.iter().map(|port| context.output(&port.name)).collect::<Result<Vec<_>>>()?;
 
         let mut report = Report::about(&engine);

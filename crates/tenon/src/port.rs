@@ -63,7 +63,8 @@ impl ShapeSet {
     }
 
     /// The shapes of one input in words, such as `1..8x3x64x64 or 1x3x96x96`.
-    pub(crate) fn describe(sets: &[Self], input: usize) -> String {
+    #[doc(hidden)]
+    pub fn describe(sets: &[Self], input: usize) -> String {
         let mut shapes: Vec<&[usize]> = sets.iter().map(|set| &set.inputs[input].shape[..]).collect();
         shapes.sort_by_key(|shape| (shape.get(1..), shape.first()));
         shapes.dedup();

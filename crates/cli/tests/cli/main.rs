@@ -7,3 +7,4 @@ mod onnx;
 mod refusals;
 mod reports;
 mod sandbox;
+mod shapes;

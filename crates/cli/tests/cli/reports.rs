@@ -22,7 +22,7 @@ fn small() -> Sandbox {
 fn build_and_inspect_describe_an_engine_alike() {
     let sandbox = small();
     let built = sandbox.json("build m.onnx -o m.engine --isa portable");
-    let plan = "inputs outputs weight_bytes arena_bytes steps";
+    let plan = "inputs outputs shapes weight_bytes arena_bytes steps";
     assert_fields(&built, &format!("device precision target self_test notices {plan} file file_bytes build_ms"));
     assert_fields(&built["self_test"], "tensors elements worst_error");
     assert_fields(&built["steps"][0], "layers kernel tensor_cores multiply_adds");
@@ -30,7 +30,7 @@ fn build_and_inspect_describe_an_engine_alike() {
     assert_eq!((&built["target"], &built["file_bytes"]), (&json!("portable"), &json!(sandbox.read("m.engine").len())));
 
     let inspected = sandbox.json("inspect m.engine");
-    assert_fields(&inspected, &format!("kind release device precision target {plan}"));
+    assert_fields(&inspected, &format!("kind release device precision target {plan} custom_layers"));
     assert_eq!(inspected["kind"], "engine");
     plan.split(' ').for_each(|field| assert_eq!(inspected[field], built[field]));
 }
@@ -65,7 +65,7 @@ fn bench_gives_ordered_timings_and_a_profile() {
     let bench = sandbox.json("bench m.onnx --seconds 0.02 --warmup 0 --threads 1");
     assert_fields(
         &bench,
-        "device precision target self_test notices inputs outputs threads batch warmup_runs runs
+        "device precision target self_test notices inputs outputs threads batch padded_to warmup_runs runs
          median_ms compute_ms min_ms p90_ms p99_ms max_ms runs_per_second images_per_second profile",
     );
     assert_fields(&bench["profile"][0], "layers kernel tensor_cores multiply_adds ms share gflops");
@@ -82,7 +82,7 @@ fn bench_gives_ordered_timings_and_a_profile() {
 fn inspect_describes_a_model_even_if_it_cannot_be_built() {
     let sandbox = Sandbox::new();
     sandbox.write("open.onnx", onnx::relu("Nx2"));
-    let fields = "kind format producer opset operators inputs outputs blocked_by weight_bytes layers";
+    let fields = "kind format producer opset operators inputs outputs shapes blocked_by notices weight_bytes layers";
     let open = sandbox.json("inspect open.onnx");
     assert_fields(&open, fields);
     assert_fields(&open["blocked_by"][0], "code message file layer help");

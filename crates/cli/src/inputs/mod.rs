@@ -1,13 +1,15 @@
 //! From `--input` arguments to the tensors that an engine takes.
 
+mod choice;
+
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use tenon::{Error, LoadOptions, Port, Result, Tensor};
+use tenon::{Error, LoadOptions, Port, Result, ShapeSet, Tensor};
 use tenon_formats::DeclaredTensor;
 use tenon_formats::pictures::{self, Preprocess, Resize};
 use tenon_formats::tensors::{self, FileKind};
-use tenon_ir::{TensorType, format_shape};
+use tenon_ir::TensorType;
 
 use crate::describe;
 
@@ -57,7 +59,8 @@ enum Data {
     Tensor(Tensor),
     /// Its height and width. Like a raw buffer, it is read once the input's type is known.
     Picture([usize; 2]),
-    Raw,
+    /// Its size in bytes.
+    Raw(u64),
 }
 
 struct Source {
@@ -76,6 +79,8 @@ pub struct Sources {
 pub struct Inputs {
     /// Every input of the network, with its tensor if one was given.
     pub tensors: Vec<(Port, Option<Tensor>)>,
+    /// The outputs that inputs of these shapes give.
+    pub outputs: Vec<Port>,
     pub paths: Vec<PathBuf>,
     /// The height and width that all the pictures have, if they were stretched over their inputs.
     pub stretched_from: Option<[usize; 2]>,
@@ -92,7 +97,7 @@ impl InputOptions {
             match tensors::sniff(path)? {
                 FileKind::Npy => add(owned, Data::Tensor(tensors::read_npy(path)?)),
                 FileKind::Picture => add(owned, Data::Picture(pictures::picture_size(path)?)),
-                FileKind::Raw => add(owned, Data::Raw),
+                FileKind::Raw => add(owned, Data::Raw(path.metadata().map_or(0, |file| file.len()))),
                 FileKind::Npz => {
                     arrays(path, name, names)?.into_iter().for_each(|(name, array)| add(name, Data::Tensor(array)));
                 }
@@ -175,17 +180,19 @@ impl Sources {
             let hint = match data {
                 Data::Tensor(tensor) => Some(tensor.shape().to_vec()),
                 Data::Picture(size) => input.and_then(|input| picture_shape(input.shape.as_ref()?, *size)),
-                Data::Raw => None,
+                Data::Raw(_) => None,
             };
             hint.into_iter().fold(options, |options, hint| options.shape_hint(name.as_deref(), &hint))
         })
     }
 
-    pub fn bind(self, ports: &[Port]) -> Result<Inputs> {
+    /// `sets` are the shapes that the network can take.
+    pub fn bind(self, sets: Vec<ShapeSet>) -> Result<Inputs> {
+        let ShapeSet { inputs: ports, outputs, .. } = choice::choose(sets, &self.sources)?;
         let mut tensors: Vec<_> = ports.iter().map(|port| (port.clone(), None)).collect();
         for source in &self.sources {
             let bind = |tensors: &mut [(Port, Option<Tensor>)]| {
-                let (port, slot) = &mut tensors[position(ports, source.name.as_deref())?];
+                let (port, slot) = &mut tensors[position(&ports, source.name.as_deref())?];
                 match slot.replace(self.tensor(source, port)?) {
                     None => Ok(()),
                     Some(_) => Err(Error::input("input.name", format!("the input `{}` is given twice", port.name))
@@ -199,34 +206,31 @@ impl Sources {
             _ => None,
         });
         let stretched_from = sizes.next().filter(|first| sizes.all(|size| size == *first));
-        Ok(Inputs { tensors, stretched_from, paths: self.sources.into_iter().map(|source| source.path).collect() })
+        Ok(Inputs {
+            tensors,
+            outputs,
+            stretched_from,
+            paths: self.sources.into_iter().map(|source| source.path).collect(),
+        })
     }
 
     fn tensor(&self, source: &Source, port: &Port) -> Result<Tensor> {
         let ty = TensorType::new(port.dtype, port.shape.clone());
         match &source.data {
             Data::Picture(_) => pictures::read_picture(&source.path, &ty, &self.preprocess),
-            Data::Raw => tensors::read_raw(&source.path, &ty),
+            Data::Raw(_) => tensors::read_raw(&source.path, &ty),
             Data::Tensor(tensor) => check_type(tensor, port).map(|()| tensor.clone()),
         }
     }
 }
 
 /// A context checks this too, but only after the build, and without knowing the file.
-fn check_type(tensor: &Tensor, Port { name, dtype, shape, .. }: &Port) -> Result<()> {
-    let (wanted, given) = (format_shape(shape), format_shape(tensor.shape()));
-    if tensor.shape() != shape {
-        let help = match tensor.shape().len() == shape.len() {
-            true => format!("give it data of that shape, or build from the model with `--shape {name}={given}`"),
-            false => "give it data of that shape".into(),
-        };
-        Err(Error::input("input.shape", format!("the input `{name}` takes {wanted}, but was given {given}")).help(help))
-    } else if tensor.dtype() != *dtype {
-        let message = format!("the input `{name}` takes {dtype} elements, but was given {}", tensor.dtype());
-        Err(Error::input("input.type", message).help(format!("convert the data to {dtype}, as with NumPy's `astype`")))
-    } else {
-        Ok(())
+fn check_type(tensor: &Tensor, Port { name, dtype, .. }: &Port) -> Result<()> {
+    if tensor.dtype() == *dtype {
+        return Ok(());
     }
+    let message = format!("the input `{name}` takes {dtype} elements, but was given {}", tensor.dtype());
+    Err(Error::input("input.type", message).help(format!("convert the data to {dtype}, as with NumPy's `astype`")))
 }
 
 fn position(ports: &[Port], name: Option<&str>) -> Result<usize> {
