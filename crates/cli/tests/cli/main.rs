@@ -8,3 +8,4 @@ mod onnx;
 mod refusals;
 mod reports;
 mod sandbox;
+mod shapes;
