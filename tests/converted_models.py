@@ -148,7 +148,17 @@ def bgr(name: str, height: int, width: int) -> Source:
 FACES = trained("yuface_ssd/yufacedetectnet-open-v1", bgr("astronaut.png", 240, 320), "TopK", oldest_opset=11)
 CODES = planes(picture("coffee_qr.png", 384, 384, 0, 255), (1,))
 PERSON = picture("astronaut.png", 256, 256, 0, 255)
-WEIGHTLESS_LAYERS = "concat dropout lrn_channels lrn_spatial mvn pooling_ave pooling_max relu softmax".split()
+WEIGHTLESS_LAYERS = [
+    "concat",
+    "dropout",
+    "lrn_channels",
+    "lrn_spatial",
+    "mvn",
+    "pooling_ave",
+    "pooling_max",
+    "relu",
+    "softmax",
+]
 
 CASES: dict[str, Callable[[Tenon, Path], str]] = {
     "lenet": Case("caffe/lenet/lenet.prototxt", noise(2, 1, 28, 28), "lenet_iter_9000.caffemodel", 7, ("Gemm",)),

@@ -104,7 +104,7 @@ def unet(name: str, tenon: Tenon, data: Path) -> str:
 def deeplab(tenon: Tenon, data: Path) -> str:
     model, picture = data / "tensorflow/deeplabv3_portrait.pb", stretched(data / "images/astronaut.png", 513, 513)
     labels = tenon.run(model, picture)["SemanticPredictions"]
-    require((labels.shape, labels.dtype) == ((1, 513, 513), np.int32), f"the output is {labels.dtype} {labels.shape}")
+    require(labels.shape == (1, 513, 513) and labels.dtype == np.int32, f"the output is {labels.dtype} {labels.shape}")
     graph = tenon.graph(model, picture)
     check_layout(graph)
     dilated = graph.count("dilation:")

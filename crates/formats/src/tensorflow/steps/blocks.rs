@@ -77,7 +77,7 @@ pub fn batch_to_space(net: &mut Net, x: Laid, block: &[usize], crops: &[[usize; 
         _ => {
             let shape = net.shape(x.value);
             let pixels = block.iter().fold(1usize, |product, &side| product.saturating_mul(side));
-            if pixels == 0 || shape[0] % pixels != 0 {
+            if pixels == 0 || !shape[0].is_multiple_of(pixels) {
                 return Err(misfit(format!("{} images do not fill blocks of {}", shape[0], format_shape(block))));
             }
             let parts = [block, &[shape[0] / pixels], &shape[1..]].concat();
