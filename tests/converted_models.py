@@ -197,6 +197,10 @@ CASES: dict[str, Callable[[Tenon, Path], str]] = {
     "mnist_dense.pb": Case("tensorflow/mnist_dense.pb", noise(3, 784)),
     "ppo_policy.pb": Case("tensorflow/ppo_policy.pb", noise(2, 67)),
     "ppo_policy.uff": Case("tensorflow/ppo_policy.uff", noise(2, 67)),
+    "mnist_cntk.onnx": Case("onnx/mnist_cntk.onnx", noise(1, 1, 28, 28)),
+    "fastestdet.onnx": Case("onnx/fastestdet.onnx", noise(1, 3, 352, 352), operators=("Resize",)),
+    "ppocr_cls.onnx": Case("onnx/ppocr_cls.onnx", noise(1, 3, 48, 192), operators=("GlobalAveragePool",)),
+    "twinlitenet.onnx": Case("onnx/twinlitenet.onnx", planes(picture("highway.jpg", 360, 640, 0, 255))),
 }
 
 if __name__ == "__main__":
