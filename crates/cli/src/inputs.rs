@@ -161,12 +161,16 @@ fn arrays(path: &Path, wanted: Option<&str>, names: &[&str]) -> Result<Vec<(Opti
 }
 
 impl Sources {
-    /// Lets the data settle the dimensions that a model leaves open.
+    /// Lets the data settle the dimensions that a model leaves open, and the values of inputs that decide a shape.
     pub fn hint_shapes(&self, options: LoadOptions, declared: &[DeclaredTensor]) -> LoadOptions {
         self.sources.iter().fold(options, |options, Source { name, data, .. }| {
             let input = match (name, declared) {
                 (None, [only]) => Some(only),
                 _ => declared.iter().find(|input| Some(&input.name) == name.as_ref()),
+            };
+            let options = match data {
+                Data::Tensor(tensor) => options.value_hint(name.as_deref(), tensor),
+                _ => options,
             };
             let hint = match data {
                 Data::Tensor(tensor) => Some(tensor.shape().to_vec()),

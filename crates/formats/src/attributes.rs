@@ -33,6 +33,7 @@ impl Attributes {
         take_text: Text(String) is "text";
         take_ints: Ints(Vec<i64>) is "a list of integers";
         take_floats: Floats(Vec<f32>) is "a list of real numbers";
+        take_texts: Texts(Vec<String>) is "a list of texts";
     }
 
     pub fn take_flag(&mut self, name: &str, default: bool) -> Result<bool> {

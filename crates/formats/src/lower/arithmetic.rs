@@ -1,6 +1,6 @@
 //! Element-wise steps, reductions and matrix products.
 
-use tenon_ir::{Binary, Op, Reduction, Result, Unary, ValueId, broadcast_shapes, format_shape};
+use tenon_ir::{Binary, DType, Op, Reduction, Result, Scalar, Unary, ValueId, broadcast_shapes, format_shape};
 
 use super::Builder;
 use crate::refusals::misfit;
@@ -58,8 +58,23 @@ impl Builder {
         if axes.is_empty() {
             return Ok(x);
         }
-        let reduced = self.emit(Op::Reduce { kind, axes: axes.clone() }, &[x])?;
+        let mut shape = self.shape(x);
+        let reduced = if axes.iter().any(|&axis| shape[axis] == 0) && self.count(x).is_none() {
+            axes.iter().for_each(|&axis| shape[axis] = 1);
+            let value = self.number(reduction_of_nothing(kind, self.dtype(x)), self.dtype(x));
+            self.expand(value, shape)?
+        } else {
+            self.emit(Op::Reduce { kind, axes: axes.clone() }, &[x])?
+        };
         if keep { Ok(reduced) } else { self.squeeze(reduced, &axes) }
+    }
+
+    /// Brings the axes from `first` on, taken together, to a variance of 1 and, with `centre`, a mean of 0.
+    pub fn normalize_from(&mut self, x: ValueId, first: usize, epsilon: f32, centre: bool) -> Result<ValueId> {
+        let shape = self.shape(x);
+        let rows = self.reshape(x, [&shape[..first], &[shape[first..].iter().product()]].concat())?;
+        let normalised = self.emit(Op::Normalize { axis: first, epsilon, centre }, &[rows])?;
+        self.reshape(normalised, shape)
     }
 
     /// One softmax over all the axes from `first` on.
@@ -83,5 +98,21 @@ impl Builder {
         let rank = self.rank(product);
         let added: Vec<_> = [is_row.then_some(rank - 2), is_column.then_some(rank - 1)].into_iter().flatten().collect();
         self.squeeze(product, &added)
+    }
+}
+
+fn reduction_of_nothing(kind: Reduction, dtype: DType) -> Scalar {
+    let half = 1i128 << (8 * dtype.size() - 1);
+    let [least, greatest] = match dtype {
+        _ if dtype.is_float() => [f64::NEG_INFINITY, f64::INFINITY].map(Scalar::Float),
+        DType::I8 | DType::I16 | DType::I32 | DType::I64 => [-half, half - 1].map(Scalar::Int),
+        _ => [0, 2 * half - 1].map(Scalar::Int),
+    };
+    match kind {
+        Reduction::Sum => Scalar::Int(0),
+        Reduction::Mean => Scalar::Float(f64::NAN),
+        Reduction::Product => Scalar::Int(1),
+        Reduction::Max => least,
+        Reduction::Min => greatest,
     }
 }

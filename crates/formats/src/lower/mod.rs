@@ -4,11 +4,21 @@
 //! A helper whose step would change nothing returns its input.
 
 mod arithmetic;
+mod assumptions;
+mod counted;
+mod formula;
+mod indices;
 mod layout;
+mod unfold;
+mod volume;
 mod window;
 
-use tenon_ir::{DType, Graph, LayerId, Node, Op, Result, Scalar, Source, SourceLayer, Tensor, TensorType, ValueId};
+use std::collections::{HashMap, HashSet};
 
+use tenon_ir::{DType, Graph, LayerId, Node, Op, Output, OutputRole, Result, Scalar, Source, SourceLayer, Tensor, TensorType, ValueId};
+
+pub(crate) use counted::{Count, depends_on_data};
+pub(crate) use indices::Edge;
 pub(crate) use layout::{resolve_axes, resolve_axis, to_size, to_sizes};
 pub(crate) use window::{Padding, Sliding};
 
@@ -19,11 +29,18 @@ const FOLD_BYTES_PER_STORED_BYTE: usize = 8;
 /// Shape arithmetic has to fold whatever is left of the budget.
 const FREE_FOLD_BYTES: usize = 512;
 
+#[derive(Default)]
 pub(crate) struct Builder {
     graph: Graph,
     /// The layer being lowered, to which new nodes belong.
     layer: Option<LayerId>,
     fold_budget_bytes: usize,
+    counts: HashMap<ValueId, Count>,
+    /// Counts and checks, which follow the results among the outputs.
+    checks: Vec<Output>,
+    /// The name and expected data of inputs, and those of them on which the graph has come to rely.
+    hints: HashMap<ValueId, (String, Tensor)>,
+    pinned: HashSet<ValueId>,
 }
 
 /// The type in which elements declared as `dtype` are computed.
@@ -33,10 +50,11 @@ fn computed(dtype: DType) -> DType {
 
 impl Builder {
     pub fn new(source: Source) -> Self {
-        Self { graph: Graph { source, ..Graph::default() }, layer: None, fold_budget_bytes: FOLD_BYTES }
+        Self { graph: Graph { source, ..Graph::default() }, fold_budget_bytes: FOLD_BYTES, ..Self::default() }
     }
 
-    pub fn finish(self) -> Graph {
+    pub fn finish(mut self) -> Graph {
+        self.graph.outputs.append(&mut self.checks);
         self.graph
     }
 
@@ -52,6 +70,9 @@ impl Builder {
             self.rename(value, name);
         }
         self.graph.add_output(name, value);
+        if let Some(Count { axis, value }) = self.count(value) {
+            self.checks.push(Output { name: name.into(), value, role: OutputRole::Count { axis } });
+        }
         Ok(())
     }
 
@@ -90,7 +111,12 @@ impl Builder {
 
     /// The data of `x`, if it is a constant.
     pub fn data(&self, x: ValueId) -> Option<&Tensor> {
-        self.graph.constant(x)
+        self.graph.constant(x).filter(|_| self.count(x).is_none())
+    }
+
+    /// The position of the node that computes `x`.
+    fn producer(&self, x: ValueId) -> Option<usize> {
+        self.graph.nodes.binary_search_by_key(&x, |node| node.output).ok()
     }
 
     /// A constant that the model file holds.
@@ -120,7 +146,20 @@ impl Builder {
 
     /// Appends a node, or computes it now if its inputs are constant.
     pub fn emit(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+        let output = self.append(op.clone(), inputs)?;
+        self.carry_count(&op, inputs, output)?;
+        Ok(output)
+    }
+
+    /// As [`Self::emit`], but blind to counts.
+    fn append(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
         let output = self.graph.add_node(self.step_name(op.name(), inputs), op, inputs, self.layer.as_slice())?;
+        let value = &mut self.graph.values[output.0];
+        if value.ty.elements() == 0 {
+            value.constant = Some(Tensor::from_fn(value.ty.clone(), |_| Scalar::Int(0)));
+            self.graph.nodes.pop();
+            return Ok(output);
+        }
         if let Some(Node { op: Op::Gather { axis }, .. }) = self.graph.nodes.last()
             && let Some(indices) = self.graph.constant(inputs[1])
         {

@@ -1,4 +1,4 @@
-//! Convolution, deconvolution and pooling over one or two spatial axes.
+//! Convolution, deconvolution and pooling.
 
 use tenon_ir::{Conv, Deconv, Op, Pool, PoolKind, Result, ValueId, Window, format_shape};
 
@@ -14,6 +14,7 @@ pub(crate) enum Padding {
 }
 
 /// A window as a model states it, with one entry per spatial axis. An empty list means the default.
+#[derive(Clone)]
 pub(crate) struct Sliding {
     pub kernel: Vec<usize>,
     pub stride: Vec<usize>,
@@ -57,7 +58,7 @@ impl Sliding {
     }
 
     /// The window of a convolution or a pool over a picture of this shape.
-    fn gathering(&self, axes: usize, picture: &[usize]) -> Result<Window> {
+    pub(super) fn gathering(&self, axes: usize, picture: &[usize]) -> Result<Window> {
         let mut window = self.window(axes)?;
         if let Padding::Same { odd_pixel_first } = self.padding {
             for (axis, &extent) in picture[2..].iter().enumerate() {
@@ -67,6 +68,22 @@ impl Sliding {
             }
         }
         Ok(window)
+    }
+
+    /// The window and the output padding of a deconvolution over a picture of this shape.
+    pub(super) fn spreading(&self, axes: usize, picture: &[usize], output_padding: &[usize], size: &[usize]) -> Result<(Window, [usize; 2])> {
+        let mut window = self.window(axes)?;
+        let mut output_padding = pair(output_padding, axes, 0, "output padding")?;
+        if let Padding::Same { odd_pixel_first } = self.padding {
+            let stated = pair(size, axes, 1, "output size")?;
+            for (axis, &extent) in picture[2..].iter().enumerate() {
+                let wanted = if size.is_empty() { extent * window.stride[axis] } else { stated[axis] };
+                let full = extent.saturating_sub(1) * window.stride[axis] + window.span(axis) + output_padding[axis];
+                share_padding(&mut window, axis, full.saturating_sub(wanted), odd_pixel_first);
+                output_padding[axis] += wanted.saturating_sub(full);
+            }
+        }
+        Ok((window, output_padding))
     }
 }
 
@@ -79,11 +96,12 @@ impl Builder {
         mut sliding: Sliding,
         groups: usize,
     ) -> Result<ValueId> {
+if self.rank(x) == 5 { return self.conv_volume([x, weights], bias, &sliding, groups); }
         self.on_picture(x, |net, x, axes| {
             let weights = net.filters(weights, &mut sliding, axes)?;
             let window = sliding.gathering(axes, &net.shape(x))?;
             let bias = net.bias_or_zeros(bias, net.shape(weights)[0], x)?;
-            net.emit(Op::Conv(Conv { window, groups }), &[x, weights, bias])
+            net.filter(Op::Conv(Conv { window, groups }), [x, weights, bias])
         })
     }
 
@@ -97,26 +115,17 @@ impl Builder {
         output_padding: &[usize],
         size: &[usize],
     ) -> Result<ValueId> {
+if self.rank(x) == 5 { return self.deconv_volume([x, weights], bias, &sliding, groups, [output_padding, size]); }
         self.on_picture(x, |net, x, axes| {
             let weights = net.filters(weights, &mut sliding, axes)?;
-            let mut window = sliding.window(axes)?;
-            let mut output_padding = pair(output_padding, axes, 0, "output padding")?;
-            if let Padding::Same { odd_pixel_first } = sliding.padding {
-                let stated = pair(size, axes, 1, "output size")?;
-                for (axis, &extent) in net.shape(x)[2..].iter().enumerate() {
-                    let wanted = if size.is_empty() { extent * window.stride[axis] } else { stated[axis] };
-                    let full =
-                        extent.saturating_sub(1) * window.stride[axis] + window.span(axis) + output_padding[axis];
-                    share_padding(&mut window, axis, full.saturating_sub(wanted), odd_pixel_first);
-                    output_padding[axis] += wanted.saturating_sub(full);
-                }
-            }
+            let (window, output_padding) = sliding.spreading(axes, &net.shape(x), output_padding, size)?;
             let bias = net.bias_or_zeros(bias, net.shape(weights)[1] * groups, x)?;
-            net.emit(Op::Deconv(Deconv { window, groups, output_padding }), &[x, weights, bias])
+            net.filter(Op::Deconv(Deconv { window, groups, output_padding }), [x, weights, bias])
         })
     }
 
     pub fn pool(&mut self, kind: PoolKind, x: ValueId, sliding: &Sliding, ceil: bool) -> Result<ValueId> {
+if self.rank(x) == 5 { return self.pool_volume(kind, x, sliding, ceil); }
         self.on_picture(x, |net, x, axes| {
             let window = sliding.gathering(axes, &net.shape(x))?;
             net.emit(Op::Pool(Pool { kind, window, ceil }), &[x])
@@ -137,7 +146,7 @@ impl Builder {
             }
             4 => step(self, x, 2),
             rank @ 5.. => {
-                Err(unsupported(format!("windows of {} dimensions are not supported, only 1 or 2", rank - 2)))
+                Err(unsupported(format!("windows of {} dimensions are not supported, only 1 to 3", rank - 2)))
             }
             _ => Err(misfit(format!("the input {} has no spatial dimensions", format_shape(&self.shape(x))))),
         }

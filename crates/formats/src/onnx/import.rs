@@ -6,13 +6,13 @@ use std::path::Path;
 
 use tenon_ir::{DType, Error, Graph, OperandForm, Result, Source, SourceLayer, SourceOperand, TensorType, ValueId};
 
-use super::node::{BLOCKED, Node, Operand};
+use super::node::{BLOCKED, Node, Operand, not_constant};
 use super::schedule::Schedule;
 use super::weights::{self, Weights};
 use super::{FORMAT, declared, inputs, ops, proto};
 use crate::ImportOptions;
-use crate::lower::Builder;
-use crate::refusals::{Refusals, unsupported};
+use crate::lower::{Builder, depends_on_data};
+use crate::refusals::{Refusals, invalid, unsupported};
 
 /// Before 7, broadcasting had other rules. A later opset than these may change what an operator means.
 const OPSETS: RangeInclusive<i64> = 7..=29;
@@ -35,6 +35,7 @@ struct Importer<'a> {
     /// A tensor that could not be imported has no entry.
     bindings: HashMap<&'a str, Binding>,
     used: HashSet<&'a str>,
+    refusals: Refusals,
 }
 
 pub(crate) fn import(model: &proto::Model, path: &Path, options: &ImportOptions) -> Result<Graph> {
@@ -49,20 +50,17 @@ pub(crate) fn import(model: &proto::Model, path: &Path, options: &ImportOptions)
         initializers: model.graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect(),
         bindings: HashMap::new(),
         used,
+        refusals: Refusals::default(),
     };
     let input_faults = importer.add_inputs(&model.graph, options)?;
-    let mut refusals = Refusals::default();
-    for node in nodes {
-        if let Err(error) = importer.add_layer(node)
-            && error.diagnostics()[0].code != BLOCKED
-        {
-            refusals.add(node.layer_name(), &node.operator(), &error);
-        }
-    }
-    Error::all(input_faults.into_iter().chain(refusals.into_errors()))?;
+    importer.add_layers(nodes);
+    Error::all(input_faults.into_iter().chain(std::mem::take(&mut importer.refusals).into_errors()))?;
     for name in outputs {
         let binding = importer.resolve(name)?.ok_or_else(|| Error::internal(format!("`{name}` was not imported")))?;
-        importer.net.output(name, binding.value, binding.dtype)?;
+        // A layer's side results, such as a normalisation's statistics, can have another float type than its input.
+        let stated = model.graph.outputs.iter().find(|output| output.name == name).and_then(|info| declared(info).dtype);
+        let dtype = stated.filter(|dtype| dtype.is_float() && binding.dtype.is_float()).unwrap_or(binding.dtype);
+        importer.net.output(name, binding.value, dtype)?;
     }
     Ok(importer.net.finish())
 }
@@ -98,6 +96,9 @@ impl<'a> Importer<'a> {
         let dtype = weights::dtype(tensor.data_type.into()).map_err(|error| refuse(&error.diagnostics()[0].message))?;
         let shape = options.shape_of(&declared(input), only)?;
         let value = self.net.input(&input.name, TensorType::new(dtype, shape))?;
+        if let Some((_, data)) = options.value_hints.iter().find(|(name, _)| name.as_deref().or(only) == Some(&input.name)) {
+            self.net.hint(value, &input.name, data);
+        }
         self.bindings.insert(&input.name, Binding { value, dtype, form: OperandForm::Tensor });
         Ok(())
     }
@@ -112,16 +113,84 @@ impl<'a> Importer<'a> {
         Ok(self.bindings.get(name).copied())
     }
 
+    fn add_layers(&mut self, nodes: impl IntoIterator<Item = &'a proto::Node>) {
+        for node in nodes {
+            if let Err(error) = self.add_layer(node)
+                && error.diagnostics()[0].code != BLOCKED
+            {
+                self.refusals.add(node.layer_name(), &node.operator(), &error);
+            }
+        }
+    }
+
     fn add_layer(&mut self, written: &'a proto::Node) -> Result<()> {
         let op = written.operator();
         let lowering = ops::find(&op).ok_or_else(|| Error::input("onnx.operator", "this operator is not supported"))?;
-        let operands = written.inputs.iter().map(|name| self.operand(name)).collect::<Result<_>>()?;
-        let (mut node, attributes) = Node::new(written, self.opset, operands, &mut self.weights)?;
+        let ops::Lowering::Branch = lowering else { return self.lower(written, op, lowering) };
+        self.add_branch(written)
+    }
+
+    /// Imports the layers of the branch that an `If` takes, as if they stood in its place.
+    fn add_branch(&mut self, written: &'a proto::Node) -> Result<()> {
+        let [name] = &written.inputs[..] else { return Err(invalid("it takes one input")) };
+        let condition = match self.operand(name)? {
+            Operand::Ready(value, ..) => value,
+            Operand::Absent => return Err(invalid("the condition is missing")),
+            Operand::Blocked => return Ok(()),
+        };
+        let (layer, inputs) = (written.layer_name().into(), self.record(&written.inputs));
+        self.net.begin_layer(SourceLayer { name: layer, op: "If".into(), attributes: Default::default(), inputs, outputs: Vec::new() });
+        let condition = self.net.pin(condition)?.unwrap_or(condition);
+        self.net.end_layer();
+        let wanted = match self.net.data(condition).ok_or_else(|| not_constant(name))? {
+            data if data.ty().elements() != 1 => return Err(invalid("the condition must have one element")),
+            data if data.get(0).int() != 0 => "then_branch",
+            _ => "else_branch",
+        };
+        let branch = written.attributes.iter().find(|attribute| attribute.name == wanted);
+        let branch = branch.and_then(|attribute| attribute.graph.as_deref());
+        let branch = branch.filter(|graph| graph.inputs.is_empty() && graph.outputs.len() == written.outputs.len());
+        let branch = branch.ok_or_else(|| invalid(format!("`{wanted}` is missing, or does not suit the layer")))?;
+
+        // The branch's names are its own, even where the graph around it has them too.
+        let own = branch.nodes.iter().flat_map(|node| &node.outputs).chain(branch.initializers.iter().map(|data| &data.name));
+        let hide = |name: &'a String| (name.as_str(), self.bindings.remove(name.as_str()), self.initializers.remove(name.as_str()));
+        let hidden: Vec<_> = own.map(hide).collect();
+        self.initializers.extend(branch.initializers.iter().map(|data| (data.name.as_str(), data)));
+        self.used.extend(branch.nodes.iter().flat_map(proto::Node::reads));
+        self.used.extend(branch.outputs.iter().map(|output| output.name.as_str()));
+        self.add_layers(&branch.nodes);
+        let results = branch.outputs.iter().map(|output| self.resolve(&output.name)).collect::<Result<Vec<_>>>()?;
+        for (name, binding, stored) in hidden.into_iter().rev() {
+            self.bindings.remove(name);
+            self.initializers.remove(name);
+            self.bindings.extend(binding.map(|binding| (name, binding)));
+            self.initializers.extend(stored.map(|stored| (name, stored)));
+        }
+        let named = written.outputs.iter().zip(results).filter(|(name, _)| !name.is_empty());
+        self.bindings.extend(named.filter_map(|(name, result)| Some((name.as_str(), result?))));
+        Ok(())
+    }
+
+    fn lower(&mut self, written: &'a proto::Node, op: String, lowering: ops::Lowering) -> Result<()> {
+        let mut operands: Vec<_> = written.inputs.iter().map(|name| self.operand(name)).collect::<Result<_>>()?;
+        let is_counted = |operand: &Operand| matches!(operand, Operand::Ready(x, ..) if self.net.count(*x).is_some());
+        if operands.iter().any(is_counted) && !lowering.takes_counts(&op) {
+            return Err(depends_on_data());
+        }
+        let (mut node, attributes) = Node::new(written, self.opset, operands.clone(), &mut self.weights)?;
         let (name, inputs) = (written.layer_name().into(), self.record(&written.inputs));
 
         let first_new = self.net.next_value();
         self.net.begin_layer(SourceLayer { name, op, attributes, inputs, outputs: Vec::new() });
-        let results = lowering.apply(&mut node, &mut self.net)?;
+        // A lowering that lacks a constant starts again, if the hints about the inputs provide it.
+        let results = loop {
+            let attempt = lowering.apply(&mut node, &mut self.net);
+            let Some(Operand::Ready(value, _, data)) = node.wanted.map(|index| &mut operands[index]) else { break attempt? };
+            let Some(pinned) = self.net.pin(*value)? else { break attempt? };
+            (*value, *data) = (pinned, self.net.data(pinned).cloned());
+            node = Node::new(written, self.opset, operands.clone(), &mut self.weights)?.0;
+        };
         let real_dtype = node.result_dtype.or_else(|| self.first_real_dtype(written)).unwrap_or(DType::F32);
         node.finish()?;
 
@@ -150,7 +219,7 @@ impl<'a> Importer<'a> {
         if name.is_empty() {
             return Ok(Operand::Absent);
         }
-        let ready = |binding: Binding, net: &Builder| Operand::Ready(binding.value, net.data(binding.value).cloned());
+        let ready = |binding: Binding, net: &Builder| Operand::Ready(binding.value, binding.dtype, net.data(binding.value).cloned());
         Ok(self.resolve(name)?.map_or(Operand::Blocked, |binding| ready(binding, &self.net)))
     }
 

@@ -1,5 +1,6 @@
 //! ONNX models.
 
+mod functions;
 mod import;
 mod node;
 mod ops;
@@ -34,13 +35,14 @@ pub(crate) fn decode(bytes: Bytes) -> Result<Model> {
         Error::input("onnx.damaged", format!("this ONNX file is truncated or damaged: {cause}"))
             .help("copy or export the model again")
     };
-    let model = Model::decode(bytes).map_err(|cause| damaged(&cause.to_string()))?;
+    let mut model = Model::decode(bytes).map_err(|cause| damaged(&cause.to_string()))?;
     // A file that is cut between two fields still decodes.
     if model.graph.outputs.is_empty() {
         Err(damaged("it has no graph with outputs"))
     } else if model.opsets.is_empty() && model.ir_version >= 3 {
         Err(damaged("it names no opset"))
     } else {
+        functions::inline(&mut model)?;
         Ok(model)
     }
 }

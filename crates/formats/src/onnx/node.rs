@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tenon_ir::{Attribute, DType, Error, Result, Tensor, ValueId};
+use tenon_ir::{Attribute, DType, Error, Result, Scalar, Tensor, ValueId};
 
 use super::proto;
 use super::weights::Weights;
@@ -12,12 +12,20 @@ use crate::refusals::{invalid, unsupported};
 /// The code of the error that stops a node whose input was itself refused. The user never sees it.
 pub(super) const BLOCKED: &str = "onnx.blocked";
 
+#[derive(Clone)]
 pub(super) enum Operand {
     Absent,
     /// The layer that computes it could not be imported.
     Blocked,
-    /// With its data, if it is a constant.
-    Ready(ValueId, Option<Tensor>),
+    /// With its declared element type, and its data if it is a constant.
+    Ready(ValueId, DType, Option<Tensor>),
+}
+
+pub(super) fn not_constant(name: &str) -> Error {
+    unsupported(format!("`{name}` is computed at run time, but must be known at build time")).help(
+        "if small inputs decide it, give their data (`--input NAME=FILE` to `run`, or `LoadOptions::value_hint`); \
+         or export the model with a constant there, or cut the model before it with `--output NAME`",
+    )
 }
 
 /// A lowering takes its attributes before its inputs, so that a bad one is reported even behind a refused layer.
@@ -26,6 +34,8 @@ pub(super) struct Node<'a> {
     pub attrs: Attributes,
     /// The declared element type of the results, where it is not that of the first real input.
     pub result_dtype: Option<DType>,
+    /// The input that had to be a constant and was not, if that is why the lowering failed.
+    pub wanted: Option<usize>,
     written: &'a proto::Node,
     tensors: HashMap<String, Tensor>,
     operands: Vec<Operand>,
@@ -61,11 +71,21 @@ impl<'a> Node<'a> {
             }
         }
         let (attrs, read) = (Attributes::new(attributes.clone()), vec![false; operands.len()]);
-        Ok((Self { opset, attrs, result_dtype: None, written, tensors, operands, read }, attributes))
+        Ok((Self { opset, attrs, result_dtype: None, wanted: None, written, tensors, operands, read }, attributes))
     }
 
     pub fn output_names(&self) -> &[String] {
         &self.written.outputs
+    }
+
+    pub fn has_output(&self, index: usize) -> bool {
+        self.written.outputs.get(index).is_some_and(|name| !name.is_empty())
+    }
+
+    /// An input's element type as the model has it.
+    pub fn declared_dtype(&mut self, index: usize) -> Result<DType> {
+        self.input(index)?;
+        Ok(if let Operand::Ready(_, dtype, _) = self.operands[index] { dtype } else { DType::F32 })
     }
 
     pub fn take_tensor(&mut self, name: &str) -> Option<Tensor> {
@@ -86,7 +106,7 @@ impl<'a> Node<'a> {
         match self.operands.get(index) {
             None | Some(Operand::Absent) => Ok(None),
             Some(Operand::Blocked) => Err(Error::input(BLOCKED, "an input could not be imported")),
-            Some(Operand::Ready(value, _)) => Ok(Some(*value)),
+            Some(Operand::Ready(value, ..)) => Ok(Some(*value)),
         }
     }
 
@@ -102,12 +122,25 @@ impl<'a> Node<'a> {
         if self.optional(index)?.is_none() {
             return Ok(None);
         }
-        let Operand::Ready(_, Some(data)) = &self.operands[index] else {
-            let name = &self.written.inputs[index];
-            return Err(unsupported(format!("`{name}` is computed at run time, but must be known at build time"))
-                .help("export the model with a constant there, or cut the model before it with `--output NAME`"));
+        let Operand::Ready(_, _, Some(data)) = &self.operands[index] else {
+            self.wanted = Some(index);
+            return Err(not_constant(&self.written.inputs[index]));
         };
         Ok(Some(data.clone()))
+    }
+
+    /// An optional input that is one number, which has to be known now.
+    pub fn number(&mut self, index: usize) -> Result<Option<Scalar>> {
+        match self.constant(index)? {
+            Some(data) if data.ty().elements() != 1 => {
+                Err(invalid(format!("`{}` must hold one number", self.written.inputs[index])))
+            }
+            data => Ok(data.map(|data| data.get(0))),
+        }
+    }
+
+    pub fn int(&mut self, index: usize) -> Result<Option<i64>> {
+        Ok(self.number(index)?.map(|number| number.int().clamp(i64::MIN.into(), i64::MAX.into()) as i64))
     }
 
     pub fn ints(&mut self, index: usize) -> Result<Option<Vec<i64>>> {

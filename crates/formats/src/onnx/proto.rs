@@ -1,5 +1,7 @@
 //! The parts of ONNX's protobuf messages that tenon reads. Other fields are skipped.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use prost::Message;
 
@@ -15,6 +17,28 @@ pub(crate) struct Model {
     pub graph: Graph,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub inputs: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub outputs: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub nodes: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opsets: Vec<Opset>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    #[prost(message, repeated, tag = "11")]
+    pub defaults: Vec<Attribute>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -55,6 +79,8 @@ pub(crate) struct Node {
     pub attributes: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -69,6 +95,8 @@ pub(crate) struct Attribute {
     pub text: Vec<u8>,
     #[prost(message, optional, boxed, tag = "5")]
     pub tensor: Option<Box<Tensor>>,
+    #[prost(message, optional, boxed, tag = "6")]
+    pub graph: Option<Box<Graph>>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
@@ -78,6 +106,9 @@ pub(crate) struct Attribute {
     /// Which field holds the value.
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// Inside a function, the attribute of the call that holds the value.
+    #[prost(string, tag = "21")]
+    pub reference: String,
 }
 
 impl Attribute {
@@ -180,7 +211,27 @@ impl Model {
     }
 }
 
+impl Graph {
+    /// The tensors that a nested graph reads from the graphs around it.
+    fn captured(&self) -> Vec<&str> {
+        let given = self.inputs.iter().map(|input| &input.name).chain(self.initializers.iter().map(|data| &data.name));
+        let (mut own, mut captured): (HashSet<_>, _) = (given.map(String::as_str).collect(), Vec::new());
+        for node in &self.nodes {
+            captured.extend(node.reads().filter(|name| !own.contains(name)));
+            own.extend(node.outputs.iter().map(String::as_str).filter(|name| !name.is_empty()));
+        }
+        captured.extend(self.outputs.iter().map(|output| output.name.as_str()).filter(|name| !own.contains(name)));
+        captured
+    }
+}
+
 impl Node {
+    /// The inputs that are present, and what the node's own graphs read from outside.
+    pub fn reads(&self) -> impl Iterator<Item = &str> {
+        let graphs = self.attributes.iter().filter_map(|attribute| attribute.graph.as_deref());
+        self.inputs.iter().map(String::as_str).filter(|name| !name.is_empty()).chain(graphs.flat_map(Graph::captured))
+    }
+
     /// Many exporters name only the tensors.
     pub fn layer_name(&self) -> &str {
         [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty()).unwrap_or(&self.op_type)

@@ -48,7 +48,7 @@ impl<'a> Schedule<'a> {
             if let Some(position) = producer.filter(|&position| !needed[position]) {
                 needed[position] = true;
                 let node = &graph.nodes[position];
-                pending.extend(present(&node.inputs).map(|name| (name, Some(node))));
+                pending.extend(node.reads().map(|name| (name, Some(node))));
             }
         }
         Ok(Self { outputs, nodes: sort(&graph.nodes, &producers, &needed)?, used })
@@ -87,7 +87,7 @@ fn find<'a>(graph: &'a Graph, producers: &Producers<'a>, cut: &str) -> Result<Ve
     };
     // Exporters list side results that nothing reads, such as a dropout's mask.
     let outputs = graph.outputs.iter().map(|output| output.name.as_str());
-    let read: HashSet<_> = graph.nodes.iter().flat_map(|node| present(&node.inputs)).chain(outputs).collect();
+    let read: HashSet<_> = graph.nodes.iter().flat_map(Node::reads).chain(outputs).collect();
     let results = present(&layer.outputs).enumerate().filter(|(index, name)| *index == 0 || read.contains(name));
     Ok(results.map(|(_, name)| name).collect())
 }
@@ -116,7 +116,7 @@ fn sort<'a>(nodes: &'a [Node], producers: &Producers, needed: &[bool]) -> Result
             (State::Waiting, false) => {
                 states[at] = State::Open;
                 stack.push((at, true));
-                stack.extend(present(&nodes[at].inputs).filter_map(|name| producers[name]).map(|at| (at, false)));
+                stack.extend(nodes[at].reads().filter_map(|name| producers[name]).map(|at| (at, false)));
             }
         }
     }
