@@ -47,7 +47,8 @@ impl Builder {
         let mut known: std::collections::HashMap<_, _> =
             inputs.iter().map(|input| (*input, self.hints[input].1.clone())).collect();
         for node in steps.into_iter().map(|position| &self.graph.nodes[position]) {
-            let data: Vec<_> = node.inputs.iter().filter_map(|&id| known.get(&id).or(self.graph.constant(id))).collect();
+            let data: Vec<_> =
+                node.inputs.iter().filter_map(|&id| known.get(&id).or(self.graph.constant(id))).collect();
             let ty = &self.graph[node.output].ty;
             let cost = ty.bytes().saturating_mul(reads_per_element(node, &data, ty));
             let Some(left) = self.fold_budget_bytes.checked_sub(cost) else { return Ok(None) };

@@ -25,6 +25,9 @@ impl Builder {
 
     /// `x`, of which only `count` is in use.
     pub fn counted(&mut self, x: ValueId, count: Count) -> Result<ValueId> {
+        if let Some(known) = self.data(count.value) {
+            return self.part(x, count.axis, 0, known.get(0).int() as usize);
+        }
         let x = match self.shape(x)[count.axis] {
             0 => return Ok(x),
             // A bound of 1 would broadcast, and could be squeezed away.

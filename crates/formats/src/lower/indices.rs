@@ -61,6 +61,14 @@ impl Builder {
         self.shape(x).try_into().map_err(refuse)
     }
 
+    /// `x`, which must have this shape.
+    pub fn shaped(&self, x: ValueId, wanted: &[usize]) -> Result<ValueId> {
+        match self.shape(x) {
+            shape if shape == wanted => Ok(x),
+            shape => Err(misfit(format!("an input is {}, not {}", format_shape(&shape), format_shape(wanted)))),
+        }
+    }
+
     /// Brings any position inside an axis.
     pub fn fold_position(&mut self, position: ValueId, extent: usize, edge: Edge) -> Result<ValueId> {
         let (period, turn) = match edge {

@@ -15,7 +15,10 @@ mod window;
 
 use std::collections::{HashMap, HashSet};
 
-use tenon_ir::{DType, Graph, LayerId, Node, Op, Output, OutputRole, Result, Scalar, Source, SourceLayer, Tensor, TensorType, ValueId};
+use tenon_ir::{
+    DType, Graph, LayerId, Node, Op, Output, OutputRole, Result, Scalar, Source, SourceLayer, Tensor, TensorType,
+    ValueId,
+};
 
 pub(crate) use counted::{Count, depends_on_data};
 pub(crate) use indices::Edge;

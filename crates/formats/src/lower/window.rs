@@ -71,7 +71,13 @@ impl Sliding {
     }
 
     /// The window and the output padding of a deconvolution over a picture of this shape.
-    pub(super) fn spreading(&self, axes: usize, picture: &[usize], output_padding: &[usize], size: &[usize]) -> Result<(Window, [usize; 2])> {
+    pub(super) fn spreading(
+        &self,
+        axes: usize,
+        picture: &[usize],
+        output_padding: &[usize],
+        size: &[usize],
+    ) -> Result<(Window, [usize; 2])> {
         let mut window = self.window(axes)?;
         let mut output_padding = pair(output_padding, axes, 0, "output padding")?;
         if let Padding::Same { odd_pixel_first } = self.padding {
@@ -96,7 +102,9 @@ impl Builder {
         mut sliding: Sliding,
         groups: usize,
     ) -> Result<ValueId> {
-if self.rank(x) == 5 { return self.conv_volume([x, weights], bias, &sliding, groups); }
+        if self.rank(x) == 5 {
+            return self.conv_volume([x, weights], bias, &sliding, groups);
+        }
         self.on_picture(x, |net, x, axes| {
             let weights = net.filters(weights, &mut sliding, axes)?;
             let window = sliding.gathering(axes, &net.shape(x))?;
@@ -115,7 +123,9 @@ if self.rank(x) == 5 { return self.conv_volume([x, weights], bias, &sliding, gro
         output_padding: &[usize],
         size: &[usize],
     ) -> Result<ValueId> {
-if self.rank(x) == 5 { return self.deconv_volume([x, weights], bias, &sliding, groups, [output_padding, size]); }
+        if self.rank(x) == 5 {
+            return self.deconv_volume([x, weights], bias, &sliding, groups, [output_padding, size]);
+        }
         self.on_picture(x, |net, x, axes| {
             let weights = net.filters(weights, &mut sliding, axes)?;
             let (window, output_padding) = sliding.spreading(axes, &net.shape(x), output_padding, size)?;
@@ -125,7 +135,9 @@ if self.rank(x) == 5 { return self.deconv_volume([x, weights], bias, &sliding, g
     }
 
     pub fn pool(&mut self, kind: PoolKind, x: ValueId, sliding: &Sliding, ceil: bool) -> Result<ValueId> {
-if self.rank(x) == 5 { return self.pool_volume(kind, x, sliding, ceil); }
+        if self.rank(x) == 5 {
+            return self.pool_volume(kind, x, sliding, ceil);
+        }
         self.on_picture(x, |net, x, axes| {
             let window = sliding.gathering(axes, &net.shape(x))?;
             net.emit(Op::Pool(Pool { kind, window, ceil }), &[x])

@@ -113,7 +113,9 @@ impl Call<'_> {
 
     fn bind_graph(&self, graph: &mut Graph) {
         let ports = graph.inputs.iter_mut().chain(&mut graph.outputs).map(|port| &mut port.name);
-        ports.chain(graph.initializers.iter_mut().map(|data| &mut data.name)).for_each(|name| *name = self.actual(name));
+        ports
+            .chain(graph.initializers.iter_mut().map(|data| &mut data.name))
+            .for_each(|name| *name = self.actual(name));
         graph.nodes.iter_mut().for_each(|node| self.bind(node));
     }
 }

@@ -58,7 +58,8 @@ pub(crate) fn import(model: &proto::Model, path: &Path, options: &ImportOptions)
     for name in outputs {
         let binding = importer.resolve(name)?.ok_or_else(|| Error::internal(format!("`{name}` was not imported")))?;
         // A layer's side results, such as a normalisation's statistics, can have another float type than its input.
-        let stated = model.graph.outputs.iter().find(|output| output.name == name).and_then(|info| declared(info).dtype);
+        let stated =
+            model.graph.outputs.iter().find(|output| output.name == name).and_then(|info| declared(info).dtype);
         let dtype = stated.filter(|dtype| dtype.is_float() && binding.dtype.is_float()).unwrap_or(binding.dtype);
         importer.net.output(name, binding.value, dtype)?;
     }
@@ -96,7 +97,9 @@ impl<'a> Importer<'a> {
         let dtype = weights::dtype(tensor.data_type.into()).map_err(|error| refuse(&error.diagnostics()[0].message))?;
         let shape = options.shape_of(&declared(input), only)?;
         let value = self.net.input(&input.name, TensorType::new(dtype, shape))?;
-        if let Some((_, data)) = options.value_hints.iter().find(|(name, _)| name.as_deref().or(only) == Some(&input.name)) {
+        if let Some((_, data)) =
+            options.value_hints.iter().find(|(name, _)| name.as_deref().or(only) == Some(&input.name))
+        {
             self.net.hint(value, &input.name, data);
         }
         self.bindings.insert(&input.name, Binding { value, dtype, form: OperandForm::Tensor });
@@ -125,7 +128,7 @@ impl<'a> Importer<'a> {
 
     fn add_layer(&mut self, written: &'a proto::Node) -> Result<()> {
         let op = written.operator();
-        let lowering = ops::find(&op).ok_or_else(|| Error::input("onnx.operator", "this operator is not supported"))?;
+        let lowering = ops::find(&op)?;
         let ops::Lowering::Branch = lowering else { return self.lower(written, op, lowering) };
         self.add_branch(written)
     }
@@ -139,7 +142,13 @@ impl<'a> Importer<'a> {
             Operand::Blocked => return Ok(()),
         };
         let (layer, inputs) = (written.layer_name().into(), self.record(&written.inputs));
-        self.net.begin_layer(SourceLayer { name: layer, op: "If".into(), attributes: Default::default(), inputs, outputs: Vec::new() });
+        self.net.begin_layer(SourceLayer {
+            name: layer,
+            op: "If".into(),
+            attributes: Default::default(),
+            inputs,
+            outputs: Vec::new(),
+        });
         let condition = self.net.pin(condition)?.unwrap_or(condition);
         self.net.end_layer();
         let wanted = match self.net.data(condition).ok_or_else(|| not_constant(name))? {
@@ -153,8 +162,11 @@ impl<'a> Importer<'a> {
         let branch = branch.ok_or_else(|| invalid(format!("`{wanted}` is missing, or does not suit the layer")))?;
 
         // The branch's names are its own, even where the graph around it has them too.
-        let own = branch.nodes.iter().flat_map(|node| &node.outputs).chain(branch.initializers.iter().map(|data| &data.name));
-        let hide = |name: &'a String| (name.as_str(), self.bindings.remove(name.as_str()), self.initializers.remove(name.as_str()));
+        let own =
+            branch.nodes.iter().flat_map(|node| &node.outputs).chain(branch.initializers.iter().map(|data| &data.name));
+        let hide = |name: &'a String| {
+            (name.as_str(), self.bindings.remove(name.as_str()), self.initializers.remove(name.as_str()))
+        };
         let hidden: Vec<_> = own.map(hide).collect();
         self.initializers.extend(branch.initializers.iter().map(|data| (data.name.as_str(), data)));
         self.used.extend(branch.nodes.iter().flat_map(proto::Node::reads));
@@ -186,7 +198,9 @@ impl<'a> Importer<'a> {
         // A lowering that lacks a constant starts again, if the hints about the inputs provide it.
         let results = loop {
             let attempt = lowering.apply(&mut node, &mut self.net);
-            let Some(Operand::Ready(value, _, data)) = node.wanted.map(|index| &mut operands[index]) else { break attempt? };
+            let Some(Operand::Ready(value, _, data)) = node.wanted.map(|index| &mut operands[index]) else {
+                break attempt?;
+            };
             let Some(pinned) = self.net.pin(*value)? else { break attempt? };
             (*value, *data) = (pinned, self.net.data(pinned).cloned());
             node = Node::new(written, self.opset, operands.clone(), &mut self.weights)?.0;
@@ -219,7 +233,9 @@ impl<'a> Importer<'a> {
         if name.is_empty() {
             return Ok(Operand::Absent);
         }
-        let ready = |binding: Binding, net: &Builder| Operand::Ready(binding.value, binding.dtype, net.data(binding.value).cloned());
+        let ready = |binding: Binding, net: &Builder| {
+            Operand::Ready(binding.value, binding.dtype, net.data(binding.value).cloned())
+        };
         Ok(self.resolve(name)?.map_or(Operand::Blocked, |binding| ready(binding, &self.net)))
     }
 

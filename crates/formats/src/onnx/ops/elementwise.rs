@@ -1,35 +1,64 @@
 //! Operators that look at one element of each input.
 
-use tenon_ir::{Binary, Result, Tensor, Unary, ValueId};
+use tenon_ir::{Binary, DType, Result, Tensor, Unary, ValueId};
 
 use super::{Builder, Node};
 use crate::attributes::required;
 use crate::onnx::weights;
-use crate::refusals::unsupported;
+use crate::refusals::{invalid, unsupported};
 
 pub(super) fn chain(op: Binary, node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let inputs = node.all_inputs()?;
     inputs[1..].iter().try_fold(inputs[0], |result, &next| net.binary(op, result, next))
 }
 
-pub(super) fn leaky_relu(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
-    let slope = node.attrs.take_float("alpha")?.unwrap_or(0.01);
-    net.unary(Unary::LeakyRelu { slope }, node.input(0)?)
+pub(super) fn mean(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let sum = chain(Binary::Add, node, net)?;
+    net.div(sum, node.all_inputs()?.len())
 }
 
-pub(super) fn hard_sigmoid(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
-    let (alpha, beta) = (node.attrs.take_float("alpha")?.unwrap_or(0.2), node.attrs.take_float("beta")?.unwrap_or(0.5));
-    net.unary(Unary::HardSigmoid { alpha, beta }, node.input(0)?)
-}
-
-pub(super) fn swish(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
-    let (alpha, x) = (node.attrs.take_float("alpha")?.unwrap_or(1.0), node.input(0)?);
-    if alpha == 1.0 {
-        return net.unary(Unary::Silu, x);
+pub(super) fn pow(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let (base, exponent) = (node.input(0)?, node.input(1)?);
+    let is_small = net.rank(exponent) <= net.rank(base);
+    match net.data(exponent).and_then(exact_f32).filter(|_| is_small) {
+        Some(2.0) => net.mul(base, base),
+        Some(3.0) => net.mul(base, base).and_then(|square| net.mul(square, base)),
+        Some(0.5) if net.dtype(base).is_float() => net.unary(Unary::Sqrt, base),
+        _ => {
+            let common = if net.dtype(exponent).is_float() { DType::F32 } else { net.dtype(base) };
+            let (a, b) = (net.cast(base, common)?, net.cast(exponent, common)?);
+            let power = net.pow(a, b)?;
+            net.cast(power, net.dtype(base))
+        }
     }
-    let scaled = net.scale(x, alpha)?;
-    let gate = net.unary(Unary::Sigmoid, scaled)?;
-    net.binary(Binary::Mul, x, gate)
+}
+
+pub(super) fn modulo(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let op = if node.attrs.take_flag("fmod", false)? { Binary::Rem } else { Binary::Mod };
+    net.binary(op, node.input(0)?, node.input(1)?)
+}
+
+pub(super) fn bit_shift(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let op = match required(node.attrs.take_text("direction")?, "direction")?.as_str() {
+        "LEFT" => Binary::ShiftLeft,
+        "RIGHT" => Binary::ShiftRight,
+        other => return Err(invalid(format!("the direction is `{other}`, not LEFT or RIGHT"))),
+    };
+    net.binary(op, node.input(0)?, node.input(1)?)
+}
+
+pub(super) fn is_nan(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let x = node.input(0)?;
+    net.equal(x, x).and_then(|is_number| net.not(is_number))
+}
+
+pub(super) fn is_infinite(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    // Nothing equals NaN, so it stands for a side that is not wanted.
+    let mut side = |name, infinity| node.attrs.take_flag(name, true).map(|on| if on { infinity } else { f32::NAN });
+    let (low, high) = (side("detect_negative", f32::NEG_INFINITY)?, side("detect_positive", f32::INFINITY)?);
+    let x = node.input(0)?;
+    let (is_low, is_high) = (net.equal(x, low)?, net.equal(x, high)?);
+    net.or(is_low, is_high)
 }
 
 /// The tensor's only element, if `f32` holds it without loss.
@@ -56,17 +85,30 @@ pub(super) fn clip(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
 
 pub(super) fn cast(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let to = weights::dtype(required(node.attrs.take_int("to")?, "to")?)?;
+    cast_to(to, node, net)
+}
+
+pub(super) fn cast_like(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    cast_to(node.declared_dtype(1)?, node, net)
+}
+
+fn cast_to(to: DType, node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     // These apply only to 8-bit floats.
     node.attrs.discard(&["saturate", "round_mode"]);
     node.result_dtype = Some(to);
     net.cast(node.input(0)?, to)
 }
 
-pub(super) fn dropout(node: &mut Node, _: &mut Builder) -> Result<ValueId> {
+pub(super) fn dropout(node: &mut Node, net: &mut Builder) -> Result<Vec<ValueId>> {
     node.attrs.discard(&["ratio", "seed"]);
     node.discard_input(1);
-    if node.constant(2)?.is_some_and(|training| training.scalars().any(|flag| flag.int() != 0)) {
+    let is_training = node.number(2)?.is_some_and(|flag| flag.int() != 0);
+    if is_training && node.number(1)?.is_none_or(|ratio| ratio.float() != 0.0) {
         return Err(unsupported("training mode is not supported").help("export the model in evaluation mode"));
     }
-    node.input(0)
+    let x = node.input(0)?;
+    if !node.has_output(1) {
+        return Ok(vec![x]);
+    }
+    Ok(vec![x, net.filled(1.0, if node.opset < 10 { net.dtype(x) } else { DType::Bool }, net.shape(x))?])
 }

@@ -2,11 +2,10 @@
 
 use tenon_ir::{Result, SliceRange, ValueId};
 
-use super::elementwise::exact_f32;
 use super::{Builder, Node};
 use crate::attributes::required;
-use crate::lower::{resolve_axes, resolve_axis, to_sizes};
-use crate::refusals::{invalid, misfit, unsupported};
+use crate::lower::{Count, resolve_axes, resolve_axis, to_sizes};
+use crate::refusals::{invalid, misfit};
 
 pub(super) fn concat(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let axis = required(node.attrs.take_int("axis")?, "axis")?;
@@ -71,29 +70,15 @@ pub(super) fn slice(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let shape = net.shape(x);
     let cut = |(i, axis): (usize, usize)| Ok((axis, range(starts[i], ends[i], steps[i], shape[axis])?));
     let cuts = resolve_axes(&axes, shape.len())?.into_iter().enumerate().map(cut).collect::<Result<Vec<_>>>()?;
-    net.slice(x, cuts)
-}
-
-pub(super) fn gather(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
-    let (axis, x) = (node.attrs.take_int("axis")?.unwrap_or(0), node.input(0)?);
-    net.gather(x, node.input(1)?, resolve_axis(axis, net.rank(x))?)
-}
-
-pub(super) fn pad(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
-    node.attrs.take_choice("mode", &[("constant", ())])?;
-    let pads = required(node.moved_ints("pads", 11, 1)?, "pads")?;
-    let value = match node.opset {
-        ..11 => node.attrs.take_float("value")?.unwrap_or(0.0),
-        _ => (node.constant(2)?.map_or(Some(0.0), |value| exact_f32(&value)))
-            .ok_or_else(|| unsupported("the padding value must be one number that f32 can hold"))?,
-    };
-    let x = node.input(0)?;
-    let rank = net.rank(x);
-    let axes = node.ints(3)?.map_or_else(|| Ok((0..rank).collect()), |axes| resolve_axes(&axes, rank))?;
-    if pads.len() != 2 * axes.len() {
-        return Err(invalid(format!("{} pads do not suit {} axes", pads.len(), axes.len())));
+    // The first few of a selection, such as the best boxes, are a shorter selection.
+    if let Some(count) = net.count(x)
+        && let Some(i) = cuts.iter().position(|(axis, _)| *axis == count.axis)
+        && (starts[i], steps[i]) == (0, 1)
+        && ends[i] >= 0
+    {
+        let (whole, value) = (net.with_padding(x)?, net.min(count.value, cuts[i].1.len)?);
+        let first = net.slice(whole, cuts)?;
+        return net.counted(first, Count { value, ..count });
     }
-    let mut amounts = vec![[0; 2]; rank];
-    axes.iter().enumerate().for_each(|(i, &axis)| amounts[axis] = [pads[i], pads[axes.len() + i]]);
-    net.pad(x, &amounts, value)
+    net.slice(x, cuts)
 }

@@ -4,7 +4,7 @@ use tenon_ir::{Result, ValueId, broadcast_shapes, format_shape};
 
 use super::{Builder, Node};
 use crate::attributes::required;
-use crate::lower::{resolve_axes, resolve_axis, to_size, to_sizes};
+use crate::lower::{depends_on_data, resolve_axes, resolve_axis, to_size, to_sizes};
 use crate::refusals::{invalid, misfit};
 
 pub(super) fn reshape(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
@@ -16,7 +16,11 @@ pub(super) fn reshape(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
         0 if zero_copies => resolve_axis(axis as i64, shape.len()).map(|axis| Some(shape[axis])),
         _ => to_size(extent, "shape").map(Some),
     };
-    net.reshape_open(x, &target.iter().enumerate().map(extent).collect::<Result<Vec<_>>>()?)
+    let result = net.reshape_open(x, &target.iter().enumerate().map(extent).collect::<Result<Vec<_>>>()?)?;
+    match net.count(result) {
+        Some(count) if target[count.axis] > 0 => Err(depends_on_data()),
+        _ => Ok(result),
+    }
 }
 
 pub(super) fn flatten(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
@@ -29,6 +33,8 @@ pub(super) fn squeeze(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let (axes, x) = (node.moved_ints("axes", 13, 1)?.unwrap_or_default(), node.input(0)?);
     let shape = net.shape(x);
     match axes.is_empty() {
+        // The rank would depend on whether the count is 1.
+        true if net.count(x).is_some() => Err(depends_on_data()),
         true => net.reshape(x, shape.into_iter().filter(|&extent| extent != 1).collect()),
         false => net.squeeze(x, &resolve_axes(&axes, shape.len())?),
     }

@@ -1,26 +1,33 @@
 //! Resize and Upsample. Where the specification is silent or rounds otherwise, these follow ONNX Runtime.
 
-use tenon_ir::{Filter, Mapping, Op, Resize, Result, ValueId, format_shape};
+use tenon_ir::{Filter, Mapping, Op, Resize, Result, ValueId};
 
+use super::interpolate::{Method, Placement};
 use super::{Builder, Node};
 use crate::attributes::required;
 use crate::lower::{resolve_axes, to_sizes};
 use crate::refusals::{invalid, unsupported};
 
 /// What becomes of one axis.
-#[derive(Clone, Copy)]
-struct Stretch {
-    size: usize,
-    scale: f32,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Stretch {
+    pub size: usize,
+    pub scale: f32,
+    /// The part that a crop takes, as fractions of the axis.
+    pub region: [f32; 2],
 }
 
 impl Stretch {
-    fn none(extent: usize) -> Self {
-        Self { size: extent, scale: 1.0 }
+    fn new(size: usize, scale: f32) -> Self {
+        Self { size, scale, region: [0.0, 1.0] }
+    }
+
+    pub fn none(extent: usize) -> Self {
+        Self::new(extent, 1.0)
     }
 
     fn by(scale: f32, extent: usize) -> Self {
-        Self { size: (extent as f32 * scale) as usize, scale }
+        Self::new((extent as f32 * scale) as usize, scale)
     }
 }
 
@@ -36,14 +43,14 @@ const ROUNDINGS: &[(&str, Filter)] = &[
     ("floor", Filter::Floor),
     ("ceil", Filter::Ceil),
 ];
-/// `None` is the symmetric form, which is `HalfPixel` if no size was rounded.
-const MAPPINGS: &[(&str, Option<Mapping>)] = &[
-    ("half_pixel", Some(Mapping::HalfPixel)),
-    ("half_pixel_symmetric", None),
-    ("pytorch_half_pixel", Some(Mapping::PytorchHalfPixel)),
-    ("tf_half_pixel_for_nn", Some(Mapping::TensorflowHalfPixel)),
-    ("align_corners", Some(Mapping::AlignCorners)),
-    ("asymmetric", Some(Mapping::Asymmetric)),
+const PLACEMENTS: &[(&str, Placement)] = &[
+    ("half_pixel", Placement::Plain(Mapping::HalfPixel)),
+    ("half_pixel_symmetric", Placement::Symmetric),
+    ("pytorch_half_pixel", Placement::Plain(Mapping::PytorchHalfPixel)),
+    ("tf_half_pixel_for_nn", Placement::Plain(Mapping::TensorflowHalfPixel)),
+    ("align_corners", Placement::Plain(Mapping::AlignCorners)),
+    ("asymmetric", Placement::Plain(Mapping::Asymmetric)),
+    ("tf_crop_and_resize", Placement::Crop),
 ];
 
 fn scales(node: &mut Node, index: usize) -> Result<Option<Vec<f32>>> {
@@ -58,7 +65,7 @@ pub(super) fn upsample(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let shape = net.shape(x);
     let stretches = by_scales(&shape, &(0..shape.len()).collect::<Vec<_>>(), &scales)?;
     if linear {
-        return apply(net, x, &stretches, Mapping::Asymmetric, Filter::Linear);
+        return apply(net, x, &stretches, Method::plain(Mapping::Asymmetric, Filter::Linear));
     }
     // Axes that shrink round up and those that grow round down, so a mixture takes two steps.
     let (mut shrinking, mut growing) = (stretches.clone(), stretches.clone());
@@ -68,39 +75,57 @@ pub(super) fn upsample(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
             false => shrinking[axis] = Stretch::none(shape[axis]),
         }
     }
-    let shrunk = apply(net, x, &shrinking, Mapping::Asymmetric, Filter::Ceil)?;
-    apply(net, shrunk, &growing, Mapping::Asymmetric, Filter::Floor)
+    let shrunk = apply(net, x, &shrinking, Method::plain(Mapping::Asymmetric, Filter::Ceil))?;
+    apply(net, shrunk, &growing, Method::plain(Mapping::Asymmetric, Filter::Floor))
 }
 
 pub(super) fn resize(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     if node.opset < 11 {
         return upsample(node, net);
     }
-    let linear = node.attrs.take_choice("mode", MODES)?;
+    let (mixes, is_cubic) = node
+        .attrs
+        .take_choice("mode", &[("nearest", (false, false)), ("linear", (true, false)), ("cubic", (true, true))])?;
     let rounding = node.attrs.take_choice("nearest_mode", ROUNDINGS)?;
-    let mapping = node.attrs.take_choice("coordinate_transformation_mode", MAPPINGS)?;
-    let policy = node.attrs.take_choice("keep_aspect_ratio_policy", POLICIES)?;
-    let (antialias, axes) = (node.attrs.take_flag("antialias", false)?, node.attrs.take_ints("axes")?);
-    // These and the region of interest matter only to modes that were refused above.
-    node.attrs.discard(&["cubic_coeff_a", "exclude_outside", "extrapolation_value"]);
+    let slope = node.attrs.take_float("cubic_coeff_a")?.unwrap_or(-0.75);
+    let mut method = Method {
+        placement: node.attrs.take_choice("coordinate_transformation_mode", PLACEMENTS)?,
+        filter: if mixes { Filter::Linear } else { rounding },
+        cubic: is_cubic.then_some(slope),
+        antialias: node.attrs.take_flag("antialias", false)? && mixes,
+        exclude_outside: node.attrs.take_flag("exclude_outside", false)?,
+        outside: node.attrs.take_float("extrapolation_value")?.unwrap_or(0.0),
+    };
+    let (policy, axes) = (node.attrs.take_choice("keep_aspect_ratio_policy", POLICIES)?, node.attrs.take_ints("axes")?);
+    // The region matters only to a crop.
     node.discard_input(1);
 
     let x = node.input(0)?;
     let shape = net.shape(x);
     let axes = axes.map_or_else(|| Ok((0..shape.len()).collect()), |axes| resolve_axes(&axes, shape.len()))?;
-    let stretches = match (scales(node, 2)?, node.ints(3)?.filter(|sizes| !sizes.is_empty())) {
-        (Some(scales), None) => by_scales(&shape, &axes, &scales)?,
-        (None, Some(sizes)) => by_sizes(&shape, &axes, &to_sizes(&sizes, "sizes")?, policy)?,
+    let (mut stretches, is_scaled) = match (scales(node, 2)?, node.ints(3)?.filter(|sizes| !sizes.is_empty())) {
+        (Some(scales), None) => (by_scales(&shape, &axes, &scales)?, true),
+        (None, Some(sizes)) => (by_sizes(&shape, &axes, &to_sizes(&sizes, "sizes")?, policy)?, false),
         _ => return Err(invalid("exactly one of `scales` and `sizes` must be given")),
     };
-    if antialias && stretches.iter().any(|stretch| stretch.scale < 1.0) {
-        return Err(unsupported("shrinking with `antialias` is not supported"));
-    }
     let is_rounded = |(stretch, &extent): (&Stretch, &usize)| extent as f32 * stretch.scale != stretch.size as f32;
-    if mapping.is_none() && stretches.iter().zip(&shape).any(is_rounded) {
-        return Err(unsupported("`half_pixel_symmetric` is supported only where the scale gives a whole size"));
+    match (method.placement, stretches.iter().zip(&shape).any(is_rounded)) {
+        (Placement::Symmetric, false) => method.placement = Placement::Plain(Mapping::HalfPixel),
+        (Placement::Plain(Mapping::AlignCorners), true) if is_scaled => {
+            let cause = "`align_corners` with a scale that gives no whole size is ambiguous: ONNX aligns the size \
+                         before it is rounded, and ONNX Runtime the size after";
+            return Err(unsupported(cause).help("export the model with `sizes` in place of `scales`"));
+        }
+        (Placement::Crop, _) => {
+            let region = scales(node, 1)?.filter(|region| region.len() == 2 * axes.len());
+            let region = region.ok_or_else(|| invalid("`roi` must hold a start and an end for each axis"))?;
+            for (i, &axis) in axes.iter().enumerate() {
+                stretches[axis].region = [region[i], region[axes.len() + i]];
+            }
+        }
+        _ => {}
     }
-    apply(net, x, &stretches, mapping.unwrap_or(Mapping::HalfPixel), if linear { Filter::Linear } else { rounding })
+    apply(net, x, &stretches, method)
 }
 
 fn by_scales(shape: &[usize], axes: &[usize], scales: &[f32]) -> Result<Vec<Stretch>> {
@@ -115,8 +140,8 @@ fn by_sizes(shape: &[usize], axes: &[usize], sizes: &[usize], policy: Policy) ->
     let ratios = axes.iter().zip(sizes).map(|(&axis, &size)| ratio(size, shape[axis]));
     let common = policy.and_then(|pick| ratios.reduce(pick));
     spread(shape, axes, sizes, |size, extent| match common {
-        Some(scale) => Stretch { size: (extent as f32 * scale).round() as usize, scale },
-        None => Stretch { size, scale: ratio(size, extent) },
+        Some(scale) => Stretch::new((extent as f32 * scale).round() as usize, scale),
+        None => Stretch::new(size, ratio(size, extent)),
     })
 }
 
@@ -135,21 +160,23 @@ fn spread<T: Copy>(
     Ok(stretches)
 }
 
-fn apply(net: &mut Builder, x: ValueId, stretches: &[Stretch], mapping: Mapping, filter: Filter) -> Result<ValueId> {
+/// Uses the IR's own operator where it can: on the last two axes of floats, with at most two pixels from each.
+fn apply(net: &mut Builder, x: ValueId, stretches: &[Stretch], method: Method) -> Result<ValueId> {
     let (shape, resized) = (net.shape(x), stretches.iter().map(|stretch| stretch.size).collect::<Vec<_>>());
+    let Method { placement: Placement::Plain(mapping), filter, cubic: None, .. } = method else {
+        return method.apply(net, x, stretches);
+    };
     if resized == shape {
         return Ok(x);
     }
-    let outer = shape.len().saturating_sub(2);
-    if shape.len() < 2 || resized[..outer] != shape[..outer] {
-        let (from, to) = (format_shape(&shape), format_shape(&resized));
-        return Err(unsupported(format!("only height and width can be resized, not {from} to {to}")));
-    }
-    let (rows, columns) = (stretches[outer], stretches[outer + 1]);
+    let Some((others, &[rows, columns])) = stretches.split_last_chunk() else { return method.apply(net, x, stretches) };
+    let outer = others.len();
+    let widens = method.antialias && rows.scale.min(columns.scale) < 1.0;
     // Here the formula shifts an axis that is not scaled, while ONNX Runtime leaves it alone.
-    let shifts = mapping == Mapping::TensorflowHalfPixel && !matches!(filter, Filter::Floor | Filter::RoundHalfDown);
-    if shifts && (rows.scale == 1.0 || columns.scale == 1.0) {
-        return Err(unsupported("`tf_half_pixel_for_nn` on one axis is supported only if it rounds down"));
+    let shifts = mapping == Mapping::TensorflowHalfPixel && (rows.scale == 1.0 || columns.scale == 1.0);
+    let shifts = shifts && !matches!(filter, Filter::Floor | Filter::RoundHalfDown);
+    if resized[..outer] != shape[..outer] || widens || shifts || !net.dtype(x).is_float() {
+        return method.apply(net, x, stretches);
     }
     let resize = Resize { size: [rows.size, columns.size], scale: [rows.scale, columns.scale], mapping, filter };
     let planes = [1, shape[..outer].iter().product(), shape[outer], shape[outer + 1]];

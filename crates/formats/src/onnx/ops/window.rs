@@ -1,18 +1,18 @@
 //! Operators that look at a neighbourhood of a picture.
 
-use tenon_ir::{Lrn, Op, PoolKind, Reduction, Result, ValueId};
+use tenon_ir::{DType, Lrn, Op, PoolKind, Reduction, Result, Unary, ValueId, format_shape};
 
 use super::{Builder, Node};
 use crate::attributes::required;
 use crate::lower::{Padding, Sliding, to_size, to_sizes};
-use crate::refusals::invalid;
+use crate::refusals::{invalid, unsupported};
 
 /// Empty if the attribute is absent.
 fn sizes(node: &mut Node, name: &str) -> Result<Vec<usize>> {
     to_sizes(&node.attrs.take_ints(name)?.unwrap_or_default(), name)
 }
 
-fn sliding(node: &mut Node) -> Result<Sliding> {
+pub(super) fn sliding(node: &mut Node) -> Result<Sliding> {
     #[derive(Clone, Copy, PartialEq)]
     enum Auto {
         Off,
@@ -33,7 +33,7 @@ fn sliding(node: &mut Node) -> Result<Sliding> {
     Ok(Sliding { kernel, stride, dilation, padding })
 }
 
-fn groups(node: &mut Node) -> Result<usize> {
+pub(super) fn groups(node: &mut Node) -> Result<usize> {
     to_size(node.attrs.take_int("group")?.unwrap_or(1), "group")
 }
 
@@ -56,23 +56,81 @@ pub(super) fn conv_transpose(node: &mut Node, net: &mut Builder) -> Result<Value
     net.deconv([x, node.input(1)?], node.optional(2)?, sliding, groups, &output_padding, &size)
 }
 
-fn pool(kind: PoolKind, node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+/// The window, and whether a last, partial one is kept.
+fn pooling(node: &mut Node) -> Result<(Sliding, bool)> {
     let (sliding, ceil) = (sliding(node)?, node.attrs.take_flag("ceil_mode", false)?);
-    if sliding.kernel.is_empty() {
-        return Err(invalid("`kernel_shape` is missing"));
-    }
-    net.pool(kind, node.input(0)?, &sliding, ceil)
+    if sliding.kernel.is_empty() { Err(invalid("`kernel_shape` is missing")) } else { Ok((sliding, ceil)) }
 }
 
-pub(super) fn max_pool(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
-    // This orders only the indices, which are refused if they are used.
-    node.attrs.discard(&["storage_order"]);
-    pool(PoolKind::Max, node, net)
+pub(super) fn max_pool(node: &mut Node, net: &mut Builder) -> Result<Vec<ValueId>> {
+    let ((sliding, ceil), column_major) = (pooling(node)?, node.attrs.take_flag("storage_order", false)?);
+    let x = node.input(0)?;
+    let real = if matches!(net.dtype(x), DType::I8 | DType::U8) { net.cast(x, DType::F32)? } else { x };
+    let pooled = net.pool(PoolKind::Max, real, &sliding, ceil)?;
+    let mut results = vec![net.cast(pooled, net.dtype(x))?];
+    if node.has_output(1) && net.rank(x) == 4 {
+        results.push(net.peak_offsets(real, &sliding, net.extents(pooled)?, column_major)?);
+    }
+    Ok(results)
 }
 
 pub(super) fn average_pool(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
-    let counts_padding = node.attrs.take_flag("count_include_pad", false)?;
-    pool(if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average }, node, net)
+    let ((sliding, ceil), counts_padding) = (pooling(node)?, node.attrs.take_flag("count_include_pad", false)?);
+    let kind = if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average };
+    net.pool(kind, node.input(0)?, &sliding, ceil)
+}
+
+/// The `p`-norm, where `sum` adds up the terms.
+fn norm(node: &mut Node, net: &mut Builder, sum: impl Fn(&mut Builder, ValueId) -> Result<ValueId>) -> Result<ValueId> {
+    let p = node.attrs.take_int("p")?.unwrap_or(2) as f32;
+    let sizes = net.unary(Unary::Abs, node.input(0)?)?;
+    let terms = net.pow(sizes, p)?;
+    let total = sum(net, terms)?;
+    net.pow(total, p.recip())
+}
+
+pub(super) fn lp_pool(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let (sliding, false) = pooling(node)? else { return Err(unsupported("`ceil_mode` is not supported")) };
+    norm(node, net, |net, terms| {
+        let mean = net.pool(PoolKind::AverageWithPadding, terms, &sliding, false)?;
+        net.scale(mean, sliding.kernel.iter().map(|&side| side as f32).product())
+    })
+}
+
+pub(super) fn global_lp_pool(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    norm(node, net, |net, terms| net.reduce(Reduction::Sum, terms, &(2..net.rank(terms)).collect::<Vec<_>>(), true))
+}
+
+pub(super) fn max_unpool(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let (kernel, stride, pads) = (sizes(node, "kernel_shape")?, sizes(node, "strides")?, sizes(node, "pads")?);
+    let x = node.input(0)?;
+    let (mut shape, axes) = (net.shape(x), kernel.len());
+    if shape.len() != axes + 2 || ![0, axes].contains(&stride.len()) || ![0, 2 * axes].contains(&pads.len()) {
+        return Err(invalid(format!("the window does not suit an input of {}", format_shape(&shape))));
+    }
+    for (axis, extent) in shape[2..].iter_mut().enumerate() {
+        let cut: usize = pads.iter().skip(axis).step_by(axes).sum();
+        *extent = (extent.saturating_sub(1) * stride.get(axis).unwrap_or(&1) + kernel[axis]).saturating_sub(cut);
+    }
+    if node.ints(2)?.is_some_and(|stated| !stated.iter().copied().eq(shape.iter().map(|&extent| extent as i64))) {
+        return Err(unsupported(format!(
+            "an `output_shape` other than {} is ambiguous: ONNX and ONNX Runtime place the indices differently",
+            format_shape(&shape)
+        )));
+    }
+    let zeros = net.filled(0.0, net.dtype(x), shape.clone())?;
+    let offsets = net.checked_indices(node.input(1)?, shape.iter().product())?;
+    net.scatter_rows([zeros, offsets, x], shape.len(), None)
+}
+
+pub(super) fn col2im(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let (stride, dilation, pads) = (sizes(node, "strides")?, sizes(node, "dilations")?, sizes(node, "pads")?);
+    let mut list = |index, name| to_sizes(&required(node.ints(index)?, name)?, name);
+    let (size, kernel) = (list(1, "image_shape")?, list(2, "block_shape")?);
+    let (Ok(size), 2) = (size.try_into(), kernel.len()) else {
+        return Err(unsupported("only pictures of 2 dimensions are supported"));
+    };
+    net.sum_patches(node.input(0)?, &Sliding { kernel, stride, dilation, padding: Padding::Explicit(pads) }, size)
 }
 
 pub(super) fn global_pool(kind: Reduction, node: &mut Node, net: &mut Builder) -> Result<ValueId> {

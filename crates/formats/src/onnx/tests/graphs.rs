@@ -107,7 +107,7 @@ fn a_cut_drops_what_lies_beyond_it() {
 fn shapes_override_and_hints_fill() {
     let net = Net::new(13).input("x", DType::F32, "batch,3,-1").node("y = Relu x", &[]);
     let import = |set: &[_], hints: &[_]| {
-        let options = ImportOptions { shapes: shapes(set), shape_hints: shapes(hints), outputs: Vec::new() };
+        let options = ImportOptions { shapes: shapes(set), shape_hints: shapes(hints), ..Default::default() };
         net.import_with(&options).map(|graph| graph.shape(graph.inputs[0]).to_vec()).map_err(explained)
     };
     assert_eq!(import(&[(None, &[2, 4, 5])], &[(None, &[9, 9, 9])]).unwrap(), [2, 4, 5]);
