@@ -6,6 +6,7 @@
 mod arithmetic;
 mod assumptions;
 mod counted;
+mod custom;
 mod formula;
 mod indices;
 mod layout;
@@ -16,7 +17,7 @@ mod window;
 use std::collections::{HashMap, HashSet};
 
 use tenon_ir::{
-    DType, Graph, LayerId, Node, Op, Output, OutputRole, Result, Scalar, Source, SourceLayer, Tensor, TensorType,
+    CustomLayers, DType, Graph, LayerId, Node, Op, Output, OutputRole, Result, Scalar, Source, SourceLayer, Tensor, TensorType,
     ValueId,
 };
 
@@ -37,6 +38,7 @@ pub(crate) struct Builder {
     graph: Graph,
     /// The layer being lowered, to which new nodes belong.
     layer: Option<LayerId>,
+    custom_layers: CustomLayers,
     fold_budget_bytes: usize,
     counts: HashMap<ValueId, Count>,
     /// Counts and checks, which follow the results among the outputs.
