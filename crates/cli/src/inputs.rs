@@ -113,7 +113,7 @@ impl InputOptions {
         Ok(Sources { sources, preprocess: self.preprocess() })
     }
 
-    fn preprocess(&self) -> Preprocess {
+    pub fn preprocess(&self) -> Preprocess {
         let default = Preprocess::default();
         Preprocess {
             bgr: self.bgr,

@@ -13,13 +13,29 @@ pub struct Idiom {
 }
 
 enum Kind {
-    BatchNorm { factors: Tensor, shifts: Tensor },
-    DepthToSpace { block: usize, channels_first: bool },
-    SpaceToDepth { block: usize },
-    Elu { alpha: f32 },
-    Selu { alpha: f32, gamma: f32 },
+    BatchNorm {
+        factors: Tensor,
+        shifts: Tensor,
+    },
+    DepthToSpace {
+        block: usize,
+        channels_first: bool,
+    },
+    SpaceToDepth {
+        block: usize,
+    },
+    Elu {
+        alpha: f32,
+    },
+    Selu {
+        alpha: f32,
+        gamma: f32,
+    },
     /// One that drops its axes.
-    Reduce { kind: Reduction, axes: Vec<usize> },
+    Reduce {
+        kind: Reduction,
+        axes: Vec<usize>,
+    },
 }
 
 /// Looks back from the last node of a run.
@@ -121,8 +137,10 @@ impl<'a> Search<'a> {
     /// `relu(x) + saturation(min(x, 0))`, or `if 0 < x { x } else { saturation(x) }`
     fn elu(&self, y: ValueId) -> Option<(ValueId, Kind)> {
         if let Some(&[condition, x, tail]) = self.operands(y, Op::Select) {
-            let ((exponent, alpha), sides) = (self.saturation(tail)?, self.operands(condition, Op::Binary(Binary::Less))?);
-            let is_zero = self.graph.constant(sides[0]).is_some_and(|data| data.shape().is_empty() && data.to_f32()[0] == 0.0);
+            let ((exponent, alpha), sides) =
+                (self.saturation(tail)?, self.operands(condition, Op::Binary(Binary::Less))?);
+            let is_zero =
+                self.graph.constant(sides[0]).is_some_and(|data| data.shape().is_empty() && data.to_f32()[0] == 0.0);
             return (is_zero && [sides[1], exponent] == [x, x]).then_some((x, Kind::Elu { alpha }));
         }
         let terms = self.operands(y, Op::Binary(Binary::Add))?;

@@ -56,7 +56,8 @@ fn modern(w: &Writer, resize: &Resize, x: ValueId) -> Result<Option<Wire>> {
 /// The older operators only enlarge, with one mapping. Other mappings often read the same pixels.
 fn upsample(w: &Writer, resize: &Resize, x: ValueId) -> Result<Option<Wire>> {
     let from = &w.shape(x)[2..];
-    let (mode, filter) = if resize.filter == Filter::Linear { ("linear", Filter::Linear) } else { ("nearest", Filter::Floor) };
+    let (mode, filter) =
+        if resize.filter == Filter::Linear { ("linear", Filter::Linear) } else { ("nearest", Filter::Floor) };
     let old = Resize { mapping: Mapping::Asymmetric, filter, ..*resize };
     for (axis, &extent) in from.iter().enumerate() {
         if resize.scale[axis] < 1.0 || sources(resize, axis, extent)? != sources(&old, axis, extent)? {

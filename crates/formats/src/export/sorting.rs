@@ -10,7 +10,11 @@ pub fn arg_sort(w: &Writer, axis: usize, count: usize, descending: bool, input: 
     let dtype = widened(w.dtype(input));
     let mut x = w.cast(input.into(), w.dtype(input), dtype)?;
     if count == 1 {
-        return Ok(w.op(if descending { "ArgMax" } else { "ArgMin" }, &[x], [int("axis", axis), int("keepdims", true)]));
+        return Ok(w.op(
+            if descending { "ArgMax" } else { "ArgMin" },
+            &[x],
+            [int("axis", axis), int("keepdims", true)],
+        ));
     }
     if !dtype.is_float() {
         w.require(11, "sorting integers")?;

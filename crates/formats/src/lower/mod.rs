@@ -17,8 +17,8 @@ mod window;
 use std::collections::{HashMap, HashSet};
 
 use tenon_ir::{
-    CustomLayers, DType, Graph, LayerId, Node, Op, Output, OutputRole, Result, Scalar, Source, SourceLayer, Tensor, TensorType,
-    ValueId,
+    CustomLayers, DType, Graph, LayerId, Node, Op, Output, OutputRole, Result, Scalar, Source, SourceLayer, Tensor,
+    TensorType, ValueId,
 };
 
 pub(crate) use counted::{Count, depends_on_data};

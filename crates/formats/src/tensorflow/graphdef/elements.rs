@@ -142,9 +142,11 @@ pub fn assert(call: &mut Call, net: &mut Net) -> Result<Vec<Laid>> {
     match net.data(condition).map(|known| known.get(0).int() != 0) {
         Some(true) => {}
         Some(false) => return Err(Error::input("shape", message)),
-        None => {
-            net.checks.push(Output { name: call.node.name.clone(), value: condition, role: OutputRole::Check { message } })
-        }
+        None => net.checks.push(Output {
+            name: call.node.name.clone(),
+            value: condition,
+            role: OutputRole::Check { message },
+        }),
     }
     Ok(Vec::new())
 }

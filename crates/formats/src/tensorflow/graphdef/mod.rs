@@ -146,7 +146,8 @@ fn contents(stored: &proto::Tensor) -> Result<Contents> {
     if !stored.content.is_empty() || ty.elements() == 0 {
         return Tensor::from_bytes(ty.dtype, &ty.shape, stored.content.clone()).map(Contents::Whole);
     }
-    let narrowed = |numbers: &[i32]| numbers.iter().flat_map(|n| n.to_le_bytes().into_iter().take(ty.dtype.size())).collect();
+    let narrowed =
+        |numbers: &[i32]| numbers.iter().flat_map(|n| n.to_le_bytes().into_iter().take(ty.dtype.size())).collect();
     let mut bytes: Vec<u8> = match ty.dtype {
         DType::F32 => stored.floats.iter().flat_map(|n| n.to_le_bytes()).collect(),
         DType::F64 => stored.doubles.iter().flat_map(|n| n.to_le_bytes()).collect(),

@@ -51,7 +51,9 @@ pub fn deconv(net: &mut Net, x: Laid, weights: ValueId, mut sliding: Sliding, re
         }
         let full = (input[2 + axis] - 1) * stride + (filters[2 + axis] - 1) * dilation + 1;
         let (before, fits) = match &sliding.padding {
-            Padding::Same { .. } => (full.saturating_sub(size[axis]) / 2, size[axis].div_ceil(stride) == input[2 + axis]),
+            Padding::Same { .. } => {
+                (full.saturating_sub(size[axis]) / 2, size[axis].div_ceil(stride) == input[2 + axis])
+            }
             Padding::Explicit(stated) => {
                 let [before, after] = [axis, axis + 2].map(|side| stated.get(side).copied().unwrap_or(0));
                 (before, (full..full + stride).contains(&(size[axis] + before + after)))

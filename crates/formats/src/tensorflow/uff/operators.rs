@@ -151,7 +151,8 @@ fn pool(call: &mut Call, net: &mut Net) -> Result<Laid> {
     // Explicit padding was a Pad of zeros in the source graph, so the zeros take part.
     let Padding::Explicit(pads) = &sliding.padding else { return steps::pool(net, kind, x, &sliding) };
     let amounts: Vec<_> = pads.iter().take(2).map(|&pad| [pad as i64; 2]).collect();
-    let padded = if amounts.is_empty() { x.value } else { net.pad(x.value, &[&[[0; 2]; 2], &amounts[..]].concat(), 0.0)? };
+    let padded =
+        if amounts.is_empty() { x.value } else { net.pad(x.value, &[&[[0; 2]; 2], &amounts[..]].concat(), 0.0)? };
     steps::pool(net, kind, x.with(padded), &Sliding { padding: Padding::Explicit(Vec::new()), ..sliding })
 }
 
