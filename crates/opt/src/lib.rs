@@ -5,6 +5,7 @@ mod batch;
 mod concat;
 mod constants;
 mod epilogue;
+mod idioms;
 mod norm;
 mod padding;
 mod pooling;
@@ -28,6 +29,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "fold-constants", rule: constants::fold },
     Pass { name: "fold-padding", rule: padding::fold },
     Pass { name: "global-pool", rule: pooling::to_reduction },
+    Pass { name: "fuse-idioms", rule: idioms::fuse },
     Pass { name: "mark-dense", rule: norm::mark_dense },
     Pass { name: "fold-norm", rule: norm::fold },
     Pass { name: "fuse-gates", rule: activations::fuse_gate },

@@ -4,6 +4,7 @@
 //! original, unfused layers from the tensors that the engine itself computed earlier. So the check covers the
 //! passes, the memory plan and the kernels, and an error shows at the step that made it.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
@@ -64,7 +65,8 @@ pub fn run(
         executor.write_arena(plan.address(view), input.bytes())?;
     }
     let checkpoints: Vec<_> = plan.checkpoints.iter().filter(|point| point.value.0 < graph.values.len()).collect();
-    let mut known = Known { graph, producers: graph.producers(), snapshots: HashMap::new() };
+    let mut known =
+        Known { graph, producers: graph.producers(), snapshots: HashMap::new(), reduced: RefCell::default() };
     let mut expiring = vec![Vec::new(); checkpoints.len()];
     known.last_readers(&checkpoints).into_iter().for_each(|(value, position)| expiring[position].push(value));
 
@@ -119,6 +121,8 @@ struct Known<'a> {
     graph: &'a Graph,
     producers: Vec<Option<usize>>,
     snapshots: HashMap<ValueId, Snapshot<'a>>,
+    /// By value, index and whether jittered. In a fused normalisation, each term of the variance reads the mean.
+    reduced: RefCell<HashMap<(ValueId, usize, bool), Scalar>>,
 }
 
 impl Known<'_> {
@@ -154,8 +158,16 @@ impl Known<'_> {
             (None, Some(constant)) => constant.get(index),
             (None, None) => {
                 let node = self.producer(value).expect("inputs have snapshots, and the graph was verified");
-                let ty = &self.graph[value].ty;
-                let result = tenon_reference::element(node, &Lazy { known: self, node, jitter }, ty, index);
+                let (ty, key) = (&self.graph[value].ty, (value, index, jitter != 0.0));
+                let evaluate = || tenon_reference::element(node, &Lazy { known: self, node, jitter }, ty, index);
+                let result = if matches!(node.op, Op::Reduce { .. }) {
+                    let remembered = self.reduced.borrow().get(&key).copied();
+                    let result = remembered.unwrap_or_else(evaluate);
+                    self.reduced.borrow_mut().insert(key, result);
+                    result
+                } else {
+                    evaluate()
+                };
                 return if ty.dtype.is_float() { result } else { result.cast(ty.dtype) };
             }
         };
