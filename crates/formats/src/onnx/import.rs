@@ -52,6 +52,7 @@ pub(crate) fn import(model: &proto::Model, path: &Path, options: &ImportOptions)
         used,
         refusals: Refusals::default(),
     };
+    importer.net.supply(&options.custom_layers);
     let input_faults = importer.add_inputs(&model.graph, options)?;
     importer.add_layers(nodes);
     Error::all(input_faults.into_iter().chain(std::mem::take(&mut importer.refusals).into_errors()))?;
@@ -128,7 +129,7 @@ impl<'a> Importer<'a> {
 
     fn add_layer(&mut self, written: &'a proto::Node) -> Result<()> {
         let op = written.operator();
-        let lowering = ops::find(&op)?;
+        let lowering = if self.net.is_supplied(&op) { ops::Lowering::Custom } else { ops::find(&op)? };
         let ops::Lowering::Branch = lowering else { return self.lower(written, op, lowering) };
         self.add_branch(written)
     }

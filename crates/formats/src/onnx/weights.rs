@@ -31,6 +31,8 @@ pub(super) fn dtype(code: i64) -> Result<DType> {
         14 | 15 => return refuse("complex"),
         17..=20 | 24 => return refuse("float8"),
         21 | 22 => return refuse("int4"),
+        23 => return refuse("float4"),
+        25 | 26 => return refuse("int2"),
         _ => return refuse(&format!("number {code}")),
     })
 }

@@ -44,6 +44,8 @@ pub(super) enum Lowering {
     Unroll(Cell),
     /// The importer replaces it by the layers of one of its graphs.
     Branch,
+    /// The program supplies it.
+    Custom,
 }
 
 use Lowering::*;
@@ -242,7 +244,11 @@ pub(super) fn find(operator: &str) -> Result<Lowering> {
 
 impl Lowering {
     pub fn takes_counts(self, operator: &str) -> bool {
-        !matches!(self, One(_) | Many(_) | Unroll(_)) || TAKE_COUNTS.split(' ').any(|name| name == operator)
+        match self {
+            One(_) | Many(_) => TAKE_COUNTS.split(' ').any(|name| name == operator),
+            Unroll(_) | Custom => false,
+            _ => true,
+        }
     }
 
     pub fn apply(self, node: &mut Node, net: &mut Builder) -> Result<Vec<ValueId>> {
@@ -256,6 +262,10 @@ impl Lowering {
             Sum(kind) => reductions::total(kind, node, net),
             Bend(curve) => curve.lower(node, net),
             Unroll(cell) => return recurrent::unroll(cell, node, net),
+            Custom => {
+                node.attrs.hand_over();
+                return net.custom(&node.all_inputs()?);
+            }
             Branch => Err(Error::internal("a branch was lowered as one layer")),
             GlobalPool(kind) => window::global_pool(kind, node, net),
         };

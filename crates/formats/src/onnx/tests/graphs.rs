@@ -74,9 +74,9 @@ fn nothing_is_ignored() {
     case(13, "LeakyRelu", ramp(&[1]), &[("alpha", Int(1))]).fails("`alpha` must be a real number");
     case(13, "Flatten", ramp(&[1]), &[("axis", Int(0)), ("axis", Int(1))]).fails("given twice");
     case(13, "Relu", ramp(&[1]), &[]).with(ramp(&[1])).fails("the input `w0` is not understood");
-    let dropout = start().node("y mask = Dropout x", &[]);
-    dropout.import();
-    assert_says(&dropout.output("mask").refusal(), &["output 2 is used"]);
+    let surplus = start().node("y more = Relu x", &[]);
+    surplus.import();
+    assert_says(&surplus.output("more").refusal(), &["output 2 is used"]);
     let reshape = start().input("s", DType::I64, "2").node("y = Reshape x s", &[]);
     assert_says(&reshape.refusal(), &["`s` is computed at run time"]);
 }
@@ -86,8 +86,8 @@ fn all_refusals_come_at_once_and_in_groups() {
     let net = Net::new(13).input("t0", DType::F32, "n");
     let net = (0..200).fold(net, |net, i| net.node(&format!("t{} = Strange t{i}", i + 1), &[]));
     let net = net.node("a = Relu t200", &[]).node("b = Relu a", &[]).last(|node| node.domain = "com.example".into());
-    let text = net.node("y = Resize b", &[("mode", text("cubic"))]).refusal();
-    assert_says(&text, &["--shape t0=1", "200 layers: `t1`, `t2`", "and 195 more", "com.example.Relu", "`cubic`"]);
+    let text = net.node("y = Resize b", &[("mode", text("area"))]).refusal();
+    assert_says(&text, &["--shape t0=1", "200 layers: `t1`, `t2`", "and 195 more", "com.example.Relu", "`area`"]);
     assert_eq!(text.matches("error[").count(), 4, "{text}");
 }
 

@@ -41,7 +41,15 @@ fn pad_crops_where_it_is_negative() {
     pad(&[0; 2]).fails("2 pads do not suit 2 axes");
     pad(&[i64::MIN, 0, i64::MIN, 0]).fails("crops more");
     pad(&[i64::MAX, 0, i64::MAX, 0]).fails("elements");
-    case(18, "Pad", ramp(&[2]), &[("mode", text("reflect"))]).with(list(&[1, 1])).fails("`reflect`");
+}
+
+#[test]
+fn pad_extends_edges() {
+    let pad = |mode, len| case(19, "Pad", ramp(&[len]), &[("mode", text(mode))]).with(list(&[3, 1]));
+    pad("reflect", 3).gives(&[7], &[1, 2, 1, 0, 1, 2, 1]);
+    pad("edge", 3).gives(&[7], &[0, 0, 0, 0, 1, 2, 2]);
+    pad("wrap", 3).gives(&[7], &[0, 1, 2, 0, 1, 2, 0]);
+    pad("edge", 0).fails("no edge to extend");
 }
 
 #[test]

@@ -1,9 +1,13 @@
 //! Small models built in memory, with answers worked out from the operators' definitions.
 
+mod counts;
 mod files;
 mod graphs;
+mod indices;
 mod layout;
 mod numbers;
+mod sequences;
+mod structure;
 mod windows;
 
 use prost::Message;
@@ -56,6 +60,10 @@ fn attribute((name, value): &(&str, Attribute)) -> proto::Attribute {
         Attribute::Text(text) => proto::Attribute { text: text.into(), kind: proto::Attribute::TEXT, ..blank },
         Attribute::Ints(ints) => proto::Attribute { ints, kind: proto::Attribute::INTS, ..blank },
         Attribute::Floats(floats) => proto::Attribute { floats, kind: proto::Attribute::FLOATS, ..blank },
+        Attribute::Texts(texts) => {
+            let texts = texts.into_iter().map(String::into_bytes).collect();
+            proto::Attribute { texts, kind: proto::Attribute::TEXTS, ..blank }
+        }
         other => panic!("no test needs {other:?}"),
     }
 }

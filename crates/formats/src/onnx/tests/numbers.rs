@@ -130,3 +130,16 @@ fn explicit_casts_round() {
     case(13, "Cast", floats(&[2], &[-1.7, 1.7]), &to(DType::I32)).gives(&[2], &[-1, 1]);
     case(19, "Cast", ramp(&[1]), &[("to", Int(17))]).fails("float8");
 }
+
+#[test]
+fn integers_stay_exact() {
+    let pair = |op, attributes: &[_], b| {
+        let Case { net, x } = case(18, op, list(&[-7, (1 << 60) + 1]), attributes).with(list(&[b]));
+        net.run(&[x]).remove(0)
+    };
+    assert_eq!(pair("Mod", &[], 4), list(&[1, 1]));
+    assert_eq!(pair("Mod", &[("fmod", Int(1))], 4), list(&[-3, 1]));
+    assert_eq!(pair("Pow", &[], 1), list(&[-7, (1 << 60) + 1]));
+    assert_eq!(pair("Greater", &[], 1 << 60), list(&[0, 1]).cast(DType::Bool));
+    case(13, "MatMul", list(&[2, 3]), &[]).with(list(&[10, 100])).gives(&[], &[320]);
+}

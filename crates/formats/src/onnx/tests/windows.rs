@@ -52,7 +52,7 @@ fn bad_windows_are_refused() {
     line("Conv", &[("group", Int(0))]).with(taps()).fails("channels");
     line("Conv", &[]).fails("input 2 is missing");
     line("MaxPool", &[]).fails("`kernel_shape` is missing");
-    case(17, "Conv", ramp(&[1; 5]), &[]).with(ramp(&[1; 5])).fails("3 dimensions are not supported");
+    case(17, "Conv", ramp(&[1; 6]), &[]).with(ramp(&[1; 6])).fails("4 dimensions are not supported");
 }
 
 #[test]
@@ -102,16 +102,64 @@ fn resize_by_scales_or_sizes() {
 }
 
 #[test]
-fn other_resizes_are_refused_by_name() {
-    let resize = |attributes: &[_]| case(19, "Resize", ramp(&[1, 1, 4, 4]), attributes).absent();
-    let mapping = |name| [("coordinate_transformation_mode", text(name))];
-    resize(&[("mode", text("cubic"))]).with(scales(2., 2.)).fails("`cubic`");
-    resize(&mapping("tf_crop_and_resize")).with(scales(2., 2.)).fails("`tf_crop_and_resize`");
-    resize(&mapping("half_pixel_symmetric")).with(scales(1.3, 2.)).fails("`half_pixel_symmetric`");
-    let shifting = [&mapping("tf_half_pixel_for_nn")[..], &[("nearest_mode", text("ceil"))]].concat();
-    resize(&shifting).with(scales(1., 2.)).fails("`tf_half_pixel_for_nn`");
-    resize(&[("mode", text("linear")), ("antialias", Int(1))]).with(scales(0.5, 0.5)).fails("`antialias`");
-    resize(&[]).with(floats(&[4], &[1., 2., 2., 1.])).fails("only height and width");
-    resize(&[]).with(scales(f32::NAN, 1.)).fails("positive");
+fn resizes_that_have_no_kernel_become_look_ups() {
+    let resize = |attributes: &[_]| case(19, "Resize", ramp(&[4]), attributes);
+    let (linear, mapping) = (|| ("mode", text("linear")), |name| ("coordinate_transformation_mode", text(name)));
+    let by = |scale| floats(&[1], &[scale]);
+    resize(&[("mode", text("cubic"))]).absent().with(by(0.5)).gives(&[2], &[0.40625, 2.59375]);
+    resize(&[linear(), ("antialias", Int(1))]).absent().with(by(0.5)).gives(&[2], &[0.625, 2.375]);
+    let crop = resize(&[linear(), mapping("tf_crop_and_resize"), ("extrapolation_value", Float(9.))]);
+    crop.with(floats(&[2], &[0.5, 1.5])).absent().with(list(&[3])).gives(&[3], &[1.5, 3., 9.]);
+    resize(&[]).absent().with(by(f32::NAN)).fails("positive");
     resize(&[]).fails("exactly one of");
+}
+
+#[test]
+fn volumes() {
+    let (x, deep) = (|| ramp(&[1, 1, 3, 1, 2]), || floats(&[1, 1, 2, 1, 1], &[1., 10.]));
+    let conv = case(17, "Conv", x(), &[("pads", ints(&[1, 0, 0, 0, 0, 0])), ("strides", ints(&[2, 1, 1]))]);
+    conv.with(deep()).gives(&[1, 1, 2, 1, 2], &[0, 10, 42, 53]);
+    case(17, "ConvTranspose", x(), &[]).with(deep()).gives(&[1, 1, 4, 1, 2], &[0, 1, 2, 13, 24, 35, 40, 50]);
+    case(17, "AveragePool", x(), &[("kernel_shape", ints(&[2, 1, 2]))]).gives(&[1, 1, 2, 1, 1], &[1.5, 3.5]);
+}
+
+#[test]
+fn weights_may_be_computed() {
+    for (op, expected) in [("Conv", &[21., 32.][..]), ("ConvTranspose", &[1., 12., 23., 30.])] {
+        let Case { net, x } = line(op, &[]);
+        let net = net.input("w", DType::F32, "1,1,2").last(|node| node.inputs.push("w".into()));
+        assert_eq!(net.run(&[x, taps()]), [floats(&[1, 1, expected.len()], expected)]);
+    }
+}
+
+#[test]
+fn unpooling_puts_the_maxima_back() {
+    let window = [("kernel_shape", ints(&[1, 2])), ("strides", ints(&[1, 2]))];
+    let net = Net::new(12).input("x", DType::F32, "1,2,1,2").node("p at = MaxPool x", &window);
+    let results = net.node("y = MaxUnpool p at", &window).output("at").run(&[floats(&[1, 2, 1, 2], &[1., 2., 4., 3.])]);
+    assert_eq!(results, [floats(&[1, 2, 1, 2], &[0., 2., 4., 0.]), list(&[1, 2]).reshaped(&[1, 2, 1, 1]).unwrap()]);
+}
+
+#[test]
+fn overlapping_patches_add_up() {
+    let fold = |width| case(18, "Col2Im", ramp(&[1, 2, 2]), &[]).with(list(&[1, width])).with(list(&[1, 2]));
+    fold(3).gives(&[1, 1, 1, 3], &[0, 3, 3]);
+    fold(4).fails("2 patches of 2 do not suit 1x3 windows");
+}
+
+#[test]
+fn samples_beyond_the_picture_follow_the_padding_mode() {
+    for (mode, beyond) in [("zeros", 0.), ("border", 4.), ("reflection", 2.)] {
+        let attributes = [("padding_mode", text(mode)), ("align_corners", Int(1))];
+        let sample = case(20, "GridSample", floats(&[1, 1, 1, 2], &[2., 4.]), &attributes);
+        sample.with(floats(&[1, 1, 2, 2], &[0., 0., 3., 0.])).gives(&[1, 1, 1, 2], &[3., beyond]);
+    }
+}
+
+#[test]
+fn roi_align_moves_by_half_a_pixel_from_opset_16() {
+    let align = |opset| case(opset, "RoiAlign", ramp(&[1, 1, 1, 4]), &[]).with(floats(&[1, 4], &[1., 0., 2., 1.]));
+    align(10).with(list(&[0])).gives(&[1, 1, 1, 1], &[1.5]);
+    align(16).with(list(&[0])).gives(&[1, 1, 1, 1], &[1]);
+    align(16).with(list(&[1])).fails("index 1 is outside");
 }
