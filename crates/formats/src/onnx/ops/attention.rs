@@ -1,6 +1,6 @@
 //! Attention and rotary position embeddings. Heads are `[batch, heads, sequence, size]`.
 
-use tenon_ir::{Binary, DType, Op, Result, SliceRange, Unary, ValueId};
+use tenon_ir::{Binary, DType, Op, Reduction, Result, SliceRange, Unary, ValueId};
 
 use super::{Builder, Node};
 use crate::attributes::required;
@@ -41,7 +41,7 @@ fn grouped_product(net: &mut Builder, a: ValueId, b: ValueId, transpose_b: bool)
 }
 
 pub(super) fn attention(node: &mut Node, net: &mut Builder) -> Result<Vec<ValueId>> {
-    let (causal, scale) = (node.attrs.take_flag("is_causal", false)?, node.attrs.take_float("scale")?);
+    let (reach, scale) = (reach(node)?, node.attrs.take_float("scale")?);
     let cap = node.attrs.take_float("softcap")?.unwrap_or(0.0);
     let shown = node.attrs.take_int("qk_matmul_output_mode")?.unwrap_or(0);
     let query_heads = ("q_num_heads", node.attrs.take_int("q_num_heads")?);
@@ -56,7 +56,6 @@ pub(super) fn attention(node: &mut Node, net: &mut Builder) -> Result<Vec<ValueI
         node.optional(past)?.map_or(Ok(new), |past| net.concat(&[past, new], 2))
     };
     let (keys, values) = (cached(1, 4)?, cached(2, 5)?);
-    let past_length = node.optional(4)?.map_or(0, |past| net.shape(past)[2]);
 
     let scaled = net.scale(queries, scale.unwrap_or((net.shape(queries)[3] as f32).sqrt().recip()))?;
     let scores = grouped_product(net, scaled, keys, true)?;
@@ -66,17 +65,35 @@ pub(super) fn attention(node: &mut Node, net: &mut Builder) -> Result<Vec<ValueI
         let bent = net.unary(Unary::Tanh, shrunk)?;
         capped = net.mul(bent, cap)?;
     }
-    let masked = mask(node, net, capped, causal.then_some(past_length))?;
-    let weights = net.emit(Op::Softmax { axis: 3 }, &[masked])?;
-    let mixed = grouped_product(net, weights, values, false)?;
+    let bias = bias(node, net, scores, reach)?;
+    let masked = bias.map_or(Ok(capped), |bias| net.binary_onto(Binary::Add, capped, bias))?;
+    let mut weights = net.emit(Op::Softmax { axis: 3 }, &[masked])?;
+    let mut mixed = grouped_product(net, weights, values, false)?;
+    if let Some(bias) = bias {
+        // A query that sees no key gives zeros, where the softmax gives NaN.
+        let peak = net.reduce(Reduction::Max, bias, &[net.rank(bias) - 1], true)?;
+        let is_blind = net.equal(peak, f32::NEG_INFINITY)?;
+        if net.data(is_blind).is_none_or(|known| known.scalars().any(|flag| flag.int() != 0)) {
+            let zero = net.scalar(0.0, mixed);
+            (weights, mixed) = (net.select(is_blind, zero, weights)?, net.select(is_blind, zero, mixed)?);
+        }
+    }
 
     let stage = usize::try_from(shown).ok().and_then(|stage| [scores, capped, masked, weights].get(stage).copied());
     let stage = stage.ok_or_else(|| invalid(format!("`qk_matmul_output_mode` is {shown}, not 0 to 3")))?;
     Ok(vec![join_heads(net, mixed, given)?, keys, values, stage])
 }
 
-/// If the attention is causal, the first query sees the keys up to position `causal_from`.
-fn mask(node: &mut Node, net: &mut Builder, scores: ValueId, causal_from: Option<usize>) -> Result<ValueId> {
+/// How many keys before and after its own position a query sees, where that is limited.
+fn reach(node: &mut Node) -> Result<[Option<usize>; 2]> {
+    let mut side = |name| node.attrs.take_int(name)?.filter(|&n| n != -1).map(|n| to_size(n, name)).transpose();
+    let (before, after) = (side("left_window_size")?, side("right_window_size")?);
+    Ok([before, if node.attrs.take_flag("is_causal", false)? { Some(0) } else { after }])
+}
+
+/// The sum of all the masks, as terms to add to the scores.
+fn bias(node: &mut Node, net: &mut Builder, scores: ValueId, reach: [Option<usize>; 2]) -> Result<Option<ValueId>> {
+    let [batch, _, queries, _] = net.extents(scores)?;
     let (columns, zero) = (net.positions_along(scores, 3)?, net.scalar(0.0, scores));
     let mut masks = Vec::new();
     if let Some(given) = node.optional(3)? {
@@ -88,18 +105,24 @@ fn mask(node: &mut Node, net: &mut Builder, scores: ValueId, causal_from: Option
         let given = if net.dtype(given) == DType::Bool { given } else { net.cast(given, DType::F32)? };
         masks.push(net.pad_axis(given, last, [0, missing], hidden)?);
     }
-    if let Some(first) = causal_from {
-        let rows = net.positions_along(scores, 2)?;
-        let last_seen = net.add(rows, first)?;
-        masks.push(net.at_most(columns, last_seen)?);
+    let lengths = node.optional(6)?.map(|lengths| net.reshape(lengths, vec![batch, 1, 1, 1])).transpose()?;
+    masks.extend(lengths.map(|lengths| net.less(columns, lengths)).transpose()?);
+    // The queries come after the cached keys.
+    let rows = net.positions_along(scores, 2)?;
+    let own = match (node.optional(4)?, lengths) {
+        (Some(past), _) => net.add(rows, net.shape(past)[2])?,
+        (None, Some(lengths)) => net.sub(lengths, queries).and_then(|cached| net.add(rows, cached))?,
+        (None, None) => rows,
+    };
+    if let Some(before) = reach[0] {
+        masks.push(net.sub(own, before).and_then(|first| net.at_least(columns, first))?);
     }
-    if let Some(lengths) = node.optional(6)? {
-        let lengths = net.reshape(lengths, vec![net.shape(scores)[0], 1, 1, 1])?;
-        masks.push(net.less(columns, lengths)?);
+    if let Some(after) = reach[1] {
+        masks.push(net.add(own, after).and_then(|last| net.at_most(columns, last))?);
     }
-    masks.into_iter().try_fold(scores, |scores, mask| {
-        let bias = if net.dtype(mask) == DType::Bool { net.select(mask, zero, f32::NEG_INFINITY)? } else { mask };
-        net.binary_onto(Binary::Add, scores, bias)
+    masks.into_iter().try_fold(None, |sum, mask| {
+        let term = if net.dtype(mask) == DType::Bool { net.select(mask, zero, f32::NEG_INFINITY)? } else { mask };
+        sum.map_or(Ok(term), |sum| net.add(sum, term)).map(Some)
     })
 }
 

@@ -9,13 +9,19 @@ pub(super) fn gemm(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let (alpha, beta) = (node.attrs.take_float("alpha")?.unwrap_or(1.0), node.attrs.take_float("beta")?.unwrap_or(1.0));
     let (transpose_a, transpose_b) = (node.attrs.take_flag("transA", false)?, node.attrs.take_flag("transB", false)?);
     let (a, b, bias) = (node.input(0)?, node.input(1)?, node.optional(2)?);
-    if let Some(shape) = [a, b].map(|x| net.shape(x)).iter().find(|shape| shape.len() != 2) {
-        return Err(misfit(format!("expected a matrix, found {}", format_shape(shape))));
+    let rank = net.rank(a);
+    // From opset 29, the rows may lie along any number of axes.
+    let matrices = if node.opset < 29 || rank == 0 { &[a, b][..] } else { &[b] };
+    if let Some(shape) = matrices.iter().map(|&x| net.shape(x)).find(|shape| shape.len() != 2) {
+        return Err(misfit(format!("expected a matrix, found {}", format_shape(&shape))));
     }
-    let a = if transpose_a { net.transpose(a, vec![1, 0])? } else { a };
-    let result = if net.dtype(a).is_float() {
+    let a = match transpose_a && rank > 1 {
+        true => net.transpose(a, (0..rank - 2).chain([rank - 1, rank - 2]).collect())?,
+        false => a,
+    };
+    let result = if net.dtype(a).is_float() && rank > 1 {
         net.emit(Op::MatMul { transpose_b }, &[a, b])?
-    } else if alpha.fract() == 0.0 && beta.fract() == 0.0 {
+    } else if net.dtype(a).is_float() || (alpha.fract() == 0.0 && beta.fract() == 0.0) {
         let b = if transpose_b { net.transpose(b, vec![1, 0])? } else { b };
         product(net, a, b)?
     } else {

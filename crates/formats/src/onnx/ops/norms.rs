@@ -94,9 +94,11 @@ pub(super) fn group(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
 
 pub(super) fn mean_variance(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let (axes, x) = (node.attrs.take_ints("axes")?.unwrap_or(vec![0, 2, 3]), node.input(0)?);
-    let (_, centred, variance) = moments(net, x, &resolve_axes(&axes, net.rank(x))?)?;
+    let epsilon = node.attrs.take_float("epsilon")?.unwrap_or(1e-9);
+    let axes = if axes.is_empty() { (0..net.rank(x)).collect() } else { resolve_axes(&axes, net.rank(x))? };
+    let (_, centred, variance) = moments(net, x, &axes)?;
     let deviation = net.unary(Unary::Sqrt, variance)?;
-    let divisor = net.add(deviation, 1e-9)?;
+    let divisor = net.add(deviation, epsilon)?;
     net.div(centred, divisor)
 }
 

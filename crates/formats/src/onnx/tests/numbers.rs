@@ -9,6 +9,8 @@ fn gemm() {
     gemm(&[("alpha", Float(2.)), ("beta", Float(10.))]).with(ramp(&[2, 1])).gives(&[2, 2], &[6, 8, 32, 42]);
     gemm(&[]).with(ramp(&[2, 2, 2])).fails("does not broadcast");
     case(13, "Gemm", ramp(&[1, 2, 2]), &[]).with(ramp(&[2, 2])).fails("expected a matrix");
+    case(29, "Gemm", ramp(&[1, 2, 1]), &[("transA", Int(1))]).with(ramp(&[2, 2])).gives(&[1, 1, 2], &[2, 3]);
+    case(29, "Gemm", ramp(&[2]), &[("transB", Int(1))]).with(ramp(&[2, 2])).gives(&[2], &[1, 3]);
 }
 
 #[test]

@@ -55,6 +55,9 @@ fn attention_masks_and_shares_heads() {
     attend(2, &[("is_causal", Int(1))]).gives(&[1, 2, 2, 1], &[2, 3, 2, 3]);
     attend(1, &[]).with(list(&[0, 1]).cast(DType::Bool)).gives(&[1, 1, 2, 1], &[4, 4]);
     attend(1, &[]).with(floats(&[2], &[3f32.ln(), 0.])).gives(&[1, 1, 2, 1], &[2.5, 2.5]);
+    attend(1, &[("left_window_size", Int(0))]).gives(&[1, 1, 2, 1], &[3, 4]);
+    let one_cached_key = attend(1, &[("is_causal", Int(1))]).absent().absent().absent().with(list(&[1]));
+    one_cached_key.gives(&[1, 1, 2, 1], &[0, 2]);
     case(23, "Attention", ramp(&[1, 2, 2]), &[]).fails("`q_num_heads` is missing");
 }
 
