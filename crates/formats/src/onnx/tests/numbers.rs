@@ -9,6 +9,8 @@ fn gemm() {
     gemm(&[("alpha", Float(2.)), ("beta", Float(10.))]).with(ramp(&[2, 1])).gives(&[2, 2], &[6, 8, 32, 42]);
     gemm(&[]).with(ramp(&[2, 2, 2])).fails("does not broadcast");
     case(13, "Gemm", ramp(&[1, 2, 2]), &[]).with(ramp(&[2, 2])).fails("expected a matrix");
+    case(29, "Gemm", ramp(&[1, 2, 1]), &[("transA", Int(1))]).with(ramp(&[2, 2])).gives(&[1, 1, 2], &[2, 3]);
+    case(29, "Gemm", ramp(&[2]), &[("transB", Int(1))]).with(ramp(&[2, 2])).gives(&[2], &[1, 3]);
 }
 
 #[test]
@@ -129,4 +131,17 @@ fn explicit_casts_round() {
     assert_eq!(results, [floats(&[1], &[2048.]), floats(&[1], &[2048.]).cast(DType::F16)]);
     case(13, "Cast", floats(&[2], &[-1.7, 1.7]), &to(DType::I32)).gives(&[2], &[-1, 1]);
     case(19, "Cast", ramp(&[1]), &[("to", Int(17))]).fails("float8");
+}
+
+#[test]
+fn integers_stay_exact() {
+    let pair = |op, attributes: &[_], b| {
+        let Case { net, x } = case(18, op, list(&[-7, (1 << 60) + 1]), attributes).with(list(&[b]));
+        net.run(&[x]).remove(0)
+    };
+    assert_eq!(pair("Mod", &[], 4), list(&[1, 1]));
+    assert_eq!(pair("Mod", &[("fmod", Int(1))], 4), list(&[-3, 1]));
+    assert_eq!(pair("Pow", &[], 1), list(&[-7, (1 << 60) + 1]));
+    assert_eq!(pair("Greater", &[], 1 << 60), list(&[0, 1]).cast(DType::Bool));
+    case(13, "MatMul", list(&[2, 3]), &[]).with(list(&[10, 100])).gives(&[], &[320]);
 }
