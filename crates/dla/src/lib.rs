@@ -1,0 +1,7 @@
+//! Predicts which layers TensorRT places on a DLA, and says why the others miss it.
+
+mod check;
+mod report;
+
+pub use check::{check, check_with_open_inputs};
+pub use report::{Cut, Direction, Edge, LayerReport, Placement, Report, Subgraph};
