@@ -34,7 +34,7 @@ impl Convert {
                 .file(&self.model)
                 .help("convert the model that it was made of"));
         }
-        destination::check(&self.onnx, [self.model.as_path()])?;
+        destination::check(&self.onnx, self.options.weights.iter().chain([&self.model]).map(PathBuf::as_path))?;
         destination::check_extension(&self.onnx, "convert", "onnx")?;
         let network = Network::load_with(&self.model, &self.options.load_options())?;
         let opset = network.save_onnx(&self.onnx, self.opset)?;
@@ -42,7 +42,8 @@ impl Convert {
 
         let mut report = Report::new();
         report.ports(&network.inputs(), &network.outputs());
-        let (path, file_bytes) = (self.onnx.to_string_lossy(), self.onnx.metadata().map_or(0, |file| file.len() as usize));
+        let (path, file_bytes) =
+            (self.onnx.to_string_lossy(), self.onnx.metadata().map_or(0, |file| file.len() as usize));
         report.field("saved", format!("{path} ({}), opset {opset}", describe::bytes(file_bytes)));
         report.extend(json!({"file": path, "file_bytes": file_bytes, "opset": opset, "notices": network.notices()}));
         Ok(report)

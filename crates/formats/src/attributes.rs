@@ -53,7 +53,12 @@ impl Attributes {
         self.unread.retain(|name, _| !names.contains(&name.as_str()));
     }
 
-    /// Fails if an attribute was not taken.
+    /// For a custom layer, which reads them itself.
+pub fn hand_over(&mut self) {
+    self.unread.clear();
+}
+
+/// Fails if an attribute was not taken.
     pub fn finish(self) -> Result<()> {
         let names: Vec<_> = self.unread.keys().map(|name| format!("`{name}`")).collect();
         match names.as_slice() {

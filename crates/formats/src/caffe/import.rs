@@ -37,7 +37,8 @@ pub(crate) fn import(model: &Model, _: &Path, options: &ImportOptions) -> Result
         values: HashMap::new(),
         counts: HashMap::new(),
     };
-    let input_faults = importer.add_inputs(&schedule, options)?;
+    importer.net.supply(&options.custom_layers);
+let input_faults = importer.add_inputs(&schedule, options)?;
     let mut faults = Faults::default();
     for &position in &schedule.layers {
         if let Err(error) = importer.add_layer(position, &schedule.bottoms[position]) {
@@ -79,7 +80,8 @@ impl Importer<'_> {
 
     fn add_layer(&mut self, position: usize, origins: &[Option<Origin>]) -> Result<()> {
         let written = &self.model.layers[position];
-        let lowering = layers::find(&written.op).ok_or_else(|| unknown_type(self.model, written))?;
+        let supplied = self.net.is_supplied(&written.op).then_some(layers::Lowering::Many(|layer, net| layer.custom(net)));
+let lowering = supplied.or_else(|| layers::find(&written.op)).ok_or_else(|| unknown_type(self.model, written))?;
         let bottom = |(name, origin): (&String, &Option<Origin>)| match origin {
             None => Err(malformed(format!("the bottom `{name}` is not an input, or the top of an earlier layer"))),
             Some(origin) if self.counts.contains_key(origin) => {

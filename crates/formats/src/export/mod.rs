@@ -126,6 +126,7 @@ fn operator(w: &Writer, node: &Node) -> Result<Wire> {
         Op::Scatter { combine } => indexing::scatter(w, *combine, inputs),
         Op::ArgSort { axis, count, descending } => sorting::arg_sort(w, *axis, *count, *descending, x),
         Op::Suppress(rule) => sorting::suppress(w, rule, x, inputs[1]),
+Op::Custom(_) | Op::Unpack { .. } => Err(Error::input("export.custom", "a custom layer has no form in ONNX").help("cut the model before it")),
     }
 }
 

@@ -72,7 +72,14 @@ impl<'a> Call<'a> {
         Self { node, attributes: Attributes::new(attributes), result_dtype: None, operands, reached: 0 }
     }
 
-    pub fn count(&self) -> usize {
+    /// Hands the node to the program, with its tensors in the file's order.
+pub fn custom(&mut self, net: &mut Net) -> Result<Vec<Laid>> {
+    self.attributes.hand_over();
+    let inputs = (0..self.count()).map(|index| net.plain(self.input(index)?)).collect::<Result<Vec<_>>>()?;
+    Ok(net.custom(&inputs)?.into_iter().map(|y| net.laid(y)).collect())
+}
+
+pub fn count(&self) -> usize {
         self.operands.len()
     }
 

@@ -6,7 +6,7 @@ use tenon_ir::{
     DType, Error, Graph, OperandForm, Result, SliceRange, Source, SourceLayer, SourceOperand, TensorType, ValueId,
 };
 
-use super::call::{Call, Operand};
+use super::call::{Call, Lowering, Operand};
 use super::layout::{Laid, Layout, Net};
 use super::model::{Contents, Edge, Format, Model, Node};
 use super::schedule::Schedule;
@@ -42,7 +42,8 @@ pub(crate) fn import(model: &Model, options: &ImportOptions) -> Result<Graph> {
         results: HashMap::new(),
         untaken: HashSet::new(),
     };
-    let input_faults = importer.type_inputs(model, &schedule, options)?;
+    importer.net.supply(&options.custom_layers);
+let input_faults = importer.type_inputs(model, &schedule, options)?;
     let mut refusals = Refusals::default();
     for &node in &schedule.nodes {
         if let Err(error) = importer.add_node(node) {
@@ -114,7 +115,8 @@ impl<'a> Importer<'a> {
             self.untaken.insert(&node.name);
             return Ok(());
         }
-        let lowering = self.format.find(&node.op).ok_or_else(|| unknown_operator(&node.op))?;
+        let supplied = self.net.is_supplied(&node.op).then_some(Lowering::Many(|call, net| call.custom(net)));
+let lowering = supplied.or_else(|| self.format.find(&node.op)).ok_or_else(|| unknown_operator(&node.op))?;
         let is_blocked = taken.iter().any(|edge| !self.results.contains_key(edge.node.as_str()));
         if is_blocked || (node.declared.is_some() && !self.inputs.contains_key(node.name.as_str())) {
             return Ok(());
