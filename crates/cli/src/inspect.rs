@@ -8,8 +8,8 @@ use tenon::{EngineInfo, Error, Layer, Network, Result};
 use tenon_formats::{DeclaredTensor, Outline};
 
 use crate::describe::{self, Report};
-use crate::open;
 use crate::options::ModelOptions;
+use crate::{console, open};
 
 /// The errors that an intact model and a correct command line can still meet.
 const OBSTACLES: [&str; 10] = [
@@ -69,6 +69,10 @@ impl Inspect {
         );
         report.target(&info);
         report.plan(&info);
+        report.extend(json!({"custom_layers": info.custom_layers}));
+        if !info.custom_layers.is_empty() {
+            report.field("needs", format!("the custom layers {}", describe::names(&info.custom_layers)));
+        }
         if self.layers && !info.steps.is_empty() {
             let rows = info.steps.iter().enumerate().map(|(index, step)| {
                 [index.to_string(), step.multiply_adds.to_string(), describe::kernel_text(step), step.layers.join(", ")]
@@ -90,7 +94,7 @@ impl Inspect {
         let counts: Vec<_> = operators.iter().map(|(op, count)| format!("{count} {op}")).collect();
         report.field("operators", counts.join(", "));
 
-        match Network::load_with(&self.file, &self.model.load_options()) {
+        match Network::load_with(&self.file, &self.model.load_options().random_weights(true)) {
             Ok(network) => self.describe_network(&network, report),
             Err(error) if error.diagnostics().iter().all(|found| OBSTACLES.contains(&found.code)) => {
                 describe_blocked(&outline, &error, report);
@@ -101,12 +105,18 @@ impl Inspect {
     }
 
     fn describe_network(&self, network: &Network, report: &mut Report) {
-        report.ports(&network.inputs(), &network.outputs());
+        network.notices().iter().for_each(|notice| console::note(notice));
+        report.shapes(&network.shapes());
         report.field("weights", describe::bytes(network.weight_bytes()));
         let layers = network.layers();
-        let entry = |Layer { name, op, outputs, .. }: &Layer| json!({"name": name, "op": op, "outputs": outputs.iter().map(describe::port).collect::<Value>()});
+        let entry = |layer: &Layer| {
+            let outputs: Value = layer.outputs.iter().map(describe::port).collect();
+            json!({"name": layer.name, "op": layer.op, "outputs": outputs})
+        };
         let entries: Value = layers.iter().map(entry).collect();
-        report.extend(json!({"blocked_by": [], "weight_bytes": network.weight_bytes(), "layers": entries}));
+        report.extend(json!({
+            "blocked_by": [], "notices": network.notices(), "weight_bytes": network.weight_bytes(), "layers": entries,
+        }));
         if self.layers {
             let row = |layer: &Layer| {
                 let outputs: Vec<_> = layer.outputs.iter().map(describe::port_text).collect();
@@ -133,7 +143,10 @@ fn describe_blocked(outline: &Outline, obstacles: &Error, report: &mut Report) {
         }
         report.json[format!("{role}s")] = tensors.iter().map(declared).collect();
     }
-    report.extend(json!({"blocked_by": describe::diagnostics(obstacles), "weight_bytes": null, "layers": null}));
+    report.extend(json!({
+        "shapes": null, "blocked_by": describe::diagnostics(obstacles), "notices": [], "weight_bytes": null,
+        "layers": null,
+    }));
     report.line("");
     report.line("It cannot be built as it is:");
     for obstacle in obstacles.diagnostics() {

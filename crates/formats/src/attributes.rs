@@ -54,11 +54,11 @@ impl Attributes {
     }
 
     /// For a custom layer, which reads them itself.
-pub fn hand_over(&mut self) {
-    self.unread.clear();
-}
+    pub fn hand_over(&mut self) {
+        self.unread.clear();
+    }
 
-/// Fails if an attribute was not taken.
+    /// Fails if an attribute was not taken.
     pub fn finish(self) -> Result<()> {
         let names: Vec<_> = self.unread.keys().map(|name| format!("`{name}`")).collect();
         match names.as_slice() {

@@ -1,8 +1,11 @@
 //! Drives the `tenon` program as a user or a script would.
 
 mod answers;
+mod caffe;
+mod convert;
 mod inputs;
 mod onnx;
 mod refusals;
 mod reports;
 mod sandbox;
+mod shapes;

@@ -38,7 +38,7 @@ pub(crate) fn import(model: &Model, _: &Path, options: &ImportOptions) -> Result
         counts: HashMap::new(),
     };
     importer.net.supply(&options.custom_layers);
-let input_faults = importer.add_inputs(&schedule, options)?;
+    let input_faults = importer.add_inputs(&schedule, options)?;
     let mut faults = Faults::default();
     for &position in &schedule.layers {
         if let Err(error) = importer.add_layer(position, &schedule.bottoms[position]) {
@@ -51,7 +51,8 @@ let input_faults = importer.add_inputs(&schedule, options)?;
 
     for (name, origin) in &schedule.outputs {
         let value = values.get(origin).copied();
-        let value = value.ok_or_else(|| notice.clone().err().unwrap_or(Error::internal("an output was not imported")))?;
+        let value =
+            value.ok_or_else(|| notice.clone().err().unwrap_or(Error::internal("an output was not imported")))?;
         net.output(name, value, net.dtype(value))?;
     }
     let mut graph = net.finish();
@@ -69,7 +70,8 @@ impl Importer<'_> {
     fn add_inputs(&mut self, schedule: &Schedule, options: &ImportOptions) -> Result<Vec<Error>> {
         let kept: Vec<_> = schedule.inputs().map(|(origin, input)| (origin, &input.declared)).collect();
         let only = if let [(_, only)] = kept[..] { Some(only.name.as_str()) } else { None };
-        options.check_shapes(&self.model.inputs.iter().map(|input| input.declared.clone()).collect::<Vec<_>>(), only)?;
+        options
+            .check_shapes(&self.model.inputs.iter().map(|input| input.declared.clone()).collect::<Vec<_>>(), only)?;
         let mut add = |origin, declared: &DeclaredTensor| {
             let shape = options.shape_of(&resized(declared, options, only), only)?;
             self.values.insert(origin, self.net.input(&declared.name, TensorType::new(DType::F32, shape))?);
@@ -80,8 +82,10 @@ impl Importer<'_> {
 
     fn add_layer(&mut self, position: usize, origins: &[Option<Origin>]) -> Result<()> {
         let written = &self.model.layers[position];
-        let supplied = self.net.is_supplied(&written.op).then_some(layers::Lowering::Many(|layer, net| layer.custom(net)));
-let lowering = supplied.or_else(|| layers::find(&written.op)).ok_or_else(|| unknown_type(self.model, written))?;
+        let supplied =
+            self.net.is_supplied(&written.op).then_some(layers::Lowering::Many(|layer, net| layer.custom(net)));
+        let lowering =
+            supplied.or_else(|| layers::find(&written.op)).ok_or_else(|| unknown_type(self.model, written))?;
         let bottom = |(name, origin): (&String, &Option<Origin>)| match origin {
             None => Err(malformed(format!("the bottom `{name}` is not an input, or the top of an earlier layer"))),
             Some(origin) if self.counts.contains_key(origin) => {

@@ -7,6 +7,7 @@ mod indexing;
 mod layout;
 mod model;
 mod names;
+mod pixels;
 mod proto;
 mod resize;
 mod sorting;
@@ -24,7 +25,7 @@ use tenon_ir::{Binary, DType, Error, Graph, Node, Op, OutputRole, Result};
 
 use crate::refusals::Refusals;
 use idioms::Idiom;
-use writer::{Wire, Writer};
+use writer::{Wire, Writer, inexpressible};
 
 const OPSETS: RangeInclusive<u32> = 7..=23;
 /// The first opset in which Softmax works along one axis.
@@ -45,7 +46,8 @@ pub fn export_onnx(graph: &Graph, path: &Path, opset: Option<u32>) -> Result<u32
 
 fn translate(graph: &Graph, opset: Option<u32>) -> Result<(proto::Model, u32)> {
     let (first, last) = OPSETS.into_inner();
-    let attempt = |opset| Ok((translate_at(graph, opset)?, opset));
+    let graph = pixels::cast_first(graph)?;
+    let attempt = |opset| Ok((translate_at(&graph, opset)?, opset));
     match opset {
         Some(opset) if OPSETS.contains(&opset) => attempt(opset),
         Some(opset) => Err(Error::input("export.opset", format!("opset {opset} cannot be written"))
@@ -126,7 +128,9 @@ fn operator(w: &Writer, node: &Node) -> Result<Wire> {
         Op::Scatter { combine } => indexing::scatter(w, *combine, inputs),
         Op::ArgSort { axis, count, descending } => sorting::arg_sort(w, *axis, *count, *descending, x),
         Op::Suppress(rule) => sorting::suppress(w, rule, x, inputs[1]),
-Op::Custom(_) | Op::Unpack { .. } => Err(Error::input("export.custom", "a custom layer has no form in ONNX").help("cut the model before it")),
+        Op::Custom(custom) => Err(inexpressible(format!("the custom layer `{}`", custom.operator()))),
+        // Its custom layer is refused already, and once is enough.
+        Op::Unpack { .. } => Ok(x.into()),
     }
 }
 

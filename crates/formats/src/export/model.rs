@@ -76,8 +76,11 @@ fn ports(w: &Writer) -> Result<HashMap<Wire, String>> {
             continue;
         }
         if ports.values().any(|other| other == name) {
-            return Err(Error::input("export.name", format!("in ONNX, an input and an output cannot both be `{name}`"))
-                .help("give the layer that makes this output a top of its own"));
+            return Err(Error::input(
+                "export.name",
+                format!("in ONNX, an input and an output cannot both be `{name}`"),
+            )
+            .help("give the layer that makes this output a top of its own"));
         }
         if ports.contains_key(&wire) || (wire == Wire::from(*value) && graph.constant(*value).is_some()) {
             wire = w.plain("Identity", &[wire]);

@@ -9,7 +9,8 @@ use super::{indexing, layout};
 /// Dilations of 1 are left out, since older pooling operators do not know the attribute.
 fn attributes(window: &Window) -> Vec<Attribute> {
     let pads = [window.pad_before, window.pad_after].concat();
-    let mut attributes = vec![ints("kernel_shape", &window.kernel), ints("strides", &window.stride), ints("pads", &pads)];
+    let mut attributes =
+        vec![ints("kernel_shape", &window.kernel), ints("strides", &window.stride), ints("pads", &pads)];
     attributes.extend((window.dilation != [1, 1]).then(|| ints("dilations", &window.dilation)));
     attributes
 }

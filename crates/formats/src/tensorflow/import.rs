@@ -17,7 +17,11 @@ use crate::refusals::{Refusals, invalid, unsupported};
 #[derive(Clone)]
 enum Slot {
     /// `dtype` is as the model has it; the value itself may be `f32` instead.
-    Numbers { x: Laid, dtype: DType, form: OperandForm },
+    Numbers {
+        x: Laid,
+        dtype: DType,
+        form: OperandForm,
+    },
     Text(String),
     /// The side of a `Switch` that is not taken.
     Untaken,
@@ -43,7 +47,7 @@ pub(crate) fn import(model: &Model, options: &ImportOptions) -> Result<Graph> {
         untaken: HashSet::new(),
     };
     importer.net.supply(&options.custom_layers);
-let input_faults = importer.type_inputs(model, &schedule, options)?;
+    let input_faults = importer.type_inputs(model, &schedule, options)?;
     let mut refusals = Refusals::default();
     for &node in &schedule.nodes {
         if let Err(error) = importer.add_node(node) {
@@ -67,7 +71,7 @@ fn unknown_operator(op: &str) -> Error {
                 .help("freeze the graph with `convert_variables_to_constants_v2`, which inlines them")
         }
         _ if op.starts_with('_') => refuse("this is a plugin, or an operator that the UFF converter did not know")
-            .help("give the frozen graph that the file was made from, or cut the model with `--output NAME`"),
+            .help("give the frozen graph that it came from, supply a custom layer, or cut with `--output NAME`"),
         _ => refuse("this operator is not supported"),
     }
 }
@@ -116,7 +120,7 @@ impl<'a> Importer<'a> {
             return Ok(());
         }
         let supplied = self.net.is_supplied(&node.op).then_some(Lowering::Many(|call, net| call.custom(net)));
-let lowering = supplied.or_else(|| self.format.find(&node.op)).ok_or_else(|| unknown_operator(&node.op))?;
+        let lowering = supplied.or_else(|| self.format.find(&node.op)).ok_or_else(|| unknown_operator(&node.op))?;
         let is_blocked = taken.iter().any(|edge| !self.results.contains_key(edge.node.as_str()));
         if is_blocked || (node.declared.is_some() && !self.inputs.contains_key(node.name.as_str())) {
             return Ok(());
@@ -124,7 +128,8 @@ let lowering = supplied.or_else(|| self.format.find(&node.op)).ok_or_else(|| unk
         let operands = taken.iter().map(|edge| self.operand(edge)).collect::<Result<_>>()?;
         let mut call = Call::new(node, self.format.is_annotation, operands);
         let inputs: Vec<_> = node.inputs.iter().map(|edge| self.record(edge)).collect();
-        let real_dtype = inputs.iter().filter_map(|input| Some(input.ty.as_ref()?.dtype)).find(|dtype| dtype.is_float());
+        let real_dtype =
+            inputs.iter().filter_map(|input| Some(input.ty.as_ref()?.dtype)).find(|dtype| dtype.is_float());
 
         let first_new = self.net.next_value();
         let (name, op, attributes) = (node.name.clone(), node.op.clone(), node.attributes.clone());

@@ -33,7 +33,9 @@ pub(crate) fn decode(bytes: Bytes) -> Result<Model> {
     match Signature::of(&bytes) {
         Some(Signature::Uff) => uff::decode(bytes),
         Some(Signature::SavedModel) => Err(not_frozen("this is a SavedModel, whose weights are in other files")),
-        Some(Signature::Checkpoint) => Err(not_frozen("this is a checkpoint's graph, whose weights are in other files")),
+        Some(Signature::Checkpoint) => {
+            Err(not_frozen("this is a checkpoint's graph, whose weights are in other files"))
+        }
         Some(Signature::Text) => Err(Error::input("model.format", "this is a GraphDef in text form")
             .help("freeze the graph, and save it with `tf.io.write_graph(..., as_text=False)`")),
         Some(Signature::GraphDef) | None => graphdef::decode(bytes),

@@ -1,6 +1,6 @@
 //! Arithmetic, comparisons and assertions.
 
-use tenon_ir::{Binary, DType, Error, Op, Output, OutputRole, Reduction, Result, Unary};
+use tenon_ir::{Binary, DType, Error, Op, Output, OutputRole, Reduction, Result, Unary, ValueId};
 
 use crate::attributes::required;
 use crate::lower::resolve_axis;
@@ -121,7 +121,6 @@ pub fn default_value(call: &mut Call, net: &mut Net) -> Result<Laid> {
     call.input(0)
 }
 
-/// Checks the condition now if it is known, and otherwise in every run.
 pub fn assert(call: &mut Call, net: &mut Net) -> Result<Vec<Laid>> {
     call.attributes.discard(&["summarize"]);
     let condition = call.input(0)?.value;
@@ -138,13 +137,18 @@ pub fn assert(call: &mut Call, net: &mut Net) -> Result<Vec<Laid>> {
             Operand::Numbers(_, None) => {}
         }
     }
-    let message = message.trim_end_matches(':').to_owned();
+    require(call, net, condition, message.trim_end_matches(':').into()).map(|()| Vec::new())
+}
+
+/// Checks the condition now if it is known, and otherwise in every run.
+pub fn require(call: &Call, net: &mut Net, condition: ValueId, message: String) -> Result<()> {
     match net.data(condition).map(|known| known.get(0).int() != 0) {
         Some(true) => {}
         Some(false) => return Err(Error::input("shape", message)),
         None => {
-            net.checks.push(Output { name: call.node.name.clone(), value: condition, role: OutputRole::Check { message } })
+            let role = OutputRole::Check { message };
+            net.checks.push(Output { name: call.node.name.clone(), value: condition, role });
         }
     }
-    Ok(Vec::new())
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use tenon_ir::{Binary, Reduction, Unary};
 
-use super::{elements, pictures, tensors};
+use super::{elements, pictures, tensors, unpooling};
 use crate::tensorflow::call::Lowering::{self, *};
 use crate::tensorflow::steps;
 
@@ -45,6 +45,7 @@ pub(super) const OPERATORS: &[(&str, Lowering)] = &[
     ("Elu", Apply(steps::elu)),
     ("Equal", One(elements::equal)),
     ("Erf", Map(Unary::Erf)),
+    ("Erfc", Apply(steps::erfc)),
     ("Exp", Map(Unary::Exp)),
     ("ExpandDims", One(|call, net| steps::expand_dims(net, call.input(0)?, call.int(1)?))),
     ("Fill", One(tensors::fill)),
@@ -73,6 +74,7 @@ pub(super) const OPERATORS: &[(&str, Lowering)] = &[
     ("MatMul", One(elements::matmul)),
     ("Max", Reduce(Reduction::Max)),
     ("MaxPool", One(pictures::pool)),
+    ("MaxPoolWithArgmax", Many(unpooling::max_pool_with_argmax)),
     ("Maximum", Pair(Binary::Max)),
     ("Mean", Reduce(Reduction::Mean)),
     ("Merge", One(|call, _| call.input(0))),
@@ -105,6 +107,7 @@ pub(super) const OPERATORS: &[(&str, Lowering)] = &[
     ("Rint", Map(Unary::Round)),
     ("Round", Map(Unary::Round)),
     ("Rsqrt", Apply(steps::rsqrt)),
+    ("ScatterNd", One(unpooling::scatter)),
     ("Select", One(elements::select)),
     ("SelectV2", One(elements::select)),
     ("Selu", Apply(steps::selu)),

@@ -60,7 +60,9 @@ pub fn batch_to_space(net: &mut Net, x: Laid, block: &[usize], crops: &[[usize; 
     let mut crops = crops.to_vec();
     let whole = match net.origins.get(&x.value) {
         // Together, the three layers are one dilated convolution, and what is cropped need not be padded.
-        Some(&Origin::Convolved { spread, weights, groups, layer }) if spread.block == block && x.layout == Layout::NHWC => {
+        Some(&Origin::Convolved { spread, weights, groups, layer })
+            if spread.block == block && x.layout == Layout::NHWC =>
+        {
             let mut pads = vec![0; 4];
             for (axis, side) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
                 pads[axis + 2 * side] = spread.margins[axis][side].saturating_sub(crops[axis][side]);

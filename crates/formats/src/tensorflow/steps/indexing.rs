@@ -37,7 +37,8 @@ pub fn mirror_pad(net: &mut Net, x: Laid, margins: &[[usize; 2]], skip: usize) -
         }
         let mut parts = vec![value];
         if before > 0 {
-            parts.insert(0, net.slice(value, [(axis, SliceRange { start: before - 1 + skip, step: -1, len: before })])?);
+            parts
+                .insert(0, net.slice(value, [(axis, SliceRange { start: before - 1 + skip, step: -1, len: before })])?);
         }
         if after > 0 {
             parts.push(net.slice(value, [(axis, SliceRange { start: extent - 1 - skip, step: -1, len: after })])?);
