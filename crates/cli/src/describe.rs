@@ -13,11 +13,13 @@ use crate::console::printable;
 pub struct Report {
     pub json: Value,
     pub text: String,
+    /// The command did its work and the answer is no, so it exits 1.
+    pub is_negative: bool,
 }
 
 impl Report {
     pub fn new() -> Self {
-        Self { json: json!({}), text: String::new() }
+        Self { json: json!({}), text: String::new(), is_negative: false }
     }
 
     /// Starts with where and how the engine runs.

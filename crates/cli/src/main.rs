@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod check;
 mod classes;
 mod console;
 mod convert;
@@ -26,7 +27,7 @@ use describe::Report;
 /// Turns a trained network into an engine, and runs it on a CPU or an NVIDIA GPU.
 #[derive(Parser)]
 #[command(name = "tenon", version, max_term_width = 120)]
-#[command(after_help = "Exit status: 0 success, 1 failed self-test, 2 bad usage or input, 3 device unavailable.")]
+#[command(after_help = "Exit status: 0 success, 1 negative verdict, 2 bad usage or input, 3 device unavailable.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -46,6 +47,8 @@ enum Command {
     Bench(bench::Bench),
     /// Describe a model or an engine
     Inspect(inspect::Inspect),
+    /// Predict which layers TensorRT places on a DLA, and say why the others miss it
+    Check(check::Check),
     /// Write a model of any format as an ONNX file
     Convert(convert::Convert),
 }
@@ -57,6 +60,7 @@ impl Command {
             Self::Run(command) => command.execute(),
             Self::Bench(command) => command.execute(),
             Self::Inspect(command) => command.execute(),
+            Self::Check(command) => command.execute(),
             Self::Convert(command) => command.execute(),
         }
     }
@@ -67,10 +71,12 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(usage) => return explain_usage(&usage),
     };
-    let print =
-        |report: Report| if cli.json { console::print_json(&report.json) } else { console::print(&report.text) };
+    let print = |report: Report| {
+        let printed = if cli.json { console::print_json(&report.json) } else { console::print(&report.text) };
+        printed.map(|()| ExitCode::from(u8::from(report.is_negative)))
+    };
     match without_panics(|| cli.command.execute()).and_then(print) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(error) => {
             console::error(&error);
             fail(&error, cli.json)

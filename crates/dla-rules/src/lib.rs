@@ -19,5 +19,5 @@ pub use limits::Limits;
 pub use pools::Pools;
 pub use release::Release;
 pub use rule::{Certainty, Context, Cure, EdgeFacts, Finding, Grade, NetworkFacts, Rule, SubgraphFacts};
-pub use table::{rule, rules};
+pub use table::{FAMILIES, rules};
 pub use target::{Chip, Precision, Target};

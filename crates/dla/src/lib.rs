@@ -1,7 +1,9 @@
 //! Predicts which layers TensorRT places on a DLA, and says why the others miss it.
 
 mod check;
+mod log;
 mod report;
 
 pub use check::{check, check_with_open_inputs};
+pub use log::{BoardLayer, LineKind, LogLine, LogReport, compare_log};
 pub use report::{Cut, Direction, Edge, LayerReport, Placement, Report, Subgraph};

@@ -26,6 +26,7 @@
 
 mod builder;
 mod context;
+pub mod dla;
 mod engine;
 mod info;
 mod network;

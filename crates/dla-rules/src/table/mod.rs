@@ -17,7 +17,7 @@ use crate::rule::{Breach, Test};
 use crate::{Certainty, Context, Cure, Grade, Rule};
 
 /// Each family's title and rules.
-pub(crate) const FAMILIES: &[(&str, &[Rule])] = &[
+pub const FAMILIES: &[(&str, &[Rule])] = &[
     ("Every layer", general::RULES),
     ("Convolution and dense layers", conv::RULES),
     ("Deconvolution", deconv::RULES),
@@ -32,10 +32,6 @@ pub(crate) const FAMILIES: &[(&str, &[Rule])] = &[
 
 pub fn rules() -> impl Iterator<Item = &'static Rule> {
     FAMILIES.iter().flat_map(|(_, rules)| *rules)
-}
-
-pub fn rule(id: &str) -> Option<&'static Rule> {
-    rules().find(|rule| rule.id == id)
 }
 
 const HEADERS: &str = "TensorRT's headers";

@@ -1,0 +1,109 @@
+//! `tenon check`: which layers TensorRT will place on the DLA, and why the others miss it.
+
+mod log;
+pub mod text;
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde_json::json;
+use tenon::dla::{Precision, Target};
+use tenon::{Error, Network, Result};
+use tenon_ir::file;
+
+use crate::describe::Report;
+use crate::options::ModelOptions;
+use crate::{console, open};
+
+/// Which DLA a model is meant for.
+#[derive(Args)]
+#[command(next_help_heading = "DLA")]
+pub struct TargetOptions {
+    /// xavier or orin, with a TensorRT release if it is not 8.5 or 10.3: xavier@7.1, orin@8.6.12
+    #[arg(long, value_name = "CHIP[@RELEASE]")]
+    target: String,
+
+    /// Take the TensorRT release from this JetPack, such as 4.4
+    #[arg(long, value_name = "VERSION")]
+    jetpack: Option<String>,
+
+    /// fp16 or int8; the DLA has no FP32
+    #[arg(long, default_value = "fp16")]
+    precision: String,
+
+    /// Set a memory pool as trtexec's --memPoolSize does, such as dlaGlobalDRAM:256 (repeatable)
+    #[arg(long = "memory-pool", value_name = "POOL:MIB", value_delimiter = ',')]
+    pools: Vec<String>,
+}
+
+impl TargetOptions {
+    pub fn target(&self) -> Result<Target> {
+        let target = match &self.jetpack {
+            Some(jetpack) => Target::with_jetpack(&self.target, jetpack)?,
+            None => self.target.parse()?,
+        };
+        self.pools.iter().try_fold(target, |target, pool| target.with_pool(pool))
+    }
+
+    pub fn precision(&self) -> Result<Precision> {
+        self.precision.parse()
+    }
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// The model file
+    model: PathBuf,
+
+    /// Explain a board's build log of this model, and compare it with the prediction
+    #[arg(long, value_name = "trtexec.log")]
+    log: Option<PathBuf>,
+
+    /// List every layer and finding, and the layout of each input and output
+    #[arg(long)]
+    all: bool,
+
+    #[command(flatten)]
+    dla: TargetOptions,
+
+    #[command(flatten)]
+    options: ModelOptions,
+}
+
+impl Check {
+    pub fn execute(&self) -> Result<Report> {
+        let (target, precision) = (self.dla.target()?, self.dla.precision()?);
+        if open::is_engine(&self.model)? {
+            return Err(Error::input("model.format", "this is an engine, not a model")
+                .file(&self.model)
+                .help("check the model that it was made of"));
+        }
+        let network = Network::load_with(&self.model, &self.options.load_options().random_weights(true))?;
+        if network.shapes().len() > 1 {
+            return Err(Error::input("input.shape", "several shapes were given, but the DLA takes only one")
+                .help("check each shape in turn"));
+        }
+        let placement = network.check(target, precision)?;
+        let compare = |path| network.compare_log(&placement, &read_text(path)?).map_err(|error| error.file(path));
+        let board = self.log.as_deref().map(compare).transpose()?;
+        network.notices().iter().for_each(|notice| console::note(notice));
+
+        let mut report = Report::new();
+        report.extend(json!(placement));
+        report.extend(json!({"basis": text::BASIS, "notices": network.notices()}));
+        report.is_negative = !placement.fits;
+        text::describe(&mut report, &placement, self.all);
+        if let Some(board) = board {
+            report.extend(json!({"log": board}));
+            report.is_negative |= board.shows_trouble();
+            log::describe(&mut report, &board, &placement, self.all);
+        }
+        Ok(report)
+    }
+}
+
+/// A serial console leaves stray bytes in a log, which spoil only the lines that they are in.
+fn read_text(path: &Path) -> Result<String> {
+    let bytes = file::read(path).map_err(|error| error.help("check the file's path and permissions"))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

@@ -1,0 +1,96 @@
+//! The lines in which TensorRT's releases speak of the DLA, and what each means.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LineKind {
+    /// A layer is sent to the GPU, unless TensorRT later folds it away.
+    Fallback,
+    /// The build stops.
+    Fatal,
+    /// Why a layer is refused.
+    Reason,
+    Info,
+}
+
+use LineKind::*;
+
+/// Each is a kind, the text, and its meaning. `<L>` stands for layers and `*` for anything. The first match counts.
+const FORMS: &[(LineKind, &str, &str)] = &[
+    (Fatal, "layer <L> is not running on DLA and falling back to GPU is not enabled", NO_FALLBACK),
+    (Fatal, "layer <L> is not supported on DLA and falling back to GPU is not enabled", NO_FALLBACK),
+    (Fatal, "Layer '<L>' is not supported on DLA but GPU fallback is not enabled", NO_FALLBACK),
+    (Fatal, "Internal DLA error for layer <L>. Use allowGPUFallback", COMPILER),
+    (Fatal, "Unable to process layer", "the build stopped at a layer that TensorRT does not name"),
+    (Fatal, "DLA Compile exception", COMPILER),
+    (Fatal, "DLA Compilation failed", COMPILER),
+    (Fallback, "layer <L> is not running on DLA, falling back to GPU", REFUSED),
+    (Fallback, "layer <L> is not supported on DLA, falling back to GPU", REFUSED),
+    (Fallback, "Internal DLA error for layer <L>. Switching to GPU", COMPILER),
+    (Fallback, "Layer '<L>' (*): Unsupported on DLA", REFUSED),
+    (Fallback, "Validation failed for DLA layer: <L>. Switching to GPU", COMPILER),
+    (Fallback, "Int8 precision type. Switching <L> device type to GPU", "the layer is not in FP16 or INT8"),
+    (Fallback, "subgraphs per DLA core. Switching to GPU for layer <L>", "the core's subgraphs are used up"),
+    (Fatal, "DLA validation failed for layer: <L>", COMPILER),
+    (Info, "Splitting DLA subgraph at: <L> because", "the refused layer cuts its subgraph in two"),
+    (Info, "no layer in the network can run on DLA", "the whole network runs on the GPU"),
+    (Reason, "<L>: Concatenation on DLA requires at least two inputs", "a concatenation has only one input"),
+    (Reason, "<L>: DLA only supports concatenation on the C", "a concatenation is not along the channels"),
+    (Reason, "<L>: DLA only supports slicing 4 dimensional", "a slice is not of a 4-D tensor"),
+    (Reason, "<L>: DLA cores do not support AVG Reduce", "a mean or a global average pool is a reduction"),
+    (Reason, "<L>: DLA cores do not support", "the DLA lacks the operation"),
+    (Reason, "<L>: MatMul is unsupported on DLA", "the matrix product cannot become a convolution"),
+    (Reason, "<L>: Unary operation: * is not supported on DLA", "the DLA lacks the function"),
+    (Reason, "DLA Layer <L> does not support dynamic shapes", "a size is not fixed; export with fixed sizes"),
+    (Reason, "less than 4 dimensions for <L>. At least one shuffle", "the GPU must reshape a tensor to 4-D"),
+    (Reason, "reshape layers directly connected to Slice or Concat", "a reshape is next to a slice or concatenation"),
+    (Reason, "<L>: *CBUF", BUFFER),
+    (Reason, "CBUF", BUFFER),
+    (Info, "Segmenting subgraph due to mismatched batch size", "another batch size starts another subgraph"),
+    (Info, "DLA Softmax optimization is enabled", "the softmax stays on the DLA, and is approximate"),
+    (Info, "DLA Memory Pool Sizes:", "the memory that one subgraph may use"),
+    (Info, "Memory consumption:*Managed SRAM", "the memory that a subgraph uses"),
+    (Info, "(DLA[*profiling completed in*Time:", "the measured time of a subgraph, in milliseconds"),
+    (Info, "Layer(Reformat):", "the GPU converts a tensor's format"),
+];
+
+const REFUSED: &str = "the DLA refused it";
+const NO_FALLBACK: &str = "the DLA refused it, and GPU fallback is off";
+const COMPILER: &str = "it passed TensorRT's checks, but the DLA's compiler refused it";
+const BUFFER: &str = "a convolution does not fit the convolution buffer";
+
+pub(super) struct Message<'a> {
+    pub kind: LineKind,
+    pub meaning: &'static str,
+    /// The words that stand for `<L>`. If the form starts with it, they may follow a logger's prefix.
+    pub subject: Option<&'a str>,
+    pub subject_leads: bool,
+}
+
+pub(super) fn recognise(line: &str) -> Option<Message<'_>> {
+    FORMS.iter().find_map(|&(kind, form, meaning)| {
+        let Some((before, after)) = form.split_once("<L>") else {
+            return follows(line, form).map(|_| Message { kind, meaning, subject: None, subject_leads: false });
+        };
+        let (rest, next_words) = (follows(line, before)?, after.split('*').next()?);
+        let mut ends = rest.rmatch_indices(next_words).map(|(end, _)| end);
+        let end = ends.find(|&end| follows(&rest[end..], after).is_some())?;
+        Some(Message { kind, meaning, subject: Some(&rest[..end]), subject_leads: before.is_empty() })
+    })
+}
+
+/// What comes after the pattern's pieces, if the text has them all in order.
+pub(super) fn follows<'a>(text: &'a str, pattern: &str) -> Option<&'a str> {
+    pattern.split('*').try_fold(text, |rest, piece| Some(rest.split_once(piece)?.1))
+}
+
+/// Drops the times, severities and tags that loggers put first.
+pub(super) fn without_prefix(line: &str) -> &str {
+    const TAGS: [&str; 10] = [":", "WARNING:", "INFO:", "ERROR:", "VERBOSE:", "[W]", "[I]", "[E]", "[V]", "[TensorRT]"];
+    let mut rest = line.rsplit_once("[TRT]").map_or(line, |(_, rest)| rest).trim();
+    while let Some(shorter) = TAGS.iter().find_map(|tag| rest.strip_prefix(tag)) {
+        rest = shorter.trim_start();
+    }
+    rest
+}

@@ -1,0 +1,48 @@
+//! Which layers TensorRT will place on a Jetson's or DRIVE's DLA, and why the others miss it.
+//!
+//! ```
+//! use tenon::Network;
+//! use tenon::dla::{Placement, Precision};
+//!
+//! # fn main() -> tenon::Result<()> {
+//! # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/road/road.onnx");
+//! let report = Network::load(model)?.check("xavier@7.1".parse()?, Precision::Fp16)?;
+//! for layer in report.layers.iter().filter(|layer| layer.device == Placement::Gpu) {
+//!     println!("{}: {}", layer.name, layer.findings[0].message);
+//! }
+//! assert!(!report.fits);
+//! # Ok(())
+//! # }
+//! ```
+
+use tenon_formats::DeclaredTensor;
+use tenon_ir::Result;
+
+pub use tenon_dla::{
+    BoardLayer, Cut, Direction, Edge, LayerReport, LineKind, LogLine, LogReport, Placement, Report, Subgraph,
+};
+pub use tenon_dla_rules::{Binding, Certainty, Chip, Cure, Finding, Grade, IoFormat, Precision, Release, Target};
+
+use crate::Network;
+
+impl Network {
+    /// Predicts the placement from published rules and public reports. It needs no board, and none was used.
+    pub fn check(&self, target: Target, precision: Precision) -> Result<Report> {
+        Ok(tenon_dla::check_with_open_inputs(self.graph(), target, precision, self.open_inputs()?))
+    }
+
+    /// Explains what TensorRT printed while it built this model on a board, and compares that with [`Self::check`].
+    pub fn compare_log(&self, report: &Report, log: &str) -> Result<LogReport> {
+        tenon_dla::compare_log(self.graph(), report, log)
+    }
+
+    /// Only ONNX's parser passes open sizes on to TensorRT; the others are told the sizes.
+    fn open_inputs(&self) -> Result<Vec<String>> {
+        if self.graph().source.format != "onnx" || !self.path.is_file() {
+            return Ok(Vec::new());
+        }
+        let is_fixed = |extents: &Vec<String>| extents.iter().all(|extent| extent.parse::<usize>().is_ok());
+        let is_open = |input: &DeclaredTensor| !input.shape.as_ref().is_some_and(is_fixed);
+        Ok(tenon_formats::outline(&self.path)?.inputs.into_iter().filter(is_open).map(|input| input.name).collect())
+    }
+}
