@@ -14,7 +14,10 @@ pub fn describe(report: &mut Report, board: &LogReport, placement: &dla::Report,
     let subgraphs = board.dla_subgraphs.map(|number| format!(" in {}", count(number, "subgraph"))).unwrap_or_default();
     let outcome = if board.build_failed { "refused; the build failed" } else { "on the GPU" };
     report.line("");
-    report.field("board", format!("the log shows {} on the DLA{subgraphs}, {} {outcome}", on(Placement::Dla), on(Placement::Gpu)));
+    report.field(
+        "board",
+        format!("the log shows {} on the DLA{subgraphs}, {} {outcome}", on(Placement::Dla), on(Placement::Gpu)),
+    );
     board.notices.iter().for_each(|notice| report.field("note", notice));
 
     let mut alike = group(&board.lines, |&line| (&line.explanation, in_full.then_some(line.line)));

@@ -107,7 +107,9 @@ fn cures(findings: &[Located]) -> String {
         [_, 0, 0] => "`tenon fit` can cure this".into(),
         [0, _, 0] => "`tenon fit --approximate` can cure this, with other values".into(),
         [exact, 0, _] => format!("`tenon fit` can cure {exact} of these {}", findings.len()),
-        [exact, more, _] => format!("`tenon fit` can cure {exact} of these {}, and {more} with --approximate", findings.len()),
+        [exact, more, _] => {
+            format!("`tenon fit` can cure {exact} of these {}, and {more} with --approximate", findings.len())
+        }
     }
 }
 
@@ -158,7 +160,8 @@ fn edges(report: &mut Report, placement: &dla::Report, shown: usize) {
         report.field(label, format!("{names}{shape}: the GPU converts it unless it is {}", formats(edge).join(" or ")));
         for binding in edge.bindings.iter().filter(|_| !is_brief) {
             let dla::Binding { bytes, padding_bytes, lanes, strides, .. } = binding;
-            let layout = format!("{bytes} bytes, {padding_bytes} of them padding; {lanes} per pixel; strides {strides:?}");
+            let layout =
+                format!("{bytes} bytes, {padding_bytes} of them padding; {lanes} per pixel; strides {strides:?}");
             report.field("", format!("{}: {layout}", binding.spelling()));
         }
     }
@@ -176,7 +179,8 @@ fn layer_table(report: &mut Report, placement: &dla::Report) {
 fn verdict(placement: &dla::Report) -> String {
     let is_blocker = |finding: &&Finding| finding.grade != Grade::Note;
     let blocked = placement.layers.iter().filter(|layer| layer.findings.iter().any(|it| is_blocker(&it)));
-    let is_lasting = |layer: &&dla::LayerReport| layer.findings.iter().filter(is_blocker).any(|it| it.cure != Cure::Exact);
+    let is_lasting =
+        |layer: &&dla::LayerReport| layer.findings.iter().filter(is_blocker).any(|it| it.cure != Cure::Exact);
     match (blocked.clone().count(), blocked.filter(is_lasting).count()) {
         _ if placement.fits => "fits".into(),
         (all, 0) => format!("does not fit: {} in the way, which `tenon fit` can cure", count(all, "layer")),

@@ -22,7 +22,8 @@ pub(super) struct Build<'a> {
 impl<'a> Build<'a> {
     /// 10.3 lists layers in place of subgraphs, and states the number apart.
     pub fn subgraphs(&self) -> Option<usize> {
-        let lists_layers = self.listed_subgraphs == 0 && self.placed.iter().any(|(device, _)| *device == Placement::Dla);
+        let lists_layers =
+            self.listed_subgraphs == 0 && self.placed.iter().any(|(device, _)| *device == Placement::Dla);
         self.stated_subgraphs.or((self.has_placement_block && !lists_layers).then_some(self.listed_subgraphs))
     }
 

@@ -144,17 +144,21 @@ impl<'a> Reading<'a> {
     /// The strongest evidence comes first: a name in the final placement, then a warning, then a range of names.
     fn devices(&self) -> Vec<Option<Placement>> {
         let mut devices = vec![None; self.report.layers.len()];
-        let placed = self.build.placed.iter().map(|(device, words)| (*device, words, self.layers(&self.names.within(words))));
+        let placed =
+            self.build.placed.iter().map(|(device, words)| (*device, words, self.layers(&self.names.within(words))));
         let placed: Vec<_> = placed.collect();
         for (device, _, layers) in &placed {
             layers.iter().for_each(|&layer| devices[layer] = devices[layer].or(Some(*device)));
         }
-        let refusals = self.build.messages.iter().filter(|(.., it)| matches!(it.kind, LineKind::Fallback | LineKind::Fatal));
+        let refusals =
+            self.build.messages.iter().filter(|(.., it)| matches!(it.kind, LineKind::Fallback | LineKind::Fatal));
         for (.., message) in refusals {
             // Where the log lists the GPU's layers, a layer that was only warned about has been folded away.
             let is_folded = message.kind == LineKind::Fallback && self.lists_gpu_layers();
             let device = if is_folded { Placement::Folded } else { Placement::Gpu };
-            self.layers(&self.subject(message)).iter().for_each(|&layer| devices[layer] = devices[layer].or(Some(device)));
+            self.layers(&self.subject(message))
+                .iter()
+                .for_each(|&layer| devices[layer] = devices[layer].or(Some(device)));
         }
         for (device, _, layers) in placed.iter().filter(|(_, words, _)| words.contains("...")) {
             let (Some(&first), Some(&last)) = (layers.iter().min(), layers.iter().max()) else { continue };
@@ -190,7 +194,9 @@ impl<'a> Reading<'a> {
 /// A layer at risk may go either way, and one that is folded on either side has no device to differ in.
 fn foresees(layer: &LayerReport, board: Placement) -> bool {
     let is_at_risk = layer.findings.iter().any(|finding| finding.grade == Grade::AtRisk);
-    layer.device == board || [layer.device, board].contains(&Placement::Folded) || (is_at_risk && board == Placement::Gpu)
+    layer.device == board
+        || [layer.device, board].contains(&Placement::Folded)
+        || (is_at_risk && board == Placement::Gpu)
 }
 
 fn explain(message: &Message, named: &[Named], layers: &[&LayerReport]) -> String {

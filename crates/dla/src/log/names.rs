@@ -34,7 +34,8 @@ fn separates(character: char) -> bool {
 impl Names {
     pub fn new(graph: &Graph) -> Self {
         let layers = || graph.source.layers.iter().enumerate();
-        let constants = layers().flat_map(|(_, layer)| &layer.inputs).filter(|input| input.form == OperandForm::Constant);
+        let constants =
+            layers().flat_map(|(_, layer)| &layer.inputs).filter(|input| input.form == OperandForm::Constant);
         // The ONNX parser calls a node that has no name after its first output.
         let by_output = layers().filter_map(|(position, layer)| {
             Some((format!("node_of_{}", layer.outputs.first()?.name), Named::Layer(position)))
