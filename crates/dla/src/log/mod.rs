@@ -88,7 +88,8 @@ struct Reading<'a> {
 impl<'a> Reading<'a> {
     fn new(build: &'a Build<'a>, names: &'a Names, report: &'a Report) -> Self {
         let mut reading = Self { build, names, report, uses_names: true };
-        reading.uses_names = reading.mentions().any(|layers| !layers.is_empty());
+        let uses_names = reading.mentions().any(|layers| !layers.is_empty());
+        reading.uses_names = uses_names;
         reading
     }
 
