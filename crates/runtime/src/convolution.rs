@@ -2,11 +2,12 @@
 //!
 //! A deconvolution of stride `s` is `s * s` small convolutions, its phases, each of which fills every `s`th pixel.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use tenon_ir::{Op, Tensor, Window};
 
-use crate::Precision;
+use crate::{Plan, Precision, Work};
 
 /// One axis of a phase. Its position `j` is output pixel `origin + j * output_step`, and tap `t` of that
 /// reads input pixel `j * input_step + first_offset + t * offset_step`.
@@ -43,16 +44,8 @@ impl PhaseAxis {
     }
 
     /// `taps` are evenly spaced pairs of an input offset and a kernel position, by rising offset.
-    /// Those at either end that only ever read padding are dropped.
-    fn new(
-        origin: usize,
-        positions: usize,
-        taps: impl Iterator<Item = (isize, usize)>,
-        step: usize,
-        extent: usize,
-    ) -> Self {
-        let reach = ((positions - 1) * step) as isize;
-        let taps: Vec<_> = taps.filter(|&(offset, _)| offset + reach >= 0 && offset < extent as isize).collect();
+    fn new(origin: usize, positions: usize, taps: impl Iterator<Item = (isize, usize)>) -> Self {
+        let taps: Vec<_> = taps.collect();
         let first = taps.first().copied().unwrap_or_default();
         let second = taps.get(1).copied().unwrap_or((first.0 + 1, first.1));
         let (offset_step, weight_step) = ((second.0 - first.0) as usize, second.1 as isize - first.1 as isize);
@@ -65,6 +58,14 @@ impl PhaseAxis {
             first_weight: first.1,
             weight_step,
         }
+    }
+
+    /// Without the taps at either end that only ever read padding.
+    fn trimmed(self, input_step: usize, extent: usize) -> Self {
+        let reach = ((self.positions - 1) * input_step) as isize;
+        let weight = |tap: usize| self.first_weight.wrapping_add_signed(tap as isize * self.weight_step);
+        let taps = (0..self.taps).map(|tap| (self.offset(tap), weight(tap)));
+        Self::new(self.origin, self.positions, taps.filter(|&(at, _)| at + reach >= 0 && at < extent as isize))
     }
 }
 
@@ -83,6 +84,8 @@ pub struct Convolution {
     pub input_step: [usize; 2],
     pub output_step: [usize; 2],
     pub phases: Vec<Phase>,
+    /// With the taps that only read padding.
+    whole_phases: Vec<Phase>,
     /// As the graph has them. Back ends pack `stored_weights` and `stored_bias` when an engine is loaded.
     pub(crate) weights: Tensor,
     pub(crate) bias: Tensor,
@@ -124,8 +127,12 @@ impl Convolution {
         let spreads = matches!(op, Op::Deconv(_));
         let [rows, columns] = [0, 1].map(|axis| {
             let phases = if spreads { spreading_phases } else { gathering_phase };
-            phases(&window, axis, input[2 + axis], output[2 + axis])
+            phases(&window, axis, output[2 + axis])
         });
+        let input_step = if spreads { [1; 2] } else { window.stride };
+        let whole_phases: Vec<_> =
+            rows.iter().flat_map(|&row| columns.iter().map(move |&column| [row, column])).collect();
+        let trim = |phase: &Phase| [0, 1].map(|axis| phase[axis].trimmed(input_step[axis], input[2 + axis]));
         let (depth, width, area) = (input[1] / groups, output[1] / groups, window.kernel[0] * window.kernel[1]);
         let inputs_outermost = spreads || matches!(op, Op::MatMul { transpose_b: false });
         Self {
@@ -133,9 +140,10 @@ impl Convolution {
             groups,
             depth,
             width,
-            input_step: if spreads { [1; 2] } else { window.stride },
+            input_step,
             output_step: if spreads { window.stride } else { [1; 2] },
-            phases: rows.iter().flat_map(|&row| columns.iter().map(move |&column| [row, column])).collect(),
+            phases: whole_phases.iter().map(trim).collect(),
+            whole_phases,
             weights,
             bias,
             precision,
@@ -181,25 +189,39 @@ impl Convolution {
     }
 }
 
+/// Small pictures leave some taps unused. Where the plans of one engine differ in that, this gives each all its taps,
+/// so that they can still share one packed copy of the weights.
+pub fn align_taps(plans: &mut [Plan]) {
+    let mut uses: HashMap<_, Vec<&mut Convolution>> = HashMap::new();
+    for step in plans.iter_mut().flat_map(|plan| &mut plan.steps) {
+        if let Work::Conv(conv) = &mut step.work {
+            uses.entry(conv.weights_key().addresses).or_default().push(conv);
+        }
+    }
+    for convs in uses.into_values().filter(|convs| convs.iter().any(|c| c.weights_key() != convs[0].weights_key())) {
+        convs.into_iter().for_each(|conv| conv.phases.clone_from(&conv.whole_phases));
+    }
+}
+
 /// The one phase of a window that slides over the picture shape `input` to give `output`.
 pub fn window_phase(window: &Window, input: &[usize], output: &[usize]) -> Phase {
-    [0, 1].map(|axis| gathering_phase(window, axis, input[2 + axis], output[2 + axis])[0])
+    [0, 1].map(|axis| gathering_phase(window, axis, output[2 + axis])[0].trimmed(window.stride[axis], input[2 + axis]))
 }
 
-fn gathering_phase(window: &Window, axis: usize, input: usize, output: usize) -> Vec<PhaseAxis> {
+fn gathering_phase(window: &Window, axis: usize, output: usize) -> Vec<PhaseAxis> {
     let offset = |tap: usize| (tap * window.dilation[axis]) as isize - window.pad_before[axis] as isize;
     let taps = (0..window.kernel[axis]).map(|tap| (offset(tap), tap));
-    vec![PhaseAxis::new(0, output, taps, window.stride[axis], input)]
+    vec![PhaseAxis::new(0, output, taps)]
 }
 
-fn spreading_phases(window: &Window, axis: usize, input: usize, output: usize) -> Vec<PhaseAxis> {
+fn spreading_phases(window: &Window, axis: usize, output: usize) -> Vec<PhaseAxis> {
     let stride = window.stride[axis];
     let phase = |origin: usize| {
         let taps = (0..window.kernel[axis]).rev().filter_map(|tap| {
             let strided = (origin + window.pad_before[axis]) as isize - (tap * window.dilation[axis]) as isize;
             (strided % stride as isize == 0).then_some((strided / stride as isize, tap))
         });
-        PhaseAxis::new(origin, (output - origin).div_ceil(stride), taps, 1, input)
+        PhaseAxis::new(origin, (output - origin).div_ceil(stride), taps)
     };
     (0..stride.min(output)).map(phase).collect()
 }

@@ -18,7 +18,7 @@ mod weights;
 pub use backend::{
     Backend, Chosen, CompiledKernel, Executor, Program, Progress, Report, StepInfo, Tactic, choose_tactics,
 };
-pub use convolution::{Convolution, Phase, PhaseAxis, WeightsKey, window_phase};
+pub use convolution::{Convolution, Phase, PhaseAxis, WeightsKey, align_taps, window_phase};
 pub use lower::lower;
 pub use options::{Device, Precision};
 pub use plan::{Buffer, Checkpoint, Layouts, Plan, Role, Step, Work};

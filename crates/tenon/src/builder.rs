@@ -9,7 +9,8 @@ use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::range::{self, Peak};
 use tenon_runtime::self_test::Recipe;
 use tenon_runtime::{
-    Backend, Chosen, CompiledKernel, ConstantPool, Device, Precision, Progress, Variant, choose_tactics, lower,
+    Backend, Chosen, CompiledKernel, ConstantPool, Device, Precision, Progress, Variant, align_taps, choose_tactics,
+    lower,
 };
 
 use crate::Network;
@@ -193,17 +194,14 @@ impl Builder {
         let Some(backend) = self.backend(durable.device, gpu_arch)? else {
             return Ok((None, Disposable { release, target: durable.device.to_string(), ..Disposable::default() }));
         };
-        let (mut plans, mut steps, mut notices, mut pool) =
-            (Vec::new(), Vec::new(), Vec::new(), ConstantPool::default());
+        let (mut plans, mut notices, mut pool) = (Vec::new(), Vec::new(), ConstantPool::default());
         for Variant { graph: original, peaks, .. } in &durable.variants {
             let mut graph = tenon_opt::optimise(original)?;
             if durable.variants.len() > 1 {
                 pool.share(&mut graph);
             }
             let shifts = range::shifts(&graph, peaks);
-            let plan = lower(&graph, backend.layouts(durable.precision), &shifts)?;
-            steps.push(choose_tactics(&*backend, &plan)?);
-            plans.push(Chosen::best(plan));
+            plans.push(lower(&graph, backend.layouts(durable.precision), &shifts)?);
             if let Some(peak) = range::first_at_risk(peaks, &shifts).filter(|_| notices.is_empty()) {
                 notices.push(format!(
                     "`{}` exceeded 2^{} on a test input, and FP16 ends at 2^16; if outputs are not finite, use fp32",
@@ -212,6 +210,9 @@ impl Builder {
                 ));
             }
         }
+        align_taps(&mut plans);
+        let steps = plans.iter().map(|plan| choose_tactics(&*backend, plan)).collect::<Result<_>>()?;
+        let plans: Vec<_> = plans.into_iter().map(Chosen::best).collect();
         let kernels = backend.compile(&plans, stored, &|progress| self.report(progress))?;
         let arena_bytes = plans.iter().map(|chosen| chosen.plan.arena_bytes).max().unwrap_or(0);
         let disposable = Disposable { release, target: backend.target(), steps, arena_bytes, kernels };

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use tenon::{Builder, Context, Engine, EngineInfo, LoadOptions, Network, Precision, Result, Tensor};
-use tenon_runtime::{Chosen, lower, range};
+use tenon_runtime::{Chosen, align_taps, lower, range};
 
 const ROAD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/road/road.onnx");
 
@@ -82,12 +82,14 @@ fn shapes_share_one_copy_of_the_weights() {
     assert!(several.weight_bytes() < single.weight_bytes() + 1024);
 
     let (backend, mut pool) = (tenon_cpu::backend(None), tenon_runtime::ConstantPool::default());
-    let plans = [[1, 3, 16, 16], [4, 3, 32, 32]].map(|shape| {
+    let mut plans = [[1, 3, 16, 16], [4, 3, 32, 32]].map(|shape| {
         let options = tenon_formats::ImportOptions { shapes: vec![(None, shape.into())], ..Default::default() };
         let mut graph = tenon_opt::optimise(&tenon_formats::import(Path::new(ROAD), &options).unwrap()).unwrap();
         pool.share(&mut graph);
-        Chosen::best(lower(&graph, backend.layouts(Precision::Fp32), &range::shifts(&graph, &[])).unwrap())
+        lower(&graph, backend.layouts(Precision::Fp32), &range::shifts(&graph, &[])).unwrap()
     });
+    align_taps(&mut plans);
+    let plans = plans.map(Chosen::best);
     let packed = |plans: &[Chosen]| backend.load(plans, &[]).unwrap().weight_bytes();
     assert!(packed(&plans[..1]) > single.weight_bytes() / 2);
     assert_eq!(packed(&plans), packed(&plans[..1]));
