@@ -45,11 +45,11 @@ impl Node {
 
     /// Whether the operands are a tensor, weights and a bias: a convolution, a deconvolution or a dense layer.
     pub fn is_weighted(&self) -> bool {
-        matches!(self.op, Op::Conv(_) | Op::Deconv(_) | Op::MatMul { .. }) && self.operands().len() == 3
+        matches!(self.op.inner(), Op::Conv(_) | Op::Deconv(_) | Op::MatMul { .. }) && self.operands().len() == 3
     }
 
     pub fn takes_epilogue(&self) -> bool {
-        self.is_weighted() || matches!(self.op, Op::Pool(_) | Op::Binary(_))
+        self.is_weighted() || matches!(self.op.inner(), Op::Pool(_) | Op::Binary(_))
     }
 
     pub fn residual(&self) -> Option<ValueId> {

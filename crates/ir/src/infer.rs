@@ -1,7 +1,7 @@
 //! The type of each operator's result, and the rules that its inputs must meet.
 
 use crate::{
-    Conv, Custom, DType, Deconv, Error, MAX_ELEMENTS, Op, Pool, Result, RoiAlign, SliceRange, TensorType, Unary,
+    Conv, Custom, DType, Deconv, Error, Integer, MAX_ELEMENTS, Op, Pool, PoolKind, Reduction, Result, RoiAlign, SliceRange, TensorType, Unary,
     Window, format_shape,
 };
 
@@ -21,6 +21,13 @@ pub fn infer(op: &Op, inputs: &[&TensorType]) -> Result<TensorType> {
         let packed = Custom::packed(custom.outputs());
         return packed.check_limits().map(|()| packed);
     }
+    if let Op::Integer(integer) = op {
+        return integer_type(integer, inputs);
+    }
+    if let Op::Quantize(grid) = op {
+        require!(grid.is_valid(), "a scale of {:e} is out of range", grid.step);
+        require!(inputs.iter().all(|ty| ty.dtype == DType::F32), "only f32 can be quantised");
+    }
     let arity = match op {
         Op::Conv(_) | Op::Deconv(_) | Op::Scatter { .. } | Op::Select | Op::RoiAlign(_) => 3,
         Op::MatMul { .. } => inputs.len().clamp(2, 3),
@@ -34,6 +41,28 @@ pub fn infer(op: &Op, inputs: &[&TensorType]) -> Result<TensorType> {
 
     let ty = TensorType::new(dtype, result_shape(op, &shapes)?);
     ty.check_limits()?;
+    Ok(ty)
+}
+
+fn integer_type(Integer { op, grid, multipliers }: &Integer, inputs: &[&TensorType]) -> Result<TensorType> {
+    require!(!matches!(op, Op::Integer(_) | Op::Custom(_)), "{} cannot sum in integers", op.name());
+    let dtypes = inputs.iter().map(|ty| ty.dtype);
+    require!(dtypes.zip([DType::F32, DType::I8, DType::F32]).all(|(a, b)| a == b), "the weights must be i8");
+    let reals: Vec<_> = inputs.iter().map(|ty| TensorType::new(DType::F32, ty.shape.clone())).collect();
+    let ty = infer(op, &reals.iter().collect::<Vec<_>>())?;
+    let (channels, terms, limit) = match (op, inputs) {
+        (Op::Conv(_) | Op::Deconv(_) | Op::MatMul { .. }, [_, weights, bias]) => {
+            (bias.elements(), weights.elements() / bias.elements().max(1), Integer::MAX_PRODUCTS)
+        }
+        (Op::Pool(Pool { kind: PoolKind::Max, .. }), _) => (1, 1, 1),
+        (Op::Pool(pool), _) => (1, pool.window.kernel.iter().product(), Integer::MAX_TERMS),
+        (Op::Reduce { kind: Reduction::Sum, axes }, [x]) => {
+            (1, axes.iter().map(|&axis| x.shape[axis]).product(), Integer::MAX_TERMS)
+        }
+        _ => return Err(Error::input("shape", format!("{} cannot sum in integers", op.name()))),
+    };
+    require!(terms <= limit, "a sum of {terms} terms is longer than the {limit} that 32 bits hold");
+    require!(grid.is_valid() && multipliers.len() == channels, "the scales do not suit {channels} channels");
     Ok(ty)
 }
 
@@ -111,8 +140,8 @@ fn result_shape(op: &Op, inputs: &[&[usize]]) -> Result<Vec<usize>> {
             require!(axes.iter().all(|&axis| x[axis] > 0), "an empty axis cannot be reduced");
             (0..x.len()).map(|axis| if axes.contains(&axis) { 1 } else { x[axis] }).collect()
         }
-        Op::Unary(_) | Op::Cast(_) => x.into(),
-        Op::Custom(_) => unreachable!("a custom layer states its own type"),
+        Op::Unary(_) | Op::Cast(_) | Op::Quantize(_) => x.into(),
+        Op::Custom(_) | Op::Integer(_) => unreachable!("`infer` treats these apart"),
         Op::Unpack { ty, .. } => ty.shape.clone(),
         Op::Binary(_) => broadcast_shapes(x, inputs[1])?,
         Op::Reshape { shape } => {

@@ -5,6 +5,7 @@ mod dtype;
 mod error;
 pub mod file;
 mod graph;
+mod grid;
 mod infer;
 mod mapping;
 mod op;
@@ -18,6 +19,7 @@ pub use custom::{CudaKernel, Custom, CustomLayer, CustomLayers, LayerBuffers, La
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Diagnostic, Error, ErrorKind, Result};
 pub use graph::{Graph, LayerId, Node, Output, OutputRole, Value, ValueId};
+pub use grid::{Grid, Integer};
 pub use infer::{broadcast_shapes, infer};
 pub use op::*;
 pub use source::{Attribute, OperandForm, Source, SourceLayer, SourceOperand};

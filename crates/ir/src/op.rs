@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Custom, DType, TensorType};
+use crate::{Custom, DType, Grid, Integer, TensorType};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -97,9 +97,16 @@ pub enum Op {
         start: usize,
         ty: TensorType,
     },
+    /// Rounds to the nearest point of a grid.
+    Quantize(Grid),
+    Integer(Box<Integer>),
 }
 
 impl Op {
+    /// The operator itself, or the one that it does in integers.
+    pub fn inner(&self) -> &Self {
+        if let Self::Integer(integer) = self { &integer.op } else { self }
+    }
     pub fn name(&self) -> &'static str {
         match self {
             Self::Conv(_) => "conv",
@@ -129,6 +136,8 @@ impl Op {
             Self::RoiAlign(_) => "roi_align",
             Self::Custom(_) => "custom",
             Self::Unpack { .. } => "unpack",
+ Self::Quantize(_) => "quantize",
+ Self::Integer(integer) => integer.op.name(),
         }
     }
 }
@@ -411,6 +420,9 @@ pub struct Epilogue {
     /// The node's last input, of the result's type and shape, is added. Only weighted nodes have one.
     pub residual: bool,
     pub after: Option<Unary>,
+    /// The result is then rounded to this.
+    #[serde(default)]
+    pub grid: Option<Grid>,
 }
 
 impl Epilogue {

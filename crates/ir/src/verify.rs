@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Custom, DType, Error, Graph, Node, Op, Output, OutputRole, Result, ValueId, infer};
+use crate::{Custom, DType, Epilogue, Error, Graph, Node, Op, Output, OutputRole, Result, ValueId, infer};
 
 /// Reports every fault. Code that is given a verified graph may index it without further checks.
 pub fn verify(graph: &Graph) -> Result<()> {
@@ -98,12 +98,13 @@ fn check_node(graph: &Graph, node: &Node) -> Result<()> {
     if *declared != inferred {
         return Err(fault(format!("the result is {inferred}, but is declared as {declared}")));
     }
-    let epilogue = node.epilogue;
+    let epilogue = Epilogue { grid: None, ..node.epilogue };
+    let grid_fits = node.epilogue.grid.is_none_or(|grid| grid.is_valid() && node.takes_grid() && inferred.dtype == DType::F32);
     let residual_fits = match node.residual() {
         Some(residual) => graph[residual].ty == inferred && node.is_weighted(),
         None => epilogue.before.is_none(),
     };
-    match epilogue.is_empty() || (node.takes_epilogue() && inferred.dtype.is_float() && residual_fits) {
+    match grid_fits && (epilogue.is_empty() || (node.takes_epilogue() && inferred.dtype.is_float() && residual_fits)) {
         true => Ok(()),
         false => Err(fault(format!("{} cannot have this epilogue", node.op.name()))),
     }

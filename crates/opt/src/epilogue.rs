@@ -23,7 +23,7 @@ pub(crate) fn fuse(rewriter: &mut Rewriter<'_>, node: Node) -> Result<Option<Nod
             };
             let mut fused = rewriter.absorb(x, &node);
             fused.inputs.push(residual);
-            fused.epilogue = Epilogue { before: fused.epilogue.after, residual: true, after: node.epilogue.after };
+            fused.epilogue = Epilogue { before: fused.epilogue.after, residual: true, ..node.epilogue };
             Ok(Some(fused))
         }
         _ => Ok(Some(node)),

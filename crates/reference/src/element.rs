@@ -1,9 +1,9 @@
 //! One element of any operator's result.
 
-use tenon_ir::{Binary, Node, Op, Reduction, Scalar, TensorType};
+use tenon_ir::{Binary, DType, Node, Op, Reduction, Scalar, TensorType};
 
 use crate::arithmetic::{binary, unary};
-use crate::{line, window};
+use crate::{integer, line, window};
 
 /// A node's inputs, which need exist only where they are read.
 pub trait Operands {
@@ -37,25 +37,31 @@ pub(crate) fn with(coordinates: &[usize], axis: usize, position: usize) -> Vec<u
 
 /// The element at row-major position `index` of the node's result, whose type is `ty`, before it is rounded to that type.
 pub fn element(node: &Node, inputs: &impl Operands, ty: &TensorType, index: usize) -> Scalar {
-    let activate = |op: Option<_>, x| op.map_or(x, |op| unary(op, x));
-    let mut result = activate(node.epilogue.before, operator(node, inputs, &ty.shape, index));
+    // On the way to a grid the last bit can decide, so each part rounds as a kernel's does.
+    let is_single = node.epilogue.grid.is_some() || matches!(node.op, Op::Integer(_));
+    let settle = |x: Scalar| if is_single { x.cast(DType::F32) } else { x };
+    let activate = |op: Option<_>, x| op.map_or(settle(x), |op| settle(unary(op, settle(x))));
+    let mut result = activate(node.epilogue.before, operator(&node.op, node.is_weighted(), inputs, &ty.shape, index));
     if node.epilogue.residual {
         result = binary(Binary::Add, result, inputs.get(node.inputs.len() - 1, index));
     }
-    activate(node.epilogue.after, result)
+    result = activate(node.epilogue.after, result);
+    node.epilogue.grid.map_or(result, |grid| integer::round(grid, result))
 }
 
-fn operator(node: &Node, inputs: &impl Operands, shape: &[usize], index: usize) -> Scalar {
+pub(crate) fn operator(op: &Op, has_bias: bool, inputs: &impl Operands, shape: &[usize], index: usize) -> Scalar {
     let at = coordinates(shape, index);
     let pixel = || [at[0], at[1], at[2], at[3]];
-    match &node.op {
+    match op {
+        Op::Quantize(grid) => integer::round(*grid, inputs.get(0, index)),
+        Op::Integer(own) => integer::sum(own, inputs, shape, index),
         Op::Conv(conv) => Scalar::Float(window::conv(conv, inputs, pixel())),
         Op::Deconv(deconv) => Scalar::Float(window::deconv(deconv, inputs, pixel())),
         Op::Pool(pool) => Scalar::Float(window::pool(pool, inputs, pixel())),
         Op::Resize(resize) => Scalar::Float(window::resize(resize, inputs, pixel())),
         Op::Lrn(lrn) => Scalar::Float(window::lrn(lrn, inputs, pixel())),
         Op::MatMul { transpose_b } => {
-            let bias = if node.is_weighted() { inputs.at(2, &at).float() } else { 0.0 };
+            let bias = if has_bias { inputs.at(2, &at).float() } else { 0.0 };
             Scalar::Float(matmul(*transpose_b, inputs, &at) + bias)
         }
         Op::RoiAlign(align) => Scalar::Float(window::roi_align(align, inputs, pixel())),
@@ -65,8 +71,8 @@ fn operator(node: &Node, inputs: &impl Operands, shape: &[usize], index: usize) 
         | Op::ArgSort { .. }
         | Op::Suppress(_)
         | Op::Scatter { .. } => {
-            let axis = line::axis(&node.op).expect("these operators work on lines");
-            line::evaluate(&node.op, inputs, &at)[at[axis]]
+            let axis = line::axis(op).expect("these operators work on lines");
+            line::evaluate(op, inputs, &at)[at[axis]]
         }
         Op::Custom(_) => unreachable!("a custom layer is only evaluated whole"),
         Op::Unpack { start, ty } => {

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod element;
+mod integer;
 mod line;
 mod window;
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use tenon_ir::{Op, Tensor, Window};
 
-use crate::{Plan, Precision, Work};
+use crate::{Plan, Precision, View, Work};
 
 /// One axis of a phase. Its position `j` is output pixel `origin + j * output_step`, and tap `t` of that
 /// reads input pixel `j * input_step + first_offset + t * offset_step`.
@@ -92,6 +92,10 @@ pub struct Convolution {
     pub(crate) precision: Precision,
     /// The powers of two by which the input and the output are divided in memory.
     pub(crate) shifts: [i32; 2],
+    /// If the sums are of integers, what makes a real number of each output channel's.
+    pub multipliers: Option<Vec<f32>>,
+    /// The stored number that stands for an input of 0.
+    pub zero: i32,
     /// Between the weights of neighbouring output channels of a group.
     pub width_stride: usize,
     /// Between the weights of neighbouring input channels.
@@ -107,18 +111,20 @@ pub struct WeightsKey {
     kernel: [usize; 2],
     shifts: [i32; 2],
     taps: Vec<(usize, usize, isize)>,
+ precision: Precision,
+ zero: i32,
 }
 
 impl Convolution {
-    /// `input` and `output` are picture shapes. A dense layer's rows are the pixels of a picture one pixel high.
+    /// `input` and `output` are pictures. A dense layer's rows are the pixels of a picture one pixel high.
     pub(crate) fn new(
         op: &Op,
-        input: &[usize],
-        output: &[usize],
-        [weights, bias]: [Tensor; 2],
+        input: &View, output: &View, [weights, bias]: [Tensor; 2],
         precision: Precision,
         shifts: [i32; 2],
     ) -> Self {
+        let multipliers = if let Op::Integer(integer) = op { Some(integer.multipliers.clone()) } else { None };
+        let (op, zero, input, output) = (op.inner(), input.zero(), &input.shape, &output.shape);
         let (window, groups) = match op {
             Op::Conv(conv) => (conv.window, conv.groups),
             Op::Deconv(deconv) => (deconv.window, deconv.groups),
@@ -147,8 +153,7 @@ impl Convolution {
             weights,
             bias,
             precision,
-            shifts,
-            width_stride: if inputs_outermost { area } else { depth * area },
+            shifts, multipliers, zero, width_stride: if inputs_outermost { area } else { depth * area },
             depth_stride: if inputs_outermost { width * area } else { area },
             kernel: window.kernel,
         }
@@ -171,7 +176,9 @@ impl Convolution {
             kernel: self.kernel,
             shifts: self.shifts,
             taps: taps.collect(),
-        }
+ precision: self.precision,
+ zero: self.zero,
+}
     }
 
     pub fn weight_count(&self) -> usize {

@@ -20,7 +20,7 @@ pub use backend::{
 };
 pub use convolution::{Convolution, Phase, PhaseAxis, WeightsKey, align_taps, window_phase};
 pub use lower::lower;
-pub use options::{Device, Precision};
+pub use options::{Device, LayerPrecisions, Precision};
 pub use plan::{Buffer, Checkpoint, Layouts, Plan, Role, Step, Work};
 pub use variant::{ConstantPool, MAX_BATCH, Padding, Variant};
 pub use view::{Loop, View, merged_loops};

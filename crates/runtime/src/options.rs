@@ -1,8 +1,10 @@
 //! The choices that an engine is built with. Engine files hold their serde names.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use tenon_ir::{Graph, Node};
 
 /// Where an engine runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,7 +19,7 @@ pub enum Device {
     Cuda,
 }
 
-/// How weights and activations are stored. Sums are always in FP32, and inputs and outputs keep the model's types.
+/// How weights and activations are stored. Sums have 32 bits, and inputs and outputs keep the model's types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -25,15 +27,39 @@ pub enum Precision {
     #[default]
     Fp32,
     Fp16,
+/// Needs scales. Layers that have no integer kernel run in FP32.
+Int8,
 }
 
 impl Precision {
-    /// The relative L2 error from the reference that an output may have.
+    /// The relative L2 error from the reference that a layer's real results may have.
+    #[doc(hidden)]
     pub fn tolerance(self) -> f64 {
+        if self == Self::Fp16 { 5e-3 } else { 1e-4 }
+    }
+
+    fn bits(self) -> u8 {
         match self {
-            Self::Fp32 => 1e-4,
-            Self::Fp16 => 5e-3,
+            Self::Fp32 => 32,
+            Self::Fp16 => 16,
+            Self::Int8 => 8,
         }
+    }
+}
+
+/// The source layers, by name, that do not take the engine's precision.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LayerPrecisions(pub BTreeMap<String, Precision>);
+
+impl LayerPrecisions {
+    /// Fused layers take the highest precision that was asked for any of them.
+    pub fn of(&self, graph: &Graph, node: &Node, default: Precision) -> Precision {
+        let asked = graph.layer_names(node).into_iter().filter_map(|name| self.0.get(&name).copied());
+        asked.max_by_key(|precision| precision.bits()).unwrap_or(default)
+    }
+
+    pub fn uses(&self, precision: Precision, default: Precision) -> bool {
+        default == precision || self.0.values().any(|own| *own == precision)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tenon_ir::{DType, Graph, Op, SliceRange, Tensor, TensorType, ValueId};
+use tenon_ir::{DType, Graph, Grid, Op, SliceRange, Tensor, TensorType, ValueId};
 
 use crate::{Buffer, Layouts, Precision, Role, View};
 
@@ -26,27 +26,53 @@ impl Order {
     }
 }
 
+/// How a tensor's elements are held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Storage {
+    pub dtype: DType,
+    pub grid: Option<Grid>,
+    /// As [`Buffer::reduced`].
+    pub reduced: bool,
+}
+
+impl Storage {
+    fn plain(dtype: DType) -> Self {
+        Self { dtype, grid: None, reduced: false }
+    }
+
+    /// What kernels of this precision read.
+    pub fn real(layouts: Layouts, precision: Precision) -> Self {
+        match precision {
+            Precision::Fp16 => Self { reduced: true, ..Self::plain(layouts.half) },
+            _ => Self::plain(DType::F32),
+        }
+    }
+
+    pub fn bytes(layouts: Layouts, grid: Grid) -> Self {
+        Self { grid: Some(grid), ..Self::plain(layouts.byte) }
+    }
+
+    pub fn holds(self, view: &View) -> bool {
+        (view.dtype, view.grid) == (self.dtype, self.grid)
+    }
+}
+
 /// Floats take the reduced precision from the first layer that gains by it. Masks, coordinates and numbers of boxes
 /// that never pass through one stay in FP32, since FP16 cannot even count past 2048.
-fn reduced_values(graph: &Graph, precision: Precision) -> Vec<bool> {
-    let mut reduced: Vec<_> =
-        graph.values.iter().map(|value| precision == Precision::Fp16 && value.ty.dtype == DType::F16).collect();
-    for node in
-        graph.nodes.iter().filter(|node| precision == Precision::Fp16 && graph[node.output].ty.dtype == DType::F32)
-    {
-        let gains = matches!(
-            node.op,
-            Op::Conv(_)
-                | Op::Deconv(_)
-                | Op::MatMul { .. }
-                | Op::Pool(_)
-                | Op::Resize(_)
-                | Op::Lrn(_)
-                | Op::RoiAlign(_)
-        );
-        reduced[node.output.0] = gains || node.inputs.iter().any(|input| reduced[input.0]);
+fn storages(graph: &Graph, layouts: Layouts, precisions: &[Precision]) -> Vec<Storage> {
+    let mut reduced: Vec<_> = graph.values.iter().map(|value| value.ty.dtype == DType::F16).collect();
+    let mut storages: Vec<_> = graph.values.iter().map(|value| Storage::plain(value.ty.dtype)).collect();
+    for (node, &precision) in graph.nodes.iter().zip(precisions) {
+        use Op::*;
+        let gains = matches!(node.op.inner(), Conv(_) | Deconv(_) | MatMul { .. } | Pool(_) | Resize(_) | Lrn(_) | RoiAlign(_));
+        let is_real = graph[node.output].ty.dtype == DType::F32;
+        if is_real && precision == Precision::Fp16 && (gains || node.inputs.iter().any(|input| reduced[input.0])) {
+            reduced[node.output.0] = true;
+            storages[node.output.0] = Storage::real(layouts, precision);
+        }
     }
-    reduced
+    let on_grid = |(storage, grid): (Storage, Option<Grid>)| grid.map_or(storage, |grid| Storage::bytes(layouts, grid));
+    storages.into_iter().zip(graph.grids()).map(on_grid).collect()
 }
 
 struct Slot {
@@ -66,11 +92,12 @@ pub(crate) struct Placement<'a> {
     /// Concatenations placed ahead of their node, for the sake of a producer.
     concats: HashMap<ValueId, View>,
     uses: Vec<usize>,
-    reduced: Vec<bool>,
+    storages: Vec<Storage>,
 }
 
 impl<'a> Placement<'a> {
-    pub fn new(graph: &'a Graph, layouts: Layouts) -> Self {
+    /// `precisions` has one for each node.
+pub fn new(graph: &'a Graph, layouts: Layouts, precisions: &[Precision]) -> Self {
         let (slots, final_values, concats) = Default::default();
         let uses = graph.use_counts();
         let mut this = Self {
@@ -82,7 +109,7 @@ impl<'a> Placement<'a> {
             final_values,
             concats,
             uses,
-            reduced: reduced_values(graph, layouts.precision),
+            storages: storages(graph, layouts, precisions),
         };
         for output in &graph.outputs {
             let view = this.buffer(Role::Port, &graph[output.value].ty, Order::RowMajor);
@@ -104,7 +131,7 @@ impl<'a> Placement<'a> {
 
     pub fn buffer(&mut self, role: Role, ty: &TensorType, order: Order) -> View {
         let (axes, pitch) = match (order, &ty.shape[..]) {
-            (Order::ChannelsLast, &[_, channels, _, _]) => (vec![0, 2, 3, 1], Some((self.layouts.pitch)(channels))),
+            (Order::ChannelsLast, &[_, channels, _, _]) => (vec![0, 2, 3, 1], Some((self.layouts.pitch)(channels, ty.dtype))),
             _ => ((0..ty.shape.len()).collect(), None),
         };
         let view = View::dense(self.buffers.len(), ty.dtype, &ty.shape, &axes, pitch);
@@ -116,24 +143,24 @@ impl<'a> Placement<'a> {
         self.buffer(Role::Constant(tensor.clone()), tensor.ty(), Order::RowMajor)
     }
 
-    /// A new buffer for `value`. If `native`, it has the type that convolutions read, even if the value could stay exact.
-    pub fn scratch(&mut self, value: ValueId, order: Order, native: bool) -> View {
-        let dtype = if native { self.layouts.float } else { self.stored(value) };
+    /// A new buffer of `value`'s shape.
+    pub fn scratch(&mut self, value: ValueId, order: Order, Storage { dtype, grid, reduced }: Storage) -> View {
         let view = self.buffer(Role::Scratch, &TensorType::new(dtype, self.graph.shape(value)), order);
-        self.buffers[view.buffer].reduced =
-            self.reduced[value.0] || (native && self.layouts.precision != Precision::Fp32);
-        view
+        let buffer = &mut self.buffers[view.buffer];
+        buffer.reduced = reduced;
+        // Integer kernels read channels four at a time.
+        buffer.bytes += if grid.is_some() { 3 } else { 0 };
+        View { grid, ..view }
     }
 
-    /// The type in which a value is stored between steps.
-    pub fn stored(&self, value: ValueId) -> DType {
-        let dtype = self.graph[value].ty.dtype;
-        if dtype == DType::F32 && self.reduced[value.0] { self.layouts.float } else { dtype }
+    /// How a value is stored between steps.
+    pub fn stored(&self, value: ValueId) -> Storage {
+        self.storages[value.0]
     }
 
     /// Where the producer of `value` should write: where it is wanted next if that `suits`, else a new buffer.
     pub fn target(&mut self, value: ValueId, order: Order, suits: impl Fn(&View) -> bool) -> View {
-        self.home(value, order, 0).filter(suits).unwrap_or_else(|| self.scratch(value, order, false))
+        self.home(value, order, 0).filter(suits).unwrap_or_else(|| self.scratch(value, order, self.stored(value)))
     }
 
     pub fn concat(&mut self, value: ValueId, order: Order) -> View {
@@ -142,17 +169,19 @@ impl<'a> Placement<'a> {
 
     fn nested_concat(&mut self, value: ValueId, order: Order, nesting: usize) -> View {
         if !self.concats.contains_key(&value) {
-            let view = self.home(value, order, nesting).unwrap_or_else(|| self.scratch(value, order, false));
+            let view = self.home(value, order, nesting).unwrap_or_else(|| self.scratch(value, order, self.stored(value)));
             self.concats.insert(value, view);
         }
         self.concats[&value].clone()
     }
 
     fn home(&mut self, value: ValueId, order: Order, nesting: usize) -> Option<View> {
+        // Storing a value on its grid is what rounds it.
+        let grid = self.stored(value).grid;
         if let Some(view) = self.final_values.get(&value) {
-            return Some(view.clone());
+            return grid.is_none().then(|| view.clone());
         }
-        let &Slot { concat, axis, start } = self.slots.get(&value).filter(|_| nesting < MAX_NESTING)?;
+        let &Slot { concat, axis, start } = self.slots.get(&value).filter(|slot| nesting < MAX_NESTING && self.stored(slot.concat).grid == grid)?;
         let whole = self.nested_concat(concat, order, nesting + 1);
         let in_output = self.buffers[whole.buffer].role == Role::Port;
         (!in_output || self.uses[value.0] == 1)

@@ -10,18 +10,23 @@ use crate::{Convolution, Precision, View};
 #[derive(Clone, Copy, Debug)]
 pub struct Layouts {
     pub precision: Precision,
-    /// How the graph's `f32` tensors are stored between steps.
-    pub float: DType,
-    /// The distance between pixels, in elements, for a picture with this many channels.
-    pub pitch: fn(usize) -> usize,
-    /// Whether convolution, pooling and LRN can write any strides and float type, not only channels-last `float`.
+    /// How FP16 tensors are stored between steps.
+    pub half: DType,
+    /// How tensors on a grid are stored: as `i8` or `u8`.
+    pub byte: DType,
+    /// The distance between pixels, in elements, for a picture with this many channels of a type.
+    pub pitch: fn(usize, DType) -> usize,
+    /// Whether convolution, pooling and LRN can write any strides and float type, not only their own.
     pub pictures_write_anywhere: bool,
 }
 
-/// The first five read a channels-last picture stored as [`Layouts::float`]. The others take any strides.
+/// The first five read a channels-last picture, and the others take any strides.
+///
+/// Convolution and pooling sum in integers if their input lies on a grid, and only then can their other views. Resizing,
+/// copies and binary operators on real numbers take any mix. No other step meets a grid.
 #[derive(Clone, Debug)]
 pub enum Work {
-    /// The second input, if any, is the residual; it is stored like the first.
+    /// The second input, if any, is the residual, which is channels-last too.
     Conv(Convolution),
     Pool(Pool),
     Resize(Resize),
@@ -166,7 +171,8 @@ pub struct Checkpoint {
 
 #[derive(Clone, Debug)]
 pub struct Plan {
-    pub precision: Precision,
+/// The lowest in which any step holds real numbers.
+pub precision: Precision,
     pub steps: Vec<Step>,
     pub buffers: Vec<Buffer>,
     /// Each view is a whole buffer.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tenon_ir::{DType, SliceRange, TensorType};
+use tenon_ir::{DType, Grid, SliceRange, TensorType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct View {
@@ -10,6 +10,8 @@ pub struct View {
     pub buffer: usize,
     /// The type in memory, which may be narrower than the graph's.
     pub dtype: DType,
+/// If there is one, the bytes stand for its points.
+pub grid: Option<Grid>,
     /// Elements from the start of the buffer to the one whose coordinates are all 0.
     pub offset: usize,
     pub shape: Vec<usize>,
@@ -25,7 +27,7 @@ impl View {
             strides[axis] = stride as isize;
             stride *= pitch.filter(|_| depth == 0).unwrap_or(shape[axis]);
         }
-        Self { buffer, dtype, offset: 0, shape: Vec::new(), strides: Vec::new() }.with(shape.into(), strides)
+        Self { buffer, dtype, grid: None, offset: 0, shape: Vec::new(), strides: Vec::new() }.with(shape.into(), strides)
     }
 
     /// The row-major tensor that starts at a byte of this view's buffer.
@@ -37,6 +39,11 @@ impl View {
     fn with(&self, shape: Vec<usize>, mut strides: Vec<isize>) -> Self {
         strides.iter_mut().zip(&shape).filter(|(_, extent)| **extent == 1).for_each(|(stride, _)| *stride = 0);
         Self { shape, strides, ..*self }
+    }
+
+    /// The stored number that stands for 0.
+    pub fn zero(&self) -> i32 {
+        self.grid.map_or(0, |grid| grid.zero(self.dtype))
     }
 
     pub fn elements(&self) -> usize {

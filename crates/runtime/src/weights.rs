@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use crate::{Convolution, Precision};
+use crate::{Convolution, Phase, Precision};
 
 /// Balancing visits each weight several times, so it is kept to the small layers, where it also matters most.
 const MAX_BALANCED_WEIGHTS: usize = 1 << 18;
@@ -14,7 +14,7 @@ impl Convolution {
     /// In the graph's order. In FP16, each is a number that FP16 holds exactly.
     pub fn stored_weights(&self) -> Cow<'_, [f32]> {
         let exact = scaled(self.weights.to_f32(), self.shifts[0] - self.shifts[1]);
-        if self.precision == Precision::Fp32 {
+        if self.precision != Precision::Fp16 {
             return exact;
         }
         let mut halves = vec![f16::ZERO; exact.len()];
@@ -32,6 +32,24 @@ impl Convolution {
             }
         }
         halves.to_f32_vec().into()
+    }
+
+    /// In the graph's order, if the sums are of integers.
+    pub fn integer_weights(&self) -> &[i8] {
+        bytemuck::cast_slice(self.weights.bytes())
+    }
+
+    /// What each output channel's sum starts from in a phase, to cancel the offset of the stored inputs.
+    /// Padding must then be read as [`Self::zero`].
+    pub fn offsets(&self, phase: &Phase) -> Vec<i32> {
+        let weights = self.integer_weights();
+        let offset = |channel: usize| {
+            let taps = (0..phase[0].taps * phase[1].taps).filter(|_| self.zero != 0);
+            let starts = taps.map(|tap| self.weight_start(channel / self.width, phase, tap) + channel % self.width * self.width_stride);
+            let terms = starts.flat_map(|start| weights[start..].iter().step_by(self.depth_stride).take(self.depth));
+            -self.zero * terms.map(|&weight| i32::from(weight)).sum::<i32>()
+        };
+        (0..self.groups * self.width).map(offset).collect()
     }
 
     /// Stays in FP32, like the sum that it starts.
