@@ -34,7 +34,7 @@ impl Convert {
                 .file(&self.model)
                 .help("convert the model that it was made of"));
         }
-        destination::check(&self.onnx, self.options.weights.iter().chain([&self.model]).map(PathBuf::as_path))?;
+        destination::check(&self.onnx, open::files(&self.model, &self.options)?.iter().map(PathBuf::as_path))?;
         destination::check_extension(&self.onnx, "convert", "onnx")?;
         let network = Network::load_with(&self.model, &self.options.load_options())?;
         if network.shapes().len() > 1 {

@@ -131,4 +131,11 @@ fn external_weights_are_not_overwritten() {
     sandbox.refuse("build models/m.onnx -o models/data/w.bin", 2, &["reads that file"]);
     assert_eq!(sandbox.read("models/data/w.bin"), [0; 8]);
     sandbox.succeed("build models/m.onnx -o w.bin");
+
+    sandbox.write_npy("x.npy", &[2], &[0f32; 2]);
+    for (location, command) in [("w.onnx", "convert m.onnx -o"), ("w.npz", "run m.onnx --input x.npy --save")] {
+        sandbox.write("m.onnx", onnx::with_external_weights(location));
+        sandbox.write(location, [0; 8]);
+        sandbox.refuse(&format!("{command} {location}"), 2, &["reads that file"]);
+    }
 }

@@ -84,7 +84,9 @@ impl<'a> Weights<'a> {
         let resolve = |path| fs::canonicalize(path).map_err(|cause| unreadable(format!("cannot be read: {cause}")));
         let folder = resolve(self.model.with_file_name("."))?;
         let path = resolve(folder.join(location))?;
-        if !path.starts_with(&folder) {
+        // A download cache links the model and its data to one folder elsewhere.
+        let is_beside_target = resolve(self.model.into())?.parent() == path.parent();
+        if !path.starts_with(&folder) && !is_beside_target {
             return Err(external_fault(location, "lies outside the model's folder")
                 .help("save the model with its data beside it, as a file and not a link"));
         }
@@ -96,11 +98,17 @@ impl<'a> Weights<'a> {
     }
 }
 
-/// Relative to the model's folder.
+/// Relative to the model's folder. Those of nested graphs count too, whether or not they run.
 pub(crate) fn external_locations(model: &proto::Model) -> BTreeSet<&str> {
-    let attributes = model.graph.nodes.iter().flat_map(|node| &node.attributes);
-    let tensors = model.graph.initializers.iter().chain(attributes.filter_map(|attribute| attribute.tensor.as_deref()));
-    let entries = tensors.flat_map(|tensor| &tensor.external_data);
+    let (mut tensors, mut graphs) = (Vec::new(), vec![&model.graph]);
+    while let Some(graph) = graphs.pop() {
+        tensors.extend(&graph.initializers);
+        for attribute in graph.nodes.iter().flat_map(|node| &node.attributes) {
+            tensors.extend(attribute.tensor.as_deref());
+            graphs.extend(attribute.graph.as_deref());
+        }
+    }
+    let entries = tensors.into_iter().flat_map(|tensor| &tensor.external_data);
     entries.filter(|entry| entry.key == "location").map(|entry| entry.value.as_str()).collect()
 }
 

@@ -34,12 +34,36 @@ fn weights_may_be_in_typed_lists() {
     assert_says(&only_weight(proto::Tensor { dims: vec![3], ..stored("", &ramp(&[2])) }).refusal(), &["but has 8"]);
 }
 
-fn import_external(folder: &Path, entries: &[(&str, &str)]) -> Result<Graph> {
+fn external(entries: &[(&str, &str)]) -> proto::Tensor {
     let entry = |(key, value): &(&str, &str)| proto::Entry { key: key.to_string(), value: value.to_string() };
-    let tensor =
-        proto::Tensor { is_external: true, external_data: entries.iter().map(entry).collect(), ..typed(DType::F32) };
-    fs::write(folder.join("model.onnx"), only_weight(tensor).0.encode_to_vec()).unwrap();
+    proto::Tensor { is_external: true, external_data: entries.iter().map(entry).collect(), ..typed(DType::F32) }
+}
+
+fn import_external(folder: &Path, entries: &[(&str, &str)]) -> Result<Graph> {
+    fs::write(folder.join("model.onnx"), only_weight(external(entries)).0.encode_to_vec()).unwrap();
     crate::import(&folder.join("model.onnx"), &ImportOptions::default())
+}
+
+#[test]
+fn external_files_are_listed_wherever_the_model_names_them() {
+    let at = |location| external(&[("location", location)]);
+    let holding = |net: Net, attribute| net.last(|node| node.attributes.push(attribute));
+    let constant = proto::Attribute { tensor: Some(at("constant").into()), ..Default::default() };
+    let branch = holding(only_weight(at("branch")), constant).0.graph;
+    let net = holding(only_weight(at("outer")), proto::Attribute { graph: Some(branch.into()), ..Default::default() });
+    assert_eq!(weights::external_locations(&net.0), ["branch", "constant", "outer"].into());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_model_and_its_data_may_be_links_to_one_folder() {
+    let (links, blobs) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    for (name, blob) in [("model.onnx", "1"), ("data", "2")] {
+        fs::write(blobs.path().join(blob), floats(&[1], &[7.]).bytes()).unwrap();
+        std::os::unix::fs::symlink(blobs.path().join(blob), links.path().join(name)).unwrap();
+    }
+    let graph = import_external(links.path(), &[("location", "data")]).unwrap();
+    assert_eq!(graph.constant(graph.outputs[0].value), Some(&floats(&[1], &[7.])));
 }
 
 #[test]
