@@ -226,14 +226,14 @@ impl Lowering<'_> {
             op => {
                 let shifts = [node.inputs[0], node.output].map(|id| self.shifts[id.0].into());
                 let constants = [1, 2].map(|i| self.graph.constant(node.inputs[i]).expect("checked first").clone());
-                Work::Conv(Convolution::new(
+                Work::Conv(Box::new(Convolution::new(
                     op,
                     &inputs[0].shape,
                     &output.shape,
                     constants,
                     self.layouts.precision,
                     shifts,
-                ))
+                )))
             }
         };
         self.emit(work, inputs, output, node.epilogue);

@@ -22,7 +22,7 @@ pub struct Layouts {
 #[derive(Clone, Debug)]
 pub enum Work {
     /// The second input, if any, is the residual; it is stored like the first.
-    Conv(Convolution),
+    Conv(Box<Convolution>),
     Pool(Pool),
     Resize(Resize),
     Lrn(Lrn),

@@ -87,7 +87,6 @@ pub(super) const RULES: &[Rule] = &[
             }
             _ => None,
         }),
-        ..REFUSAL
     },
     Rule {
         id: "activation.slope",

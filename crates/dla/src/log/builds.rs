@@ -94,7 +94,7 @@ pub(super) fn read(log: &str) -> Vec<Build<'_>> {
 /// the engine.
 fn layer_information(line: &str) -> Option<(Placement, &str)> {
     let (kind, rest) = follows(line, "Layer(")?.split_once("): ")?;
-    let before = |field| Some(rest.split_once(field)?.0.trim_end().strip_suffix(',')?);
+    let before = |field| rest.split_once(field)?.0.trim_end().strip_suffix(',');
     match (before("Precision:"), before("Tactic:")) {
         (Some(member), _) => Some((Placement::Dla, member)),
         (None, step) if kind == "DLA" => Some((Placement::Dla, step?)),

@@ -6,6 +6,7 @@ use std::io::Write;
 
 use tenon::{Builder, Device, Error, Precision};
 
+#[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln` prints")]
 pub fn skip(need: &str, what: &str, cause: &Error) {
     assert!(!std::env::var("TENON_TEST_REQUIRE").is_ok_and(|required| required.contains(need)), "{cause}");
     // Past the test runner's capture, so that it is seen.

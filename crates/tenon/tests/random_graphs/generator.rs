@@ -51,7 +51,7 @@ pub fn large_convolution(seed: u64) -> Graph {
     let y = generator.node(Op::Unary(Unary::Relu), &[y]).unwrap();
     // An output is written in another layout than an inner tensor, so half the cases keep it inner.
     let pool = Pool { kind: PoolKind::Average, window: Window::new([1, 2]), ceil: false };
-    let y = if seed % 2 == 0 { generator.node(Op::Pool(pool), &[y]).unwrap() } else { y };
+    let y = if seed.is_multiple_of(2) { generator.node(Op::Pool(pool), &[y]).unwrap() } else { y };
     generator.pictures.push(y);
     generator.finish()
 }
