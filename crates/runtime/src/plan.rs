@@ -27,7 +27,7 @@ pub struct Layouts {
 #[derive(Clone, Debug)]
 pub enum Work {
     /// The second input, if any, is the residual, which is channels-last too.
-    Conv(Convolution),
+    Conv(Box<Convolution>),
     Pool(Pool),
     Resize(Resize),
     Lrn(Lrn),
