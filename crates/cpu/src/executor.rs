@@ -32,7 +32,7 @@ impl CpuProgram {
         for chosen in chosen {
             let mut steps = Vec::new();
             for (step, choice) in chosen.steps() {
-                let choice = kernels::choices::<S>(step)[choice];
+                let choice = kernels::choices(simd, step)[choice];
                 let is_custom = matches!(step.work, Work::Custom(_));
                 let kernel = (!is_custom).then(|| Prepared::new(simd, &chosen.plan, step, choice));
                 let bytes = kernel.as_ref().map_or(0, Prepared::weight_count) * size_of::<f32>();

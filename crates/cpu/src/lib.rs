@@ -9,7 +9,7 @@ mod simd;
 
 use std::sync::Arc;
 
-use tenon_ir::{DType, Result};
+use tenon_ir::{DType, Element, Result};
 use tenon_runtime::{Backend, Chosen, CompiledKernel, Layouts, Precision, Program, Report, Step, Tactic};
 
 use executor::CpuProgram;
@@ -34,12 +34,19 @@ impl<S: Simd> Backend for Cpu<S> {
     }
 
     fn layouts(&self, precision: Precision) -> Layouts {
-        Layouts { precision, float: DType::F32, pitch: |channels| channels, pictures_write_anywhere: false }
+        Layouts {
+            precision,
+            half: DType::F32,
+            byte: <simd::Byte as Element>::DTYPE,
+            // Integer kernels take channels in fours, and then a row of a window is one run.
+            pitch: |channels, dtype| if dtype.size() == 1 { channels.next_multiple_of(4) } else { channels },
+            pictures_write_anywhere: false,
+        }
     }
 
     fn tactics(&self, step: &Step) -> Result<Vec<Tactic>> {
         let tactic = |choice: kernels::Choice| Tactic { name: choice.name::<S>(step), tensor_cores: false };
-        Ok(kernels::choices::<S>(step).into_iter().map(tactic).collect())
+        Ok(kernels::choices(self.simd, step).into_iter().map(tactic).collect())
     }
 
     fn compile(&self, _: &[Chosen], _: &[CompiledKernel], _: Report<'_>) -> Result<Vec<CompiledKernel>> {

@@ -61,6 +61,7 @@ fn integer_type(Integer { op, grid, multipliers }: &Integer, inputs: &[&TensorTy
         }
         _ => return Err(Error::input("shape", format!("{} cannot sum in integers", op.name()))),
     };
+    require!(!matches!(op, Op::Pool(_)) || multipliers[..] == [grid.step], "a pool keeps its input's scale");
     require!(terms <= limit, "a sum of {terms} terms is longer than the {limit} that 32 bits hold");
     require!(grid.is_valid() && multipliers.len() == channels, "the scales do not suit {channels} channels");
     Ok(ty)

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use tenon_ir::{Op, Tensor, Window};
+use tenon_ir::{Integer, Op, Tensor, Window};
 
 use crate::{Plan, Precision, View, Work};
 
@@ -187,6 +187,11 @@ impl Convolution {
 
     pub fn is_depthwise(&self) -> bool {
         self.depth == 1 && self.width == 1
+    }
+
+    /// Whether FP32 holds every sum of integers exactly, if there are any.
+    pub fn sums_exactly_in_floats(&self) -> bool {
+        self.multipliers.is_none() || self.kernel[0] * self.kernel[1] * self.depth <= Integer::MAX_TERMS / 128
     }
 
     /// Multiply-adds for one picture, counting taps that fall in the padding.

@@ -3,7 +3,7 @@
 //! The durable part is all that is needed to build the engine again, under named fields. The disposable part only
 //! saves that work: a release that cannot read it, or finds it unsuitable, rebuilds it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
 use bytes::Bytes;
@@ -12,7 +12,7 @@ use tenon_ir::{Error, Result, Tensor, ValueId, verify};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::self_test::Recipe;
-use crate::{CompiledKernel, Device, Precision, StepInfo, Variant};
+use crate::{CompiledKernel, Device, LayerPrecisions, Precision, StepInfo, Variant};
 
 pub const FORMAT_VERSION: u64 = 1;
 const MAGIC: &[u8; 8] = b"\x89TENON\r\n";
@@ -27,6 +27,14 @@ pub struct Durable {
     pub variants: Vec<Variant>,
     pub device: Device,
     pub precision: Precision,
+    #[serde(default)]
+    pub layer_precisions: LayerPrecisions,
+    /// The INT8 step of each source tensor, unless the model has its own.
+    #[serde(default)]
+    pub scales: BTreeMap<String, f32>,
+    /// Whether `scales` were made up, so that the engine serves only for timing.
+    #[serde(default)]
+    pub placeholder_scales: bool,
     pub self_test: Recipe,
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tenon_ir::{DType, Graph, Grid, Op, SliceRange, Tensor, TensorType, ValueId};
 
-use crate::{Buffer, Layouts, Precision, Role, View};
+use crate::{Buffer, Layouts, Plan, Precision, Role, View};
 
 /// Beyond this, nested concatenations are copied; it bounds the recursion.
 const MAX_NESTING: usize = 256;
@@ -148,8 +148,7 @@ pub fn new(graph: &'a Graph, layouts: Layouts, precisions: &[Precision]) -> Self
         let view = self.buffer(Role::Scratch, &TensorType::new(dtype, self.graph.shape(value)), order);
         let buffer = &mut self.buffers[view.buffer];
         buffer.reduced = reduced;
-        // Integer kernels read channels four at a time.
-        buffer.bytes += if grid.is_some() { 3 } else { 0 };
+        buffer.bytes += grid.map_or(0, |_| Plan::BYTE_SLACK);
         View { grid, ..view }
     }
 

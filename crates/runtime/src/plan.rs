@@ -106,6 +106,12 @@ impl Step {
         }
     }
 
+    /// The name of a tactic that is the only one of its sort.
+    pub fn special_name(&self) -> String {
+        let bytes = if self.views().any(|view| view.grid.is_some()) { ".int8" } else { "" };
+        format!("{}{bytes}{}", self.kind(), if matches!(self.work, Work::Conv(_)) { ".depthwise" } else { "" })
+    }
+
     /// Everything that the step reads or writes.
     pub fn views(&self) -> impl Iterator<Item = &View> {
         self.inputs.iter().chain(&self.workspace).chain([&self.output])
@@ -185,6 +191,8 @@ pub precision: Precision,
 
 impl Plan {
     pub const ALIGNMENT: usize = 256;
+    /// Integer kernels read channels four at a time, so this much past a tensor on a grid belongs to its buffer.
+    pub const BYTE_SLACK: usize = 3;
 
     /// Bytes from the start of the arena to the view's element whose coordinates are all 0.
     pub fn address(&self, view: &View) -> usize {

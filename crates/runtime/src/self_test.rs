@@ -52,7 +52,7 @@ pub fn seeded_tensor(ty: &TensorType, seed: u64) -> Tensor {
     })
 }
 
-/// `graph` is the network before any pass.
+/// `graph` is the network before any pass or, if it is quantised, as it was planned: only that says where it rounds.
 pub fn run(
     graph: &Graph,
     plan: &Plan,
@@ -110,9 +110,10 @@ struct Snapshot<'a> {
 
 impl Snapshot<'_> {
     fn get(&self, index: usize) -> Scalar {
-        match Scalar::read(self.view.dtype, &self.bytes, self.view.locate(index) - self.first) {
-            Scalar::Float(stored) => Scalar::Float(stored * self.scale),
-            whole => whole,
+        match (Scalar::read(self.view.dtype, &self.bytes, self.view.locate(index) - self.first), self.view.grid) {
+            (Scalar::Float(stored), _) => Scalar::Float(stored * self.scale),
+            (Scalar::Int(byte), Some(grid)) => Scalar::Float(((byte as i32 - self.view.zero()) as f32 * grid.step).into()),
+            (whole, None) => whole,
         }
     }
 }
@@ -173,6 +174,7 @@ impl Known<'_> {
         };
         let upward = ((index + 7919 * value.0) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 63 == 0;
         match stored {
+            Scalar::Float(_) if self.snapshots.get(&value).is_some_and(|known| known.view.grid.is_some()) => stored,
             Scalar::Float(x) => Scalar::Float(x * if upward { 1.0 + jitter } else { 1.0 - jitter }),
             Scalar::Int(_) => stored,
         }
@@ -191,10 +193,18 @@ impl Known<'_> {
             true => (0..count).collect(),
             false => [0, count - 1].into_iter().chain((2..samples).map(|_| random.usize(..count))).collect(),
         };
+        // A step on bytes must give the reference's very integers, unless a curve or a blend comes before the rounding.
+        let is_exact = self.producer(value).is_none_or(|node| node.rounds_alike() || self.snapshots.contains_key(&value));
+        let leeway = actual.view.grid.map(|grid| if is_exact { 0.0 } else { 1.01 * f64::from(grid.step) });
         let rounding = if precision == Precision::Fp16 { 2f64.powi(-11) } else { 2f64.powi(-20) };
         let mut comparison = Comparison { samples: indices.len(), ..Comparison::default() };
         for index in indices {
             let (got, expected) = (actual.get(index).float(), self.element(value, index, 0.0).float());
+            if let Some(leeway) = leeway {
+                comparison.is_on_grid = true;
+                comparison.add(index, if (got - expected).abs() <= leeway { expected } else { got }, expected, 0.0);
+                continue;
+            }
             // A made-up input may well leave a function's domain or FP32's range; that is no fault of the engine.
             if (expected as f32).is_finite()
                 && !(expected.abs() >= MEANT_AS_INFINITE && got == f64::INFINITY.copysign(expected))
@@ -231,6 +241,7 @@ impl Operands for Lazy<'_> {
 #[derive(Default)]
 struct Comparison {
     samples: usize,
+    is_on_grid: bool,
     error: f64,
     norm: f64,
     /// How far rounding the operands alone moves the result. It is large where terms cancel.
@@ -258,7 +269,7 @@ impl Comparison {
         let underflow = if precision == Precision::Fp16 { 2f64.powi(-24) } else { 1e-30 };
         let allowed =
             precision.tolerance() * self.norm.sqrt() + 8.0 * self.sensitivity.sqrt() + underflow * self.samples as f64;
-        if self.error.sqrt() <= allowed {
+        if self.error.sqrt() <= if self.is_on_grid { 0.0 } else { allowed } {
             return Ok(());
         }
         let (_, index, got, expected) = self.worst;

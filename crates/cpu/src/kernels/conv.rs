@@ -6,11 +6,14 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use bytemuck::Pod;
 use tenon_runtime::{Convolution, Phase, Plan, Step};
 
+use super::bytes::Exit;
 use super::epilogue::Finish;
-use super::tile::{self, Block, MAX_VECTORS, Pixels, Segment, TileShape};
+use super::tile::{self, Block, Ending, MAX_VECTORS, Pixels, Segment, TileShape};
 use super::{Kernel, Memory, Picture};
+use crate::simd::dot::Dot;
 use crate::simd::{MAX_LANES, Simd};
 
 /// A multiple of every tile's pixels.
@@ -40,9 +43,9 @@ struct PhaseLayout {
     axes: Phase,
     interior: [Range<usize>; 2],
     blocks: Vec<BlockLayout>,
-    /// Rows in each panel's weights.
+    /// Rows in each panel's weights. The first is what its sums start from.
     rows: usize,
-    /// The rows of all earlier phases, and of the bias, which comes first.
+    /// The rows of all earlier phases. For integers, the multipliers and the bias come before those.
     rows_before: usize,
 }
 
@@ -52,15 +55,18 @@ struct Chunk {
     pixels: Range<usize>,
 }
 
-pub(super) struct Direct<S> {
-    s: S,
+pub(super) struct Direct<D> {
+    dot: D,
     conv: Convolution,
+    /// Rows of weights for each tap.
+    depth: usize,
     tile: TileShape,
     input: Picture,
     output: Picture,
     residual: Picture,
     finish: Finish,
-    panels: Vec<Panel>,
+exit: Exit,
+panels: Vec<Panel>,
     /// Of all panels.
     vectors: usize,
     phases: Vec<PhaseLayout>,
@@ -93,7 +99,7 @@ fn blocks([rows, columns]: &Phase, depth: usize, input: &Picture, max_rows: usiz
     let mut segments = Vec::new();
     for (y, x) in (0..rows.taps).flat_map(|y| (0..columns.taps).map(move |x| (rows.offset(y), columns.offset(x)))) {
         segments.extend(even_parts(depth, depth.div_ceil(max_rows)).map(|part| Segment {
-            offset: y * input.strides[2] + x * input.strides[3] + part.start as isize,
+            offset: y * input.strides[2] + x * input.strides[3] + (part.start * size_of::<f32>()) as isize,
             len: part.len(),
             shift: [y as i32, x as i32],
         }));
@@ -102,7 +108,7 @@ fn blocks([rows, columns]: &Phase, depth: usize, input: &Picture, max_rows: usiz
         let taps = segments[part].to_vec();
         let mut runs = taps.clone();
         runs.dedup_by(|next, run| {
-            let continues = run.offset + run.len as isize == next.offset;
+            let continues = run.offset + (run.len * size_of::<f32>()) as isize == next.offset;
             run.len += if continues { next.len } else { 0 };
             continues
         });
@@ -112,20 +118,24 @@ fn blocks([rows, columns]: &Phase, depth: usize, input: &Picture, max_rows: usiz
     even_parts(segments.len(), segments.len().div_ceil(per_block).max(1)).map(block).collect()
 }
 
-impl<S: Simd> Direct<S> {
-    pub fn new(s: S, plan: &Plan, step: &Step, conv: &Convolution, tile: TileShape) -> Self {
+impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
+    /// The input channels in one row of weights.
+    const CHANNELS_PER_ROW: usize = if D::ON_BYTES { 4 } else { 1 };
+
+    pub fn new(dot: D, plan: &Plan, step: &Step, conv: &Convolution, tile: TileShape) -> Self {
         let (input, output) = (Picture::new(plan, &step.inputs[0]), Picture::new(plan, &step.output));
         let panels = panels::<S>(conv, tile);
         let vectors = conv.groups * conv.width.div_ceil(S::LANES);
         let block_rows = BLOCK_BYTES / (tile.vectors * S::LANES * size_of::<f32>());
-        let (mut phases, mut rows_before) = (Vec::new(), 1);
+        let depth = conv.depth.div_ceil(Self::CHANNELS_PER_ROW);
+        let (mut phases, mut rows_before) = (Vec::new(), if D::ON_BYTES { 2 } else { 0 });
         for axes in &conv.phases {
             let interior = [0, 1].map(|i| axes[i].interior(conv.input_step[i], input.shape[2 + i]));
-            let rows = axes[0].taps * axes[1].taps * conv.depth;
+            let rows = 1 + axes[0].taps * axes[1].taps * depth;
             phases.push(PhaseLayout {
                 axes: *axes,
                 interior,
-                blocks: blocks(axes, conv.depth, &input, block_rows),
+                blocks: blocks(axes, depth, &input, block_rows),
                 rows,
                 rows_before,
             });
@@ -149,21 +159,19 @@ impl<S: Simd> Direct<S> {
         }
         // The phases of a deconvolution read the same pixels and write neighbouring ones.
         chunks.sort_by_key(|chunk| chunk.pixels.start);
-        Self {
-            s,
-            conv: conv.clone(),
+        Self { dot, conv: conv.clone(), depth,
             tile,
             input,
             output,
             residual: step.inputs.get(1).map_or(output, |view| Picture::new(plan, view)),
-            finish: Finish::new(step.epilogue),
+            finish: Finish::new(step.epilogue), exit: Exit::new(step),
             panels_per_task: if weights_stay && chunks.len() >= WANTED_TASKS { panels.len() } else { 1 },
-            panels_outermost: !weights_stay && weight_count > step.inputs[0].elements() / 2,
+            panels_outermost: !weights_stay && weight_count * Self::CHANNELS_PER_ROW > step.inputs[0].elements() / 2,
             panels,
             vectors,
             phases,
             chunks,
-            zeros: vec![0.0; conv.depth.min(block_rows)],
+            zeros: vec![f32::from_ne_bytes([conv.zero as u8; 4]); depth.min(block_rows)],
         }
     }
 
@@ -183,11 +191,12 @@ impl<S: Simd> Direct<S> {
             let (y, x) = ((rows.origin + row * out_y) as isize, (columns.origin + column * out_x) as isize);
             let input = self.input.pixel(memory, image, (row * in_y) as isize, (column * in_x) as isize);
             let (output, residual) = (self.output.pixel(memory, image, y, x), self.residual.pixel(memory, image, y, x));
-            let (input, row_at_edge) = (input.wrapping_add(group * self.conv.depth), !interior[0].contains(&row));
+            let input = input.wrapping_byte_add(group * self.conv.depth * size_of::<f32>() / Self::CHANNELS_PER_ROW);
+            let row_at_edge = !interior[0].contains(&row);
             for (i, slot) in (filled..MAX_CHUNK.min(filled + count)).enumerate() {
-                table.inputs[slot] = input.wrapping_offset((i * in_x) as isize * self.input.strides[3]);
-                table.outputs[slot] = output.wrapping_offset((i * out_x) as isize * self.output.strides[3]);
-                table.residuals[slot] = residual.wrapping_offset((i * out_x) as isize * self.residual.strides[3]);
+                table.inputs[slot] = input.wrapping_byte_offset((i * in_x) as isize * self.input.strides[3]);
+                table.outputs[slot] = output.wrapping_byte_offset((i * out_x) as isize * self.output.strides[3]);
+                table.residuals[slot] = residual.wrapping_byte_offset((i * out_x) as isize * self.residual.strides[3]);
                 table.at_edge[slot] = row_at_edge | (column + i < interior[1].start) | (column + i >= interior[1].end);
                 table.positions[slot] = [(row * in_y) as i32, ((column + i) * in_x) as i32];
             }
@@ -215,24 +224,49 @@ impl<S: Simd> Direct<S> {
                 positions: &table.positions[..count],
                 bounds: [self.input.shape[2] as u32, self.input.shape[3] as u32],
             };
-            let mut weights = memory.weights.wrapping_add(self.weight_start(phase, panel));
+            let start = memory.weights.wrapping_add(self.weight_start(phase, panel));
+            let mut weights = start.wrapping_add(panel.vectors * S::LANES);
+            let scales = [0, self.vectors].map(|row| memory.weights.wrapping_add((row + panel.vectors_before) * S::LANES));
+            let ending = if D::ON_BYTES { Ending::Integers(&self.exit, scales) } else { Ending::Floats(self.finish) };
             for (index, layout) in phase.blocks.iter().enumerate() {
                 let block = Block {
                     taps: &layout.taps,
                     runs: &layout.runs,
-                    zeros: self.zeros.as_ptr(),
+                    zeros: self.zeros.as_ptr(), skips_padding: self.conv.zero == 0,
                     weights,
                     weight_rows: layout.rows,
                     vectors: panel.vectors,
-                    bias: (index == 0).then(|| memory.weights.wrapping_add(panel.vectors_before * S::LANES)),
+                    bias: (index == 0).then_some(start),
                     partial: partial.as_mut_ptr().cast(),
-                    finish: (index + 1 == phase.blocks.len()).then_some(self.finish),
+                    finish: (index + 1 == phase.blocks.len()).then_some(ending),
                     first_channel: panel.group * self.conv.width + panel.channels.start,
                     channels: panel.channels.len(),
                 };
                 // SAFETY: the table and the weights follow the step's views and `pack`; the first block fills `partial`.
-                unsafe { tile::multiply(self.s, &block, &pixels, self.tile.pixels) };
+                unsafe { tile::multiply(self.dot, &block, &pixels, self.tile.pixels) };
                 weights = weights.wrapping_add(layout.rows * panel.vectors * S::LANES);
+            }
+        }
+    }
+
+    /// Packs each phase's starting row, and then `weights` in rows of elements.
+    fn pack_phases<T: Pod>(&self, packed: &mut [f32], weights: &[T], starts: impl Fn(&Phase) -> Vec<f32>) {
+        let (conv, per_row) = (&self.conv, Self::CHANNELS_PER_ROW);
+        for phase in &self.phases {
+            let starts = starts(&phase.axes);
+            for panel in &self.panels {
+                let (channels, pitch) = (panel.channels.len(), panel.vectors * S::LANES);
+                let (first, rest) = packed[self.weight_start(phase, panel)..][..phase.rows * pitch].split_at_mut(pitch);
+                first[..channels].copy_from_slice(&starts[panel.group * conv.width + panel.channels.start..][..channels]);
+                for (tap, rows) in rest.chunks_mut(self.depth * pitch).enumerate() {
+                    let rows: &mut [T] = bytemuck::cast_slice_mut(rows);
+                    let start = conv.weight_start(panel.group, &phase.axes, tap) + panel.channels.start * conv.width_stride;
+                    for input in 0..conv.depth {
+                        let slots = rows[input / per_row * pitch * per_row + input % per_row..].iter_mut().step_by(per_row);
+                        let source = weights[start + input * conv.depth_stride..].iter().step_by(conv.width_stride);
+                        slots.zip(source).take(channels).for_each(|(slot, weight)| *slot = *weight);
+                    }
+                }
             }
         }
     }
@@ -259,7 +293,7 @@ impl PixelTable {
     };
 }
 
-impl<S: Simd> Kernel for Direct<S> {
+impl<S: Simd, D: Dot<Simd = S>> Kernel for Direct<D> {
     fn tasks(&self) -> usize {
         self.chunks.len() * (self.panels.len() / self.panels_per_task)
     }
@@ -269,7 +303,7 @@ impl<S: Simd> Kernel for Direct<S> {
         let (chunk, batch) =
             if self.panels_outermost { (task % chunks, task / chunks) } else { (task / batches, task % batches) };
         let panels = &self.panels[batch * self.panels_per_task..][..self.panels_per_task];
-        self.s.enter(
+        self.dot.simd().enter(
             #[inline(always)]
             // SAFETY: passed on from the caller.
             || unsafe { self.run_task(&self.chunks[chunk], panels, memory) },
@@ -281,23 +315,13 @@ impl<S: Simd> Kernel for Direct<S> {
     }
 
     fn pack(&self, packed: &mut [f32]) {
-        let conv = &self.conv;
-        let (weights, bias) = (conv.stored_weights(), conv.stored_bias());
-        for panel in &self.panels {
-            let (channels, pitch) = (panel.channels.len(), panel.vectors * S::LANES);
-            let first_channel = panel.group * conv.width + panel.channels.start;
-            packed[panel.vectors_before * S::LANES..][..channels].copy_from_slice(&bias[first_channel..][..channels]);
-            for phase in &self.phases {
-                let packed = &mut packed[self.weight_start(phase, panel)..][..phase.rows * pitch];
-                for (tap, rows) in packed.chunks_mut(conv.depth * pitch).enumerate() {
-                    let start =
-                        conv.weight_start(panel.group, &phase.axes, tap) + panel.channels.start * conv.width_stride;
-                    for (input, row) in rows.chunks_mut(pitch).enumerate() {
-                        let source = weights[start + input * conv.depth_stride..].iter().step_by(conv.width_stride);
-                        row[..channels].iter_mut().zip(source).for_each(|(slot, weight)| *slot = *weight);
-                    }
-                }
-            }
-        }
+        let (conv, bias) = (&self.conv, self.conv.stored_bias());
+        let Some(multipliers) = &conv.multipliers else {
+            return self.pack_phases(packed, &conv.stored_weights(), |_| bias.to_vec());
+        };
+        let groups = multipliers.chunks(conv.width).chain(bias.chunks(conv.width));
+        let rows = packed.chunks_mut(conv.width.next_multiple_of(S::LANES));
+        rows.zip(groups).for_each(|(row, group)| row[..conv.width].copy_from_slice(group));
+        self.pack_phases(packed, conv.integer_weights(), |phase| bytemuck::cast_vec(conv.offsets(phase)));
     }
 }

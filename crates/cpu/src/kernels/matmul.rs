@@ -7,6 +7,7 @@ use tenon_runtime::{Plan, Step};
 use super::grid::Axis;
 use super::tile::{self, Block, MAX_VECTORS, Pixels, Segment, TileShape};
 use super::{Kernel, Memory};
+use crate::simd::dot::Floats;
 use crate::simd::{MAX_LANES, Simd};
 
 const ROWS: usize = 96;
@@ -37,7 +38,7 @@ impl<S: Simd> MatMul<S> {
         let (row, column) = (shape.len() - 2, shape.len() - 1);
         Self {
             s,
-            tile: TileShape::ranked::<S>(shape[column])[0],
+            tile: TileShape::ranked(shape[column].div_ceil(S::LANES), S::ACCUMULATORS)[0],
             batch: Axis::merge(shape, &(0..row).collect::<Vec<_>>(), &views.map(|view| &view.strides[..])),
             matrices: views.map(|view| (plan.address(view), [view.strides[row], view.strides[column]])),
             rows: shape[row],
@@ -106,7 +107,7 @@ impl<S: Simd> MatMul<S> {
                 let block = Block {
                     taps: &segments,
                     runs: &segments,
-                    zeros: zeros.as_ptr(),
+                    zeros: zeros.as_ptr(), skips_padding: true,
                     weights: right,
                     weight_rows: depth,
                     vectors: pitch / S::LANES,
@@ -116,7 +117,7 @@ impl<S: Simd> MatMul<S> {
                     first_channel: 0,
                     channels: columns,
                 };
-                tile::multiply(self.s, &block, &pixels, self.tile.pixels);
+                tile::multiply(Floats(self.s), &block, &pixels, self.tile.pixels);
             }
             self.copy(corner(0, first_row, first_column), (sums, [pitch as isize, 1]), [rows, columns]);
         }

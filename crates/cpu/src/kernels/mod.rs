@@ -4,6 +4,7 @@
 //! task. So results do not depend on the number of threads.
 #![allow(unsafe_code)]
 
+mod bytes;
 mod conv;
 mod copy;
 mod elementwise;
@@ -25,6 +26,7 @@ use tenon_runtime::{Plan, Step, View, Work};
 
 use crate::pool::Pool;
 use crate::simd::Simd;
+use crate::simd::dot::{Dot, Floats, Small, Widened};
 use tile::TileShape;
 
 /// Where a running kernel finds its data.
@@ -50,20 +52,21 @@ impl Memory {
 struct Picture {
     address: usize,
     shape: [usize; 4],
+    /// In bytes.
     strides: [isize; 4],
 }
 
 impl Picture {
     fn new(plan: &Plan, view: &View) -> Self {
-        let (shape, strides) = (std::array::from_fn(|i| view.shape[i]), std::array::from_fn(|i| view.strides[i]));
-        Self { address: plan.address(view), shape, strides }
+        let strides = std::array::from_fn(|i| view.strides[i] * view.dtype.size() as isize);
+        Self { address: plan.address(view), shape: std::array::from_fn(|i| view.shape[i]), strides }
     }
 
-    /// The first channel of a pixel, which may lie outside the picture if it is not read.
+    /// The first channel of a pixel, which may lie outside the picture if it is not read. Cast it if it is a byte.
     #[inline(always)]
     fn pixel(&self, memory: Memory, image: usize, y: isize, x: isize) -> *mut f32 {
         let offset = image as isize * self.strides[0] + y * self.strides[2] + x * self.strides[3];
-        memory.floats(self.address).wrapping_offset(offset)
+        memory.floats(self.address).wrapping_byte_offset(offset)
     }
 }
 
@@ -83,26 +86,52 @@ trait Kernel: Send + Sync {
     fn pack(&self, _packed: &mut [f32]) {}
 }
 
+/// Names a [`Dot`].
+#[derive(Clone, Copy)]
+pub(crate) enum Products {
+    Floats,
+    Native,
+    Small,
+    Widened,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Choice {
-    Tiled(TileShape),
+    Tiled(Products, TileShape),
     /// The one kernel that is made for this kind of step.
     Special,
 }
 
 /// The best comes first.
-pub(crate) fn choices<S: Simd>(step: &Step) -> Vec<Choice> {
+pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
     let Work::Conv(conv) = &step.work else { return vec![Choice::Special] };
-    let tiled = TileShape::ranked::<S>(conv.width).into_iter().map(Choice::Tiled);
-    conv.is_depthwise().then_some(Choice::Special).into_iter().chain(tiled).collect()
+    let is_small = S::HAS_SMALL_DOT && step.inputs[0].grid.is_some_and(|grid| grid.max - grid.min < 128);
+    let on_bytes = conv.multipliers.is_some();
+    let families = [
+        (!on_bytes, Products::Floats, S::ACCUMULATORS),
+        (on_bytes && s.native().is_some(), Products::Native, S::Native::ACCUMULATORS),
+        (is_small, Products::Small, Small::<S>::ACCUMULATORS),
+        (on_bytes, Products::Widened, Widened::<S>::ACCUMULATORS),
+    ];
+    let tiled = families.into_iter().filter(|(applies, ..)| *applies).flat_map(|(_, products, accumulators)| {
+        TileShape::ranked(conv.width.div_ceil(S::LANES), accumulators).into_iter().map(move |tile| Choice::Tiled(products, tile))
+    });
+    (conv.is_depthwise() && conv.sums_exactly_in_floats()).then_some(Choice::Special).into_iter().chain(tiled).collect()
 }
 
 impl Choice {
     pub fn name<S: Simd>(self, step: &Step) -> String {
         match self {
-            Self::Tiled(tile) => format!("{}.direct.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES),
-            Self::Special if matches!(step.work, Work::Conv(_)) => format!("{}.depthwise", step.kind()),
-            Self::Special => step.kind().into(),
+            Self::Tiled(products, tile) => {
+                let family = match products {
+                    Products::Floats => Floats::<S>::NAME,
+                    Products::Native => S::Native::NAME,
+                    Products::Small => Small::<S>::NAME,
+                    Products::Widened => Widened::<S>::NAME,
+                };
+                format!("{}.{family}.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES)
+            }
+            Self::Special => step.special_name(),
         }
     }
 }
@@ -119,8 +148,14 @@ pub(crate) struct Prepared {
 impl Prepared {
     pub fn new<S: Simd>(s: S, plan: &Plan, step: &Step, choice: Choice) -> Self {
         let is_float = step.output.dtype == DType::F32;
+        let meets_grid = step.views().any(|view| view.grid.is_some());
         let kernel: Box<dyn Kernel> = match (&step.work, choice) {
-            (Work::Conv(conv), Choice::Tiled(tile)) => Box::new(conv::Direct::new(s, plan, step, conv, tile)),
+            (Work::Conv(conv), Choice::Tiled(products, tile)) => match products {
+                Products::Floats => Box::new(conv::Direct::new(Floats(s), plan, step, conv, tile)),
+                Products::Native => Box::new(conv::Direct::new(s.native().expect("`choices` found it"), plan, step, conv, tile)),
+                Products::Small => Box::new(conv::Direct::new(Small(s), plan, step, conv, tile)),
+                Products::Widened => Box::new(conv::Direct::new(Widened(s), plan, step, conv, tile)),
+            },
             (Work::Conv(conv), Choice::Special) => Box::new(window::Window::depthwise(s, plan, step, conv)),
             (Work::Pool(pool), _) => Box::new(window::Window::pool(s, plan, step, pool)),
             (Work::Resize(resize), _) => Box::new(resize::Resize::new(s, plan, step, resize)),
@@ -132,9 +167,9 @@ impl Prepared {
             (Work::ArgSort { .. } | Work::Suppress(_), _) => Box::new(sort::Sort::new(plan, step)),
             (Work::Reduce(_), _) if is_float => Box::new(reduce::Reduce::new(s, plan, step)),
             (Work::Gather { axis }, _) => Box::new(gather::Gather::new(plan, step, *axis)),
-            (Work::Copy, _) if step.epilogue.is_empty() => Box::new(copy::Copy::new(plan, step)),
-            (Work::Copy, _) if is_float => Box::new(elementwise::Elementwise::new(s, plan, step, None)),
-            (Work::Binary(op), _) if is_float => Box::new(elementwise::Elementwise::new(s, plan, step, Some(*op))),
+            (Work::Copy, _) if step.epilogue.is_empty() && !meets_grid => Box::new(copy::Copy::new(plan, step)),
+            (Work::Copy, _) if is_float || meets_grid => Box::new(elementwise::Elementwise::new(s, plan, step, None)),
+            (Work::Binary(op), _) if is_float || meets_grid => Box::new(elementwise::Elementwise::new(s, plan, step, Some(*op))),
             (
                 Work::Copy
                 | Work::Binary(_)
@@ -150,7 +185,7 @@ impl Prepared {
             kernel,
             rounding: rounds.then(|| copy::RoundToHalf::new(plan, &step.output)),
 
-            arena_bytes: step.views().map(|view| plan.byte_range(view).end).max().unwrap_or(0),
+            arena_bytes: step.views().map(|view| plan.byte_range(view).end + view.grid.map_or(0, |_| Plan::BYTE_SLACK)).max().unwrap_or(0),
         }
     }
 

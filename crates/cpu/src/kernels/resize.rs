@@ -3,6 +3,7 @@
 use tenon_runtime::resample::{Sample, samples};
 use tenon_runtime::{Plan, Step};
 
+use super::bytes::Format;
 use super::{Kernel, Memory, Picture};
 use crate::simd::{MAX_LANES, Simd};
 
@@ -13,6 +14,8 @@ pub(super) struct Resize<S> {
     s: S,
     input: Picture,
     output: Picture,
+/// Of the input and the output.
+formats: [Format; 2],
     rows: Vec<Sample>,
     columns: Vec<Sample>,
 }
@@ -20,21 +23,22 @@ pub(super) struct Resize<S> {
 impl<S: Simd> Resize<S> {
     pub fn new(s: S, plan: &Plan, step: &Step, resize: &tenon_ir::Resize) -> Self {
         let (input, output) = (Picture::new(plan, &step.inputs[0]), Picture::new(plan, &step.output));
-        Self { s, input, output, rows: samples(resize, 0, input.shape[2]), columns: samples(resize, 1, input.shape[3]) }
+        let formats = [&step.inputs[0], &step.output].map(Format::of);
+Self { s, input, output, formats, rows: samples(resize, 0, input.shape[2]), columns: samples(resize, 1, input.shape[3]) }
     }
 
     /// `lanes` channels at one column, from the pair of input rows.
     #[inline(always)]
-    unsafe fn blend(&self, rows: [*const f32; 2], down: f32, column: &Sample, lanes: usize) -> S::Vector {
+    unsafe fn blend(&self, from: Format, rows: [*const f32; 2], down: f32, column: &Sample, lanes: usize) -> S::Vector {
         let s = self.s;
         let [left, right] = [column.low, column.high].map(|x| x as isize * self.input.strides[3]);
         let mut blended = [s.splat(0.0); 2];
         for (value, row) in blended.iter_mut().zip(rows).take(if down == 0.0 { 1 } else { 2 }) {
             // SAFETY: samples lie inside the picture, and the caller names real channels.
             unsafe {
-                *value = s.load_first(row.offset(left), lanes);
+                *value = from.load(s, row.byte_offset(left), 1, lanes);
                 if column.fraction != 0.0 {
-                    *value = mix(s, *value, s.load_first(row.offset(right), lanes), column.fraction);
+                    *value = mix(s, *value, from.load(s, row.byte_offset(right), 1, lanes), column.fraction);
                 }
             }
         }
@@ -42,29 +46,31 @@ impl<S: Simd> Resize<S> {
     }
 
     #[inline(always)]
-    unsafe fn row(&self, image: usize, y: usize, memory: Memory) {
+    unsafe fn row(&self, [from, to]: [Format; 2], image: usize, y: usize, memory: Memory) {
         let (s, sample, channels) = (self.s, self.rows[y], self.output.shape[1]);
         let [_, to_channel, _, to_pixel] = self.output.strides;
         let rows = [sample.low, sample.high].map(|y| self.input.pixel(memory, image, y as isize, 0).cast_const());
-        let mut staged = [[0.0; MAX_LANES]; RUN];
+        let is_planar = to_channel != if to.0.is_some() { 1 } else { 4 };
+let mut staged = [[0.0; MAX_LANES]; RUN];
         for (run, columns) in self.columns.chunks(RUN).enumerate() {
             for channel in (0..channels).step_by(S::LANES) {
-                let (rows, lanes) = (rows.map(|row| row.wrapping_add(channel)), S::LANES.min(channels - channel));
+                let (rows, lanes) = (rows.map(|row| from.advance(row, channel as isize).cast_const()), S::LANES.min(channels - channel));
                 let first = self.output.pixel(memory, image, y as isize, (run * RUN) as isize);
                 // SAFETY: the run and these channels lie inside the output, and `staged` holds a vector per pixel.
                 unsafe {
-                    let first = first.offset(channel as isize * to_channel);
+                    let first = first.byte_offset(channel as isize * to_channel);
                     for (x, column) in columns.iter().enumerate() {
-                        let value = self.blend(rows, sample.fraction, column, lanes);
-                        match to_channel {
-                            1 => s.store_first(first.offset(x as isize * to_pixel), value, lanes),
-                            _ => s.store(staged[x].as_mut_ptr(), value),
+                        let (value, pixel) = (self.blend(from, rows, sample.fraction, column, lanes), x as isize * to_pixel);
+                        match (is_planar, to.0) {
+                            (false, _) => to.store(s, first.byte_offset(pixel), 1, value, lanes),
+                            (true, Some(_)) => to.store(s, first.byte_offset(pixel), to_channel, value, lanes),
+                            (true, None) => s.store(staged[x].as_mut_ptr(), value),
                         }
                     }
-                    for lane in (0..lanes).filter(|_| to_channel != 1) {
-                        let plane = first.offset(lane as isize * to_channel);
+                    for lane in (0..lanes).filter(|_| is_planar && to.0.is_none()) {
+                        let plane = first.byte_offset(lane as isize * to_channel);
                         for (x, pixel) in staged[..columns.len()].iter().enumerate() {
-                            *plane.offset(x as isize * to_pixel) = pixel[lane];
+                            *plane.byte_offset(x as isize * to_pixel) = pixel[lane];
                         }
                     }
                 }
@@ -84,10 +90,17 @@ impl<S: Simd> Kernel for Resize<S> {
     }
 
     unsafe fn run(&self, task: usize, memory: Memory) {
+        let (image, y) = (task / self.rows.len(), task % self.rows.len());
         self.s.enter(
             #[inline(always)]
             // SAFETY: passed on from the caller.
-            || unsafe { self.row(task / self.rows.len(), task % self.rows.len(), memory) },
+            || unsafe {
+                match self.formats {
+                    // A copy of the loop that tests no formats.
+                    [Format(None), Format(None)] => self.row([Format(None); 2], image, y, memory),
+                    formats => self.row(formats, image, y, memory),
+                }
+            },
         );
     }
 }

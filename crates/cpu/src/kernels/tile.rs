@@ -1,9 +1,13 @@
 //! The inner loop of convolution and matrix products: a few pixels by a few vectors of output channels, summed in
 //! registers. Each input value is broadcast from where it lies, so nothing is unfolded into a buffer.
+//!
+//! An element here is four bytes: a float, or four INT8 channels, which need not be aligned.
 
 use std::cmp::Reverse;
 
+use super::bytes::{Exit, Rows};
 use super::epilogue::{self, Finish};
+use crate::simd::dot::Dot;
 use crate::simd::{Simd, math};
 
 pub(super) const MAX_VECTORS: usize = 4;
@@ -17,12 +21,11 @@ pub(crate) struct TileShape {
 }
 
 impl TileShape {
-    /// The tiles for this many output channels, those with the fewest loads per product first.
-    pub fn ranked<S: Simd>(channels: usize) -> Vec<Self> {
-        let vectors = channels.div_ceil(S::LANES);
+    /// The tiles for this many vectors of output channels, those with the fewest loads per product first.
+    pub fn ranked(vectors: usize, accumulators: usize) -> Vec<Self> {
         // Weights and one broadcast need registers beside the sums.
-        let widest = if S::ACCUMULATORS >= 24 { MAX_VECTORS } else { 3 };
-        let shape = |vectors: usize| Self { pixels: (S::ACCUMULATORS / vectors).min(MAX_PIXELS), vectors };
+        let widest = if accumulators >= 20 { MAX_VECTORS } else { 2 + usize::from(accumulators >= 10) };
+        let shape = |vectors: usize| Self { pixels: (accumulators / vectors).min(MAX_PIXELS), vectors };
         let mut shapes: Vec<_> = (1..=widest.min(vectors)).map(shape).collect();
         shapes.sort_by_key(|tile| {
             let panels = vectors.div_ceil(tile.vectors);
@@ -36,7 +39,7 @@ impl TileShape {
 /// A run of neighbouring input elements, which meets as many rows of the weights.
 #[derive(Clone, Copy)]
 pub(super) struct Segment {
-    /// From a pixel's input pointer.
+    /// In bytes, from a pixel's input pointer.
     pub offset: isize,
     pub len: usize,
     /// From a pixel's position, in rows and columns.
@@ -56,6 +59,13 @@ pub(super) struct Pixels<'a> {
     pub bounds: [u32; 2],
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Ending<'a> {
+    Floats(Finish),
+    /// With the panel's multipliers and bias.
+    Integers(&'a Exit, [*const f32; 2]),
+}
+
 /// Part of the sums for one panel of output channels.
 pub(super) struct Block<'a> {
     /// For tiles at an edge: none spans two taps.
@@ -64,6 +74,8 @@ pub(super) struct Block<'a> {
     pub runs: &'a [Segment],
     /// Stands in for padding; as long as any segment.
     pub zeros: *const f32,
+    /// Whether `zeros` adds nothing to a sum, which it does if bytes are stored with an offset.
+    pub skips_padding: bool,
     /// A row of `vectors` whole vectors per input element.
     pub weights: *const f32,
     pub weight_rows: usize,
@@ -73,7 +85,7 @@ pub(super) struct Block<'a> {
     /// A row of `vectors` vectors per pixel.
     pub partial: *mut f32,
     /// The last block finishes and stores to the outputs. Earlier ones store to `partial`.
-    pub finish: Option<Finish>,
+    pub finish: Option<Ending<'a>>,
     /// The panel's place in an output or residual pixel, and its real channels.
     pub first_channel: usize,
     pub channels: usize,
@@ -84,7 +96,7 @@ pub(super) struct Block<'a> {
 /// # Safety
 /// The pointers must be valid as the fields of `block` and `pixels` describe.
 #[inline(always)]
-pub(super) unsafe fn multiply<S: Simd>(s: S, block: &Block<'_>, pixels: &Pixels<'_>, tile_pixels: usize) {
+pub(super) unsafe fn multiply<S: Simd, D: Dot<Simd = S>>(dot: D, block: &Block<'_>, pixels: &Pixels<'_>, tile_pixels: usize) {
     let count = pixels.inputs.len();
     let tiles = count.div_ceil(tile_pixels);
     let (size, larger) = (count / tiles, count % tiles);
@@ -98,10 +110,10 @@ pub(super) unsafe fn multiply<S: Simd>(s: S, block: &Block<'_>, pixels: &Pixels<
             ($($pixels:literal)*) => {
                 match (size, block.vectors) {
                     _ if count == 0 => {}
-                    $(($pixels, 1) => sweep.run::<S, $pixels, 1>(s, block, pixels),
-                      ($pixels, 2) => sweep.run::<S, $pixels, 2>(s, block, pixels),
-                      ($pixels, 3) => sweep.run::<S, $pixels, 3>(s, block, pixels),
-                      ($pixels, 4) => sweep.run::<S, $pixels, 4>(s, block, pixels),)*
+                    $(($pixels, 1) => sweep.run::<S, D, $pixels, 1>(dot, block, pixels),
+                      ($pixels, 2) => sweep.run::<S, D, $pixels, 2>(dot, block, pixels),
+                      ($pixels, 3) => sweep.run::<S, D, $pixels, 3>(dot, block, pixels),
+                      ($pixels, 4) => sweep.run::<S, D, $pixels, 4>(dot, block, pixels),)*
                     _ => unreachable!("`TileShape::ranked` gives no larger tile"),
                 }
             };
@@ -121,17 +133,17 @@ struct Sweep {
 
 impl Sweep {
     #[inline(never)]
-    unsafe fn run<S: Simd, const P: usize, const V: usize>(&self, s: S, block: &Block<'_>, pixels: &Pixels<'_>) {
-        if const { P * V > S::ACCUMULATORS } {
+    unsafe fn run<S: Simd, D: Dot<Simd = S>, const P: usize, const V: usize>(&self, dot: D, block: &Block<'_>, pixels: &Pixels<'_>) {
+        if const { P * V > D::ACCUMULATORS } {
             unreachable!("`TileShape::ranked` gives only tiles that fit in registers");
         } else {
-            s.enter(
+            dot.enter(
                 #[inline(always)]
                 || {
                     for tile in 0..self.tiles {
                         let ahead = self.ahead.wrapping_add(tile * self.step * block.weight_rows);
                         // SAFETY: passed on from `multiply`.
-                        unsafe { self.tile::<S, P, V>(s, block, pixels, self.first + tile * P, ahead) };
+                        unsafe { self.tile::<S, D, P, V>(dot, block, pixels, self.first + tile * P, ahead) };
                     }
                 },
             );
@@ -140,15 +152,15 @@ impl Sweep {
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the sums in registers")]
-    unsafe fn tile<S: Simd, const P: usize, const V: usize>(
-        &self,
-        s: S,
+    unsafe fn tile<S: Simd, D: Dot<Simd = S>, const P: usize, const V: usize>(&self, dot: D,
         block: &Block<'_>,
         pixels: &Pixels<'_>,
         first: usize,
         mut ahead: *const u8,
     ) {
-        let partial = block.partial.wrapping_add(first * V * S::LANES);
+        // A tile that starts and ends in one block reuses the first rows, which stay in cache.
+        let is_whole = block.bias.is_some() && block.finish.is_some();
+        let (s, partial) = (dot.simd(), block.partial.wrapping_add(if is_whole { 0 } else { first * V * S::LANES }));
         let (inputs, positions) = (&pixels.inputs[first..first + P], &pixels.positions[first..first + P]);
         let at_edge = pixels.at_edge[first..first + P].iter().fold(false, |any, &edge| any | edge);
         let (start, start_step) = block.bias.map_or((partial.cast_const(), V * S::LANES), |bias| (bias, 0));
@@ -164,7 +176,7 @@ impl Sweep {
             for segment in if at_edge { block.taps } else { block.runs } {
                 let mut rows = [block.zeros; P];
                 for p in 0..P {
-                    rows[p] = inputs[p].wrapping_offset(segment.offset);
+                    rows[p] = inputs[p].wrapping_byte_offset(segment.offset);
                 }
                 if at_edge {
                     let mut any_inside = false;
@@ -176,7 +188,7 @@ impl Sweep {
                         rows[p] = if inside { rows[p] } else { block.zeros };
                         any_inside |= inside;
                     }
-                    if !any_inside {
+                    if !any_inside && block.skips_padding {
                         weights = weights.add(segment.len * V * S::LANES);
                         continue;
                     }
@@ -187,9 +199,9 @@ impl Sweep {
                         row[v] = s.load(weights.add(v * S::LANES));
                     }
                     for p in 0..P {
-                        let x = s.splat(*rows[p].add(k));
+                        let x = s.splat(rows[p].add(k).read_unaligned());
                         for v in 0..V {
-                            sums[p][v] = s.mul_add(x, row[v], sums[p][v]);
+                            sums[p][v] = dot.add_products(x, row[v], sums[p][v]);
                         }
                     }
                     weights = weights.add(V * S::LANES);
@@ -200,16 +212,20 @@ impl Sweep {
                     }
                 }
             }
-            let Some(finish) = &block.finish else {
+            let outputs = pixels.outputs.get_unchecked(first..first + P);
+            let residuals = pixels.residuals.get_unchecked(first..first + P);
+            let (false, Some(Ending::Floats(finish))) = (D::ON_BYTES, &block.finish) else {
                 for p in 0..P {
                     for v in 0..V {
                         s.store(partial.add((p * V + v) * S::LANES), sums[p][v]);
                     }
                 }
+                if let (true, Some(Ending::Integers(exit, [multipliers, bias]))) = (D::ON_BYTES, block.finish) {
+                    let channels = block.first_channel..block.first_channel + block.channels;
+                    exit.finish_sums(s, &Rows { values: partial, pitch: V * S::LANES, outputs, residuals, channels }, multipliers, bias);
+                }
                 return;
             };
-            let outputs = pixels.outputs.get_unchecked(first..first + P);
-            let residuals = pixels.residuals.get_unchecked(first..first + P);
             let (first_channel, last_lanes) = (block.first_channel, block.channels - (V - 1) * S::LANES);
             let (add_residual, min, max) = (finish.add_residual, finish.min, finish.max);
             macro_rules! store_pixels {

@@ -1,24 +1,31 @@
 //! Windows that keep channels apart: depthwise convolution and pooling. Vectors run along the channels.
+//!
+//! Bytes are summed as floats, which hold such short sums exactly.
 
 use std::ops::Range;
 
 use tenon_ir::{Pool, PoolKind};
 use tenon_runtime::{Convolution, Phase, Plan, Step, window_phase};
 
+use super::bytes::{Coding, Exit, Format, Rows};
 use super::epilogue::{self, Finish};
 use super::{Kernel, Memory, Picture};
-use crate::simd::{Simd, math};
+use crate::simd::{Byte, MAX_LANES, Simd, math};
 
 /// Neighbouring pixels that share each weight, and whose sums hide each other's latency.
 const RUN: usize = 4;
 const WEIGHTED: u8 = 0;
 const MAX: u8 = 1;
 const AVERAGE: u8 = 2;
+/// How the input is stored.
+const FLOATS: u8 = 0;
+const BYTES: u8 = 1;
+const OFFSET_BYTES: u8 = 2;
 
 enum Kind {
     Depthwise(Box<Convolution>),
     Max,
-    /// The reciprocal of the number of counted taps, for each output row and column.
+    /// The number of counted taps, for each output row and column.
     Average([Vec<f32>; 2]),
 }
 
@@ -26,7 +33,7 @@ struct PhaseLayout {
     axes: Phase,
     /// For each column, its taps inside the picture.
     column_taps: Vec<Range<usize>>,
-    /// Where the phase's weights start: a row of channels per tap, after the bias.
+    /// Where the phase's weights start: a row of channels per tap, after the bias and the multipliers.
     weight_start: usize,
 }
 
@@ -40,7 +47,9 @@ pub(super) struct Window<S> {
     output: Picture,
     residual: Picture,
     finish: Finish,
-    /// Channels, rounded up to whole vectors.
+coding: Option<Coding>,
+exit: Exit,
+/// Channels, rounded up to whole vectors.
     pitch: usize,
 }
 
@@ -66,7 +75,7 @@ impl<S: Simd> Window<S> {
 
     pub fn pool(s: S, plan: &Plan, step: &Step, pool: &Pool) -> Self {
         let (input, output, window) = (&step.inputs[0].shape, &step.output.shape, &pool.window);
-        let shares = |axis: usize| {
+        let counts = |axis: usize| {
             let (before, extent) = (window.pad_before[axis], input[2 + axis]);
             let counted = match pool.kind {
                 PoolKind::AverageWithPadding => 0..before + extent + window.pad_after[axis],
@@ -75,9 +84,9 @@ impl<S: Simd> Window<S> {
             let taps = |start| {
                 (start..).step_by(window.dilation[axis]).take(window.kernel[axis]).filter(|at| counted.contains(at))
             };
-            (0..output[2 + axis]).map(|position| 1.0 / taps(position * window.stride[axis]).count() as f32).collect()
+            (0..output[2 + axis]).map(|position| taps(position * window.stride[axis]).count() as f32).collect()
         };
-        let kind = if pool.kind == PoolKind::Max { Kind::Max } else { Kind::Average([0, 1].map(shares)) };
+        let kind = if pool.kind == PoolKind::Max { Kind::Max } else { Kind::Average([0, 1].map(counts)) };
         Self::new(s, plan, step, kind, &[window_phase(window, input, output)], [window.stride, [1; 2]])
     }
 
@@ -91,7 +100,7 @@ impl<S: Simd> Window<S> {
     ) -> Self {
         let (input, output) = (Picture::new(plan, &step.inputs[0]), Picture::new(plan, &step.output));
         let pitch = output.shape[1].next_multiple_of(S::LANES);
-        let mut weight_end = pitch;
+        let mut weight_end = 2 * pitch;
         let layout = |&axes: &Phase| {
             let column_taps =
                 (0..axes[1].positions).map(|x| axes[1].taps_inside(x, input_step[1], input.shape[3])).collect();
@@ -110,13 +119,25 @@ impl<S: Simd> Window<S> {
             input,
             output,
             residual,
-            finish: Finish::new(step.epilogue),
+            finish: Finish::new(step.epilogue), coding: Format::of(&step.inputs[0]).0, exit: Exit::new(step),
             pitch,
         }
     }
 
     #[inline(always)]
     unsafe fn row<const KIND: u8>(&self, row: &Row<'_>, memory: Memory) {
+        // SAFETY: passed on from `Kernel::run`.
+        unsafe {
+            match self.coding {
+                None => self.row_of::<KIND, FLOATS>(row, memory),
+                Some(Coding { zero: 0, .. }) => self.row_of::<KIND, BYTES>(row, memory),
+                Some(_) => self.row_of::<KIND, OFFSET_BYTES>(row, memory),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn row_of<const KIND: u8, const INPUT: u8>(&self, row: &Row<'_>, memory: Memory) {
         let (taps, mut column) = (&row.phase.column_taps, 0);
         while column < taps.len() {
             // Taps only drop out towards an edge, so if the ends of a run agree, all of it does.
@@ -124,9 +145,9 @@ impl<S: Simd> Window<S> {
             // SAFETY: passed on from `Kernel::run`; the pixels are inside the row.
             unsafe {
                 if whole_run {
-                    self.pixels::<KIND, RUN>(row, column, memory)
+                    self.pixels::<KIND, INPUT, RUN>(row, column, memory)
                 } else {
-                    self.pixels::<KIND, 1>(row, column, memory)
+                    self.pixels::<KIND, INPUT, 1>(row, column, memory)
                 }
             }
             column += if whole_run { RUN } else { 1 };
@@ -135,7 +156,7 @@ impl<S: Simd> Window<S> {
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the sums in registers")]
-    unsafe fn pixels<const KIND: u8, const P: usize>(&self, row: &Row<'_>, column: usize, memory: Memory) {
+    unsafe fn pixels<const KIND: u8, const INPUT: u8, const P: usize>(&self, row: &Row<'_>, column: usize, memory: Memory) {
         let (s, [rows, columns], finish) = (self.s, &row.phase.axes, self.finish);
         let (channels, column_taps) = (self.output.shape[1], row.phase.column_taps[column].clone());
         let y = (row.position * self.input_step[0]) as isize + rows.offset(row.taps.start);
@@ -146,15 +167,17 @@ impl<S: Simd> Window<S> {
         let next_column = columns.offset_step as isize * self.input.strides[3];
         let next_row = rows.offset_step as isize * self.input.strides[2];
         let (pitch, weight_row) = (self.pitch, columns.taps * self.pitch);
+        let (step, zero) = self.coding.map_or((1.0, 0), |coding| (coding.step, coding.zero));
+        let (plain, residual_coding) = (self.exit.plain, self.exit.residual());
 
-        let (mut outputs, mut residuals, mut shares) = ([std::ptr::null_mut(); P], [std::ptr::null(); P], [1.0; P]);
+        let (mut outputs, mut residuals, mut counts) = ([std::ptr::null_mut(); P], [std::ptr::null(); P], [1.0; P]);
         for p in 0..P {
             let y = (rows.origin + row.position * self.output_step[0]) as isize;
             let x = (columns.origin + (column + p) * self.output_step[1]) as isize;
             outputs[p] = self.output.pixel(memory, row.image, y, x);
             residuals[p] = self.residual.pixel(memory, row.image, y, x).cast_const();
             if let (AVERAGE, Kind::Average([of_rows, of_columns])) = (KIND, &self.kind) {
-                shares[p] = of_rows[row.position] * of_columns[column + p];
+                counts[p] = of_rows[row.position] * of_columns[column + p];
             }
         }
         // SAFETY: only taps inside the picture and real channels are read; the weights are padded to whole vectors.
@@ -162,34 +185,69 @@ impl<S: Simd> Window<S> {
             for channel in (0..channels).step_by(S::LANES) {
                 let lanes = S::LANES.min(channels - channel);
                 let mut sums = [match KIND {
-                    WEIGHTED => s.load(memory.weights.add(channel)),
+                    WEIGHTED if INPUT == FLOATS => s.load(memory.weights.add(channel)),
                     MAX => s.splat(f32::NEG_INFINITY),
                     _ => s.splat(0.0),
                 }; P];
                 for down in 0..row.taps.len() {
-                    let mut input = first_input.wrapping_offset(down as isize * next_row + channel as isize);
+                    let skipped = channel * if INPUT == FLOATS { size_of::<f32>() } else { 1 };
+                    let mut input = first_input.wrapping_byte_offset(down as isize * next_row + skipped as isize);
                     let mut weights = memory.weights.wrapping_add(first_weight + down * weight_row + channel);
                     for _ in 0..column_taps.len() {
                         for p in 0..P {
-                            let x = s.load_first(input.offset(p as isize * next_pixel), lanes);
+                            let from = input.byte_offset(p as isize * next_pixel);
+                            let x = match INPUT {
+                                FLOATS => s.load_first(from, lanes),
+                                BYTES => s.integers_to_floats(s.load_first_bytes(from.cast(), lanes)),
+                                _ => s.integers_to_floats(s.add_integers(s.load_first_bytes(from.cast(), lanes), s.splat_integer(-zero))),
+                            };
                             sums[p] = match KIND {
                                 WEIGHTED => s.mul_add(x, s.load(weights), sums[p]),
-                                MAX => math::max(s, x, sums[p]),
+                                MAX if INPUT == FLOATS => math::max(s, x, sums[p]),
+MAX => s.at_least(x, sums[p]),
                                 _ => s.add(x, sums[p]),
                             };
                         }
-                        (input, weights) = (input.wrapping_offset(next_column), weights.wrapping_add(pitch));
+                        (input, weights) = (input.wrapping_byte_offset(next_column), weights.wrapping_add(pitch));
                     }
                 }
                 for p in 0..P {
-                    let mut sum = if KIND == AVERAGE { s.mul(sums[p], s.splat(shares[p])) } else { sums[p] };
+                    sums[p] = if KIND == AVERAGE { s.div(sums[p], s.splat(counts[p])) } else { sums[p] };
+                    if INPUT != FLOATS && KIND == WEIGHTED {
+                        let (bias, multiplier) = (memory.weights.add(channel), memory.weights.add(pitch + channel));
+                        sums[p] = s.add(s.mul(sums[p], s.load(multiplier)), s.load(bias));
+                    } else if INPUT != FLOATS {
+                        sums[p] = s.mul(sums[p], s.splat(step));
+                    }
+                }
+                if INPUT != FLOATS {
+                    let Some(coding) = plain else {
+                        let mut staged = [[0.0; MAX_LANES]; P];
+                        for p in 0..P {
+                            s.store(staged[p].as_mut_ptr(), sums[p]);
+                        }
+                        let (values, channels) = (staged.as_mut_ptr().cast(), channel..channel + lanes);
+                        self.exit.finish(s, &Rows { values, pitch: MAX_LANES, outputs: &outputs, residuals: &residuals, channels });
+                        continue;
+                    };
+                    for p in 0..P {
+                        let mut sum = sums[p];
+                        if let (WEIGHTED, Some(other)) = (KIND, residual_coding) {
+                            sum = s.add(sum, other.decode(s, s.load_first_bytes(residuals[p].cast::<Byte>().add(channel), lanes)));
+                        }
+                        s.store_first_bytes(outputs[p].cast::<Byte>().add(channel), coding.encode(s, sum), lanes);
+                    }
+                    continue;
+                }
+                for p in 0..P {
+                    let mut sum = sums[p];
                     if KIND == WEIGHTED && finish.add_residual {
                         sum = s.add(sum, s.load_first(residuals[p].add(channel), lanes));
                     }
                     s.store_first(outputs[p].add(channel), math::clip(s, sum, finish.min, finish.max), lanes);
                 }
             }
-            if let Some(rest) = finish.afterwards {
+            if let (FLOATS, Some(rest)) = (INPUT, finish.afterwards) {
                 epilogue::apply(s, rest, &outputs, &residuals, 0..channels);
             }
         }
@@ -239,6 +297,7 @@ impl<S: Simd> Kernel for Window<S> {
         let Kind::Depthwise(conv) = &self.kind else { return };
         let weights = conv.stored_weights();
         packed[..conv.groups].copy_from_slice(&conv.stored_bias());
+        conv.multipliers.iter().for_each(|multipliers| packed[self.pitch..][..conv.groups].copy_from_slice(multipliers));
         for PhaseLayout { axes, weight_start, .. } in &self.phases {
             for (tap, row) in
                 packed[*weight_start..].chunks_mut(self.pitch).take(axes[0].taps * axes[1].taps).enumerate()

@@ -1,5 +1,6 @@
-use std::arch::x86_64::*;
+use std::arch::x86_64::{_mm256_castps_si256 as bits, _mm256_castsi256_ps as vector, *};
 
+use super::dot::Dot;
 use super::{Simd, register_methods};
 
 #[derive(Clone, Copy)]
@@ -15,6 +16,13 @@ impl Simd for Avx2 {
     type Vector = __m256;
     const LANES: usize = 8;
     const ACCUMULATORS: usize = 12;
+
+    type Native = Vnni;
+    const HAS_SMALL_DOT: bool = true;
+
+    fn native(self) -> Option<Vnni> {
+        is_x86_feature_detected!("avxvnni").then_some(Vnni(self))
+    }
 
     #[inline(always)]
     fn enter(self, body: impl FnOnce()) {
@@ -36,6 +44,21 @@ impl Simd for Avx2 {
         fn at_most(bound, x) = _mm256_min_ps(bound, x);
         fn if_at_most(a, b, then, otherwise) = _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps::<_CMP_LE_OQ>(a, b));
         fn floor(x) = _mm256_floor_ps(x);
+        fn dot_small(x, w, sums) = {
+            let quads = _mm256_madd_epi16(_mm256_maddubs_epi16(bits(x), bits(w)), _mm256_set1_epi16(1));
+            vector(_mm256_add_epi32(bits(sums), quads))
+        };
+        fn dot_widened(x, w, sums) = {
+            let (x, w) = (bits(x), bits(w));
+            let even_weights = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(w));
+            let even = _mm256_madd_epi16(_mm256_and_si256(x, _mm256_set1_epi16(0xff)), even_weights);
+            let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(x), _mm256_srai_epi16::<8>(w));
+            vector(_mm256_add_epi32(_mm256_add_epi32(bits(sums), even), odd))
+        };
+        fn add_integers(a, b) = vector(_mm256_add_epi32(bits(a), bits(b)));
+        fn integers_to_floats(x) = _mm256_cvtepi32_ps(bits(x));
+        fn round_to_integers(x) = vector(_mm256_cvtps_epi32(x));
+        fn raise(x, bound) = _mm256_max_ps(x, bound);
         fn sqrt(x) = _mm256_sqrt_ps(x);
         // In two halves, because one exponent field cannot hold the whole range.
         fn scale(x, n) = {
@@ -60,6 +83,19 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn load_bytes(self, from: *const u8) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { vector(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(self, to: *mut u8, x: __m256) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { let words = _mm_packs_epi32(_mm256_castsi256_si128(bits(x)), _mm256_extracti128_si256::<1>(bits(x)));
+            _mm_storeu_si64(to, _mm_packus_epi16(words, words)); }
+    }
+
+    #[inline(always)]
     unsafe fn load(self, from: *const f32) -> __m256 {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm256_loadu_ps(from) }
@@ -69,5 +105,34 @@ impl Simd for Avx2 {
     unsafe fn store(self, to: *mut f32, x: __m256) {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm256_storeu_ps(to, x) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Vnni(Avx2);
+
+impl Dot for Vnni {
+    type Simd = Avx2;
+    const NAME: &'static str = "int8.vnni";
+
+    #[inline(always)]
+    fn simd(self) -> Avx2 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn enter(self, body: impl FnOnce()) {
+        #[target_feature(enable = "avx2,fma,avxvnni")]
+        fn enabled(body: impl FnOnce()) {
+            body();
+        }
+        // SAFETY: `detect` and `native` found these features.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    fn add_products(self, x: __m256, w: __m256, sums: __m256) -> __m256 {
+        // SAFETY: holding `self` means that the CPU has the instruction.
+        unsafe { vector(_mm256_dpbusd_avx_epi32(bits(sums), bits(x), bits(w))) }
     }
 }

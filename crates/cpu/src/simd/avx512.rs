@@ -1,5 +1,6 @@
-use std::arch::x86_64::*;
+use std::arch::x86_64::{_mm512_castps_si512 as bits, _mm512_castsi512_ps as vector, *};
 
+use super::dot::Dot;
 use super::{Simd, register_methods};
 
 #[derive(Clone, Copy)]
@@ -7,7 +8,7 @@ pub(crate) struct Avx512(());
 
 impl Avx512 {
     pub fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512vl")).then_some(Self(()))
+        (is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl")).then_some(Self(()))
     }
 }
 
@@ -21,9 +22,16 @@ impl Simd for Avx512 {
     const LANES: usize = 16;
     const ACCUMULATORS: usize = 24;
 
+    type Native = Vnni;
+    const HAS_SMALL_DOT: bool = true;
+
+    fn native(self) -> Option<Vnni> {
+        is_x86_feature_detected!("avx512vnni").then_some(Vnni(self))
+    }
+
     #[inline(always)]
     fn enter(self, body: impl FnOnce()) {
-        #[target_feature(enable = "avx512f,avx512vl")]
+        #[target_feature(enable = "avx512f,avx512vl,avx512bw")]
         fn enabled(body: impl FnOnce()) {
             body();
         }
@@ -41,6 +49,21 @@ impl Simd for Avx512 {
         fn at_most(bound, x) = _mm512_min_ps(bound, x);
         fn if_at_most(a, b, then, otherwise) = _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, b), otherwise, then);
         fn floor(x) = _mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(x);
+        fn dot_small(x, w, sums) = {
+            let quads = _mm512_madd_epi16(_mm512_maddubs_epi16(bits(x), bits(w)), _mm512_set1_epi16(1));
+            vector(_mm512_add_epi32(bits(sums), quads))
+        };
+        fn dot_widened(x, w, sums) = {
+            let (x, w) = (bits(x), bits(w));
+            let even_weights = _mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(w));
+            let even = _mm512_madd_epi16(_mm512_and_si512(x, _mm512_set1_epi16(0xff)), even_weights);
+            let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(x), _mm512_srai_epi16::<8>(w));
+            vector(_mm512_add_epi32(_mm512_add_epi32(bits(sums), even), odd))
+        };
+        fn add_integers(a, b) = vector(_mm512_add_epi32(bits(a), bits(b)));
+        fn integers_to_floats(x) = _mm512_cvtepi32_ps(bits(x));
+        fn round_to_integers(x) = vector(_mm512_cvtps_epi32(x));
+        fn raise(x, bound) = _mm512_max_ps(x, bound);
         fn sqrt(x) = _mm512_sqrt_ps(x);
         fn scale(x, n) = _mm512_scalef_ps(x, n);
     }
@@ -55,6 +78,30 @@ impl Simd for Avx512 {
     fn prefetch(self, address: *const u8) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(self, from: *const u8) -> __m512 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { vector(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(self, to: *mut u8, x: __m512) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(bits(x))) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first_bytes(self, from: *const u8, count: usize) -> __m512 {
+        // SAFETY: masked lanes are not read.
+        unsafe { vector(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first(count), from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first_bytes(self, to: *mut u8, x: __m512, count: usize) {
+        // SAFETY: masked lanes are not written.
+        unsafe { _mm_mask_storeu_epi8(to.cast(), first(count), _mm512_cvtepi32_epi8(bits(x))) }
     }
 
     #[inline(always)]
@@ -79,5 +126,34 @@ impl Simd for Avx512 {
     unsafe fn store_first(self, to: *mut f32, x: __m512, count: usize) {
         // SAFETY: masked lanes are not written.
         unsafe { _mm512_mask_storeu_ps(to, first(count), x) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Vnni(Avx512);
+
+impl Dot for Vnni {
+    type Simd = Avx512;
+    const NAME: &'static str = "int8.vnni";
+
+    #[inline(always)]
+    fn simd(self) -> Avx512 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn enter(self, body: impl FnOnce()) {
+        #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512vnni")]
+        fn enabled(body: impl FnOnce()) {
+            body();
+        }
+        // SAFETY: `detect` and `native` found these features.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    fn add_products(self, x: __m512, w: __m512, sums: __m512) -> __m512 {
+        // SAFETY: holding `self` means that the CPU has the instruction.
+        unsafe { vector(_mm512_dpbusd_epi32(bits(sums), bits(x), bits(w))) }
     }
 }

@@ -5,6 +5,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+pub(crate) mod dot;
 pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -18,6 +19,12 @@ pub(crate) use {avx2::Avx2, avx512::Avx512};
 
 pub(crate) const MAX_LANES: usize = 16;
 
+/// How INT8 tensors are stored. x86 multiplies unsigned bytes by signed ones, and Arm signed by signed.
+#[cfg(target_arch = "x86_64")]
+pub(crate) type Byte = u8;
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) type Byte = i8;
+
 /// A value of such a type proves that the CPU has the instructions, so only the methods with pointers are unsafe.
 /// Those need the elements that they name to be readable or writable; none needs alignment.
 pub(crate) trait Simd: Copy + Send + Sync + 'static {
@@ -25,6 +32,13 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const LANES: usize;
     /// The most vectors that a tile can keep in registers as sums.
     const ACCUMULATORS: usize;
+
+    /// The instruction that sums four products of bytes, which some CPUs of this family have.
+    type Native: dot::Dot<Simd = Self>;
+    /// Whether `dot_small` is faster than `dot_widened`.
+    const HAS_SMALL_DOT: bool = false;
+
+    fn native(self) -> Option<Self::Native>;
 
     /// Calls `body` from a function that is compiled for this instruction set. Mark `body` `#[inline(always)]`.
     fn enter(self, body: impl FnOnce());
@@ -46,6 +60,62 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn sqrt(self, x: Self::Vector) -> Self::Vector;
     /// `x * 2^n` for whole `n` in -252..=252.
     fn scale(self, x: Self::Vector, n: Self::Vector) -> Self::Vector;
+
+    // Vectors also carry the bits of `i32` lanes, and of lanes of four bytes.
+
+    /// `sums` plus, in each lane, the four products of the [`Byte`]s of `x` and the `i8`s of `w`.
+    fn dot_widened(self, x: Self::Vector, w: Self::Vector, sums: Self::Vector) -> Self::Vector;
+    /// The same, if no byte of `x` exceeds 127.
+    #[inline(always)]
+    fn dot_small(self, x: Self::Vector, w: Self::Vector, sums: Self::Vector) -> Self::Vector {
+        self.dot_widened(x, w, sums)
+    }
+    fn add_integers(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn integers_to_floats(self, x: Self::Vector) -> Self::Vector;
+    /// Ties go to the even integer.
+    fn round_to_integers(self, x: Self::Vector) -> Self::Vector;
+    /// The larger of the two, or `bound` if `x` is NaN.
+    fn raise(self, x: Self::Vector, bound: Self::Vector) -> Self::Vector;
+
+    #[inline(always)]
+    fn splat_integer(self, x: i32) -> Self::Vector {
+        self.splat(f32::from_bits(x as u32))
+    }
+
+    /// A vector's worth of bytes, as integers.
+    unsafe fn load_bytes(self, from: *const Byte) -> Self::Vector;
+    /// Each integer must fit a byte.
+    unsafe fn store_bytes(self, to: *mut Byte, x: Self::Vector);
+
+    #[inline(always)]
+    unsafe fn load_first_bytes(self, from: *const Byte, count: usize) -> Self::Vector {
+        // SAFETY: either way only `count` elements are read.
+        unsafe { if count == Self::LANES { self.load_bytes(from) } else { self.gather_bytes(from, 1, count) } }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first_bytes(self, to: *mut Byte, x: Self::Vector, count: usize) {
+        // SAFETY: either way only `count` elements are written.
+        unsafe { if count == Self::LANES { self.store_bytes(to, x) } else { self.scatter_bytes(to, 1, x, count) } }
+    }
+
+    #[inline(always)]
+    unsafe fn gather_bytes(self, from: *const Byte, stride: isize, count: usize) -> Self::Vector {
+        let mut lanes = [0; MAX_LANES];
+        // SAFETY: these are the elements that the caller named, and `lanes` holds at least a vector.
+        unsafe {
+            (0..count).for_each(|index| lanes[index] = *from.offset(index as isize * stride));
+            self.load_bytes(lanes.as_ptr())
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn scatter_bytes(self, to: *mut Byte, stride: isize, x: Self::Vector, count: usize) {
+        for (index, &lane) in self.lanes(x)[..count].iter().enumerate() {
+            // SAFETY: this is one of the elements that the caller named.
+            unsafe { *to.offset(index as isize * stride) = lane.to_bits() as Byte };
+        }
+    }
 
     unsafe fn load(self, from: *const f32) -> Self::Vector;
     unsafe fn store(self, to: *mut f32, x: Self::Vector);

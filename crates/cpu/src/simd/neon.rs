@@ -1,5 +1,6 @@
-use std::arch::aarch64::*;
+use std::arch::aarch64::{vreinterpretq_f32_s32 as vector, vreinterpretq_s32_f32 as bits, *};
 
+use super::dot::Dot;
 use super::{Simd, register_methods};
 
 #[derive(Clone, Copy)]
@@ -16,6 +17,12 @@ impl Simd for Neon {
     const LANES: usize = 4;
     const ACCUMULATORS: usize = 24;
 
+    type Native = DotProduct;
+
+    fn native(self) -> Option<DotProduct> {
+        std::arch::is_aarch64_feature_detected!("dotprod").then_some(DotProduct(self))
+    }
+
     #[inline(always)]
     fn enter(self, body: impl FnOnce()) {
         body();
@@ -31,6 +38,15 @@ impl Simd for Neon {
         fn at_most(bound, x) = vminq_f32(bound, x);
         fn if_at_most(a, b, then, otherwise) = vbslq_f32(vcleq_f32(a, b), then, otherwise);
         fn floor(x) = vrndmq_f32(x);
+        fn dot_widened(x, w, sums) = {
+            let (x, w) = (vreinterpretq_s8_f32(x), vreinterpretq_s8_f32(w));
+            let (low, high) = (vmull_s8(vget_low_s8(x), vget_low_s8(w)), vmull_high_s8(x, w));
+            vector(vaddq_s32(bits(sums), vpaddq_s32(vpaddlq_s16(low), vpaddlq_s16(high))))
+        };
+        fn add_integers(a, b) = vector(vaddq_s32(bits(a), bits(b)));
+        fn integers_to_floats(x) = vcvtq_f32_s32(bits(x));
+        fn round_to_integers(x) = vector(vcvtnq_s32_f32(x));
+        fn raise(x, bound) = vmaxnmq_f32(x, bound);
         fn sqrt(x) = vsqrtq_f32(x);
         // In two halves, because one exponent field cannot hold the whole range.
         fn scale(x, n) = {
@@ -49,6 +65,20 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    unsafe fn load_bytes(self, from: *const i8) -> float32x4_t {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { let bytes = vcreate_s8(from.cast::<u32>().read_unaligned().into());
+            vector(vmovl_s16(vget_low_s16(vmovl_s8(bytes)))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(self, to: *mut i8, x: float32x4_t) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { let words = vmovn_s32(bits(x));
+            to.cast::<u32>().write_unaligned(vget_lane_u32::<0>(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(words, words))))); }
+    }
+
+    #[inline(always)]
     unsafe fn load(self, from: *const f32) -> float32x4_t {
         // SAFETY: the caller vouches for the memory.
         unsafe { vld1q_f32(from) }
@@ -58,5 +88,49 @@ impl Simd for Neon {
     unsafe fn store(self, to: *mut f32, x: float32x4_t) {
         // SAFETY: the caller vouches for the memory.
         unsafe { vst1q_f32(to, x) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct DotProduct(Neon);
+
+/// Stable Rust has no intrinsic for it.
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn sdot(x: float32x4_t, w: float32x4_t, mut sums: float32x4_t) -> float32x4_t {
+    // SAFETY: the instruction touches only its registers.
+    unsafe {
+        std::arch::asm!(
+            "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+            inout(vreg) sums, in(vreg) x, in(vreg) w,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+impl Dot for DotProduct {
+    type Simd = Neon;
+    const NAME: &'static str = "int8.dotprod";
+
+    #[inline(always)]
+    fn simd(self) -> Neon {
+        self.0
+    }
+
+    #[inline(always)]
+    fn enter(self, body: impl FnOnce()) {
+        #[target_feature(enable = "dotprod")]
+        fn enabled(body: impl FnOnce()) {
+            body();
+        }
+        // SAFETY: `native` found the feature.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    fn add_products(self, x: float32x4_t, w: float32x4_t, sums: float32x4_t) -> float32x4_t {
+        // SAFETY: holding `self` means that the CPU has the instruction.
+        unsafe { sdot(x, w, sums) }
     }
 }

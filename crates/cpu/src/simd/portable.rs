@@ -1,9 +1,20 @@
 //! Plain Rust on arrays, which the compiler maps to whatever the baseline target has.
 
-use super::Simd;
+use super::dot::Widened;
+use super::{Byte, Simd};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Portable;
+
+#[inline(always)]
+fn integer(lane: f32) -> i32 {
+    lane.to_bits() as i32
+}
+
+#[inline(always)]
+fn lane_of(integer: i32) -> f32 {
+    f32::from_bits(integer as u32)
+}
 
 macro_rules! lane_methods {
     ($(fn $name:ident($($argument:ident),*) = $body:expr;)*) => {$(
@@ -23,6 +34,12 @@ impl Simd for Portable {
     const LANES: usize = 4;
     const ACCUMULATORS: usize = 12;
 
+    type Native = Widened<Self>;
+
+    fn native(self) -> Option<Self::Native> {
+        None
+    }
+
     #[inline(always)]
     fn enter(self, body: impl FnOnce()) {
         body();
@@ -38,6 +55,14 @@ impl Simd for Portable {
         fn at_most(bound, x) = if bound < x { bound } else { x };
         fn if_at_most(a, b, then, otherwise) = if a <= b { then } else { otherwise };
         fn floor(x) = x.floor();
+        fn dot_widened(x, w, sums) = {
+            let products = x.to_ne_bytes().into_iter().zip(w.to_ne_bytes()).map(|(x, w)| i32::from(x as Byte) * i32::from(w as i8));
+            lane_of(products.fold(integer(sums), i32::wrapping_add))
+        };
+        fn add_integers(a, b) = lane_of(integer(a).wrapping_add(integer(b)));
+        fn integers_to_floats(x) = integer(x) as f32;
+        fn round_to_integers(x) = lane_of(x.round_ties_even() as i32);
+        fn raise(x, bound) = if x > bound { x } else { bound };
         fn sqrt(x) = x.sqrt();
         fn scale(x, n) = (f64::from(x) * f64::from_bits(((n as i64 + 1023) as u64) << 52)) as f32;
     }
@@ -45,6 +70,18 @@ impl Simd for Portable {
     #[inline(always)]
     fn splat(self, x: f32) -> [f32; 4] {
         [x; 4]
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(self, from: *const Byte) -> [f32; 4] {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { from.cast::<[Byte; 4]>().read().map(|byte| lane_of(byte.into())) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(self, to: *mut Byte, x: [f32; 4]) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<[Byte; 4]>().write(x.map(|lane| integer(lane) as Byte)) }
     }
 
     #[inline(always)]

@@ -1,44 +1,57 @@
 //! Turns an optimised graph into a plan. Nodes that only rearrange data become views, and the rest become steps.
 
+mod picture;
+
 use std::collections::HashMap;
 
 use tenon_ir::{
-    Binary, Custom, DType, Epilogue, Error, Graph, Node, Op, Result, SliceRange, Tensor, TensorType, ValueId,
+    Binary, Custom, DType, Epilogue, Error, Graph, Grid, Integer, Node, Op, Reduction, Result, SliceRange, Tensor, TensorType, ValueId,
 };
 
-use crate::placement::{Order, Placement};
-use crate::{Checkpoint, Convolution, Layouts, Plan, Precision, Role, Step, View, Work, arena};
+use crate::placement::{Order, Placement, Storage};
+use crate::{Checkpoint, LayerPrecisions, Layouts, Plan, Precision, Role, Step, View, Work, arena};
 
 const FP16_MAX: f32 = 65504.0;
 
 /// Answers with a plan, or with every node that the back ends cannot run.
 /// `shifts` is from [`crate::range::shifts`].
 pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8]) -> Result<Plan> {
-    Error::all(graph.nodes.iter().filter_map(|node| {
-        check_supported(graph, node, layouts.precision, shifts).err().map(|error| error.layer(graph.layer_name(node)))
+    lower_mixed(graph, layouts, shifts, &LayerPrecisions::default())
+}
+
+/// As [`lower`], with some layers in a precision of their own.
+pub fn lower_mixed(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisions) -> Result<Plan> {
+    let of_reals = |node| match own.of(graph, node, layouts.precision) {
+        Precision::Fp16 => Precision::Fp16,
+        _ => Precision::Fp32,
+    };
+    let precisions: Vec<_> = graph.nodes.iter().map(of_reals).collect();
+    Error::all(graph.nodes.iter().zip(&precisions).filter_map(|(node, &precision)| {
+        check_supported(graph, node, precision, shifts).err().map(|error| error.layer(graph.layer_name(node)))
     }))?;
-    let (views, converted, steps, checkpoints, layers) = Default::default();
-    let places = Placement::new(graph, layouts);
-    let mut lowering = Lowering { graph, layouts, shifts, places, views, converted, steps, checkpoints, layers };
+    let (views, converted, steps, checkpoints, layers, precision) = Default::default();
+    let places = Placement::new(graph, layouts, &precisions);
+    let mut lowering = Lowering { graph, layouts, shifts, places, views, converted, steps, checkpoints, layers, precision };
     let mut inputs = Vec::new();
     for &id in &graph.inputs {
         inputs.push(lowering.places.buffer(Role::Port, &graph[id].ty, Order::RowMajor));
         lowering.define(id, inputs[inputs.len() - 1].clone());
     }
-    for node in &graph.nodes {
-        lowering.layers = graph.layer_names(node);
+    for (node, &precision) in graph.nodes.iter().zip(&precisions) {
+        (lowering.layers, lowering.precision) = (graph.layer_names(node), precision);
         let view = lowering.node(node);
         lowering.define(node.output, view);
     }
     let outputs = lowering.places.outputs.clone();
     for (output, port) in graph.outputs.iter().zip(&outputs) {
         lowering.layers = vec![output.name.clone()];
-        let view = lowering.view(output.value);
+        let view = lowering.stored(output.value);
         lowering.copy(view, port);
         lowering.checkpoint(output.value, port.clone());
     }
     let Lowering { places: Placement { buffers, .. }, steps, checkpoints, .. } = lowering;
-    let mut plan = Plan { precision: layouts.precision, steps, buffers, inputs, outputs, checkpoints, arena_bytes: 0 };
+    let precision = if precisions.contains(&Precision::Fp16) { Precision::Fp16 } else { Precision::Fp32 };
+    let mut plan = Plan { precision, steps, buffers, inputs, outputs, checkpoints, arena_bytes: 0 };
     arena::allocate(&mut plan);
     Ok(plan)
 }
@@ -55,7 +68,7 @@ fn check_supported(graph: &Graph, node: &Node, precision: Precision, shifts: &[u
         // Importers compute every real number in `f32`.
         _ if dtype.is_float() && dtype != DType::F32 => refuse(format!("{} on {dtype} elements", node.op.name())),
         _ if node.is_weighted() => match (graph.constant(node.inputs[1]), graph.constant(node.inputs[2])) {
-            (Some(weights), Some(_)) if weights.shape().len() == 2 || !matches!(node.op, Op::MatMul { .. }) => {
+            (Some(weights), Some(_)) if weights.shape().len() == 2 || !matches!(node.op.inner(), Op::MatMul { .. }) => {
                 check_range(
                     weights,
                     precision,
@@ -89,11 +102,12 @@ struct Lowering<'a> {
     places: Placement<'a>,
     views: HashMap<ValueId, View>,
     /// Copies of values in another layout or type, so that each is made once.
-    converted: HashMap<(ValueId, Order, bool), View>,
+    converted: HashMap<(ValueId, Order, Storage), View>,
     steps: Vec<Step>,
     checkpoints: Vec<Checkpoint>,
     /// Of the node being lowered.
     layers: Vec<String>,
+    precision: Precision,
 }
 
 impl Lowering<'_> {
@@ -106,23 +120,30 @@ impl Lowering<'_> {
         self.checkpoints.push(Checkpoint { steps_done: self.steps.len(), value, view, shift: self.shifts[value.0] });
     }
 
-    fn view(&mut self, value: ValueId) -> View {
+    /// The value as it lies, which may be as bytes on a grid.
+    fn stored(&mut self, value: ValueId) -> View {
         let constant = || self.places.constant(self.graph.constant(value).expect("the graph was verified"));
         self.views.entry(value).or_insert_with(constant).clone()
     }
 
-    /// A view of `value` that `suits`, made by copying it into `order` if need be. `native` is as for `scratch`.
-    fn view_that(&mut self, value: ValueId, order: Order, native: bool, suits: impl Fn(&View) -> bool) -> View {
-        let view = self.view(value);
+    /// The value for a step that knows no grids.
+    fn view(&mut self, value: ValueId) -> View {
+        let (order, real) = (Order::following([&self.stored(value)]), Storage::real(self.layouts, Precision::Fp32));
+        self.view_that(value, order, real, |view| view.grid.is_none())
+    }
+
+    /// A view of `value` that `suits`, made by copying it into `order` and `storage` if need be.
+    fn view_that(&mut self, value: ValueId, order: Order, storage: Storage, suits: impl Fn(&View) -> bool) -> View {
+        let view = self.stored(value);
         if suits(&view) {
             return view;
         }
-        if !self.converted.contains_key(&(value, order, native)) {
-            let copy = self.places.scratch(value, order, native);
+        if !self.converted.contains_key(&(value, order, storage)) {
+            let copy = self.places.scratch(value, order, storage);
             self.copy(view, &copy);
-            self.converted.insert((value, order, native), copy);
+            self.converted.insert((value, order, storage), copy);
         }
-        self.converted[&(value, order, native)].clone()
+        self.converted[&(value, order, storage)].clone()
     }
 
     fn emit(&mut self, work: Work, inputs: Vec<View>, output: View, epilogue: Epilogue) {
@@ -130,6 +151,8 @@ impl Lowering<'_> {
             let sorts = matches!(work, Work::ArgSort { .. } | Work::Suppress(_));
             let entries = TensorType::new(DType::U64, [inputs[0].elements(), 2]);
             let workspace = sorts.then(|| self.places.buffer(Role::Scratch, &entries, Order::RowMajor));
+            // The output's view says how it is rounded.
+            let epilogue = Epilogue { grid: None, ..epilogue };
             self.steps.push(Step { work, inputs, output, workspace, epilogue, layers: self.layers.clone() });
         }
     }
@@ -153,10 +176,15 @@ impl Lowering<'_> {
             Op::Conv(_) | Op::Deconv(_) | Op::Pool(_) | Op::Resize(_) | Op::Lrn(_) | Op::RoiAlign(_) => {
                 return self.picture(node);
             }
+            Op::Integer(integer) if matches!(integer.op, Op::Reduce { .. }) => return self.integer_sum(node, integer),
+            Op::Integer(_) => return self.picture(node),
+            Op::Quantize(_) => return self.quantize(node),
             Op::MatMul { .. } if node.is_weighted() => return self.picture(node),
             Op::MatMul { transpose_b } => return self.matmul(node, *transpose_b),
             Op::Binary(_) | Op::Select => {
-                let inputs = node.inputs.iter().map(|&id| self.view(id).broadcast(shape)).collect();
+                let is_real = matches!(node.op, Op::Binary(_)) && self.graph[node.output].ty.dtype == DType::F32;
+                let read = if is_real { Self::stored } else { Self::view };
+                let inputs = node.inputs.iter().map(|&id| read(self, id).broadcast(shape)).collect();
                 let work = if let Op::Binary(op) = node.op { Work::Binary(op) } else { Work::Select };
                 return self.general(node, work, inputs, node.epilogue);
             }
@@ -169,24 +197,27 @@ impl Lowering<'_> {
             Op::Custom(custom) => return self.custom(node, custom),
             Op::Unpack { start, ty } => return self.view(x).unpacked(*start, ty),
             Op::Reshape { .. } => {
-                let reshaped =
-                    self.view_that(x, Order::RowMajor, false, |view| view.reshaped(shape).is_some()).reshaped(shape);
+                let storage = self.places.stored(x);
+                let reshaped = self.view_that(x, Order::RowMajor, storage, |view| view.reshaped(shape).is_some()).reshaped(shape);
                 return reshaped.expect("a row-major tensor takes any shape");
             }
-            Op::Transpose { order } => return self.view(x).transposed(order),
-            Op::Slice { ranges } => return self.view(x).sliced(ranges),
-            Op::Expand { .. } => return self.view(x).broadcast(shape),
+            Op::Transpose { order } => return self.stored(x).transposed(order),
+            Op::Slice { ranges } => return self.stored(x).sliced(ranges),
+            Op::Expand { .. } => return self.stored(x).broadcast(shape),
             Op::Concat { axis } => return self.concat(node, *axis),
             Op::Pad { before, value, .. } => return self.pad(node, before, *value),
             Op::Gather { axis } => return self.gather(node, *axis),
             Op::Cast(to)
                 if (*to == DType::F32 || *to == self.view(x).dtype)
-                    && self.places.stored(node.output) == self.view(x).dtype =>
+                    && self.places.stored(node.output).holds(&self.view(x)) =>
             {
                 return self.view(x);
             }
             Op::Cast(_) => (Work::Copy, Epilogue::default()),
-            Op::Unary(op) => (Work::Copy, Epilogue { after: Some(*op), ..Epilogue::default() }),
+            Op::Unary(op) => {
+                let inputs = vec![self.stored(x)];
+                return self.general(node, Work::Copy, inputs, Epilogue { after: Some(*op), ..Epilogue::default() });
+            }
             Op::Softmax { axis } => (Work::Softmax { axis: *axis }, Epilogue::default()),
             Op::Reduce { kind, .. } => (Work::Reduce(*kind), Epilogue::default()),
             &Op::Normalize { axis, epsilon, centre } => {
@@ -199,45 +230,30 @@ impl Lowering<'_> {
         self.general(node, work, inputs, epilogue)
     }
 
-    fn picture(&mut self, node: &Node) -> View {
-        let is_dense = matches!(node.op, Op::MatMul { .. });
-        let order = if is_dense { Order::RowMajor } else { Order::ChannelsLast };
-        let as_picture = |view: &View| if is_dense { rows_as_picture(view) } else { Some(view.clone()) };
-        let float = self.layouts.float;
-        let is_native =
-            |view: &View| view.dtype == float && as_picture(view).is_some_and(|view| view.is_channels_last());
-        let anywhere = self.layouts.pictures_write_anywhere || matches!(node.op, Op::Resize(_) | Op::RoiAlign(_));
+    fn quantize(&mut self, node: &Node) -> View {
+        let input = self.stored(node.inputs[0]);
+        // Kernels on bytes want their pictures channels-last, and this copy can save them another.
+        let is_planar_input = input.shape.len() == 4 && self.graph.inputs.contains(&node.inputs[0]);
+        let order = if is_planar_input { Order::ChannelsLast } else { Order::following([&input]) };
+        let output = self.places.target(node.output, order, |_| true);
+        self.copy(input, &output);
+        output
+    }
 
-        let sources = [node.inputs[0]].into_iter().chain(node.residual());
-        let mut inputs: Vec<_> =
-            sources.filter_map(|id| as_picture(&self.view_that(id, order, true, is_native))).collect();
-        let result =
-            self.places.target(node.output, order, |view| is_native(view) || (anywhere && as_picture(view).is_some()));
-        let output = as_picture(&result).expect("the target was chosen to be a picture");
-        let work = match &node.op {
-            _ if output.elements() == 0 => return result,
-            Op::Pool(pool) => Work::Pool(*pool),
-            Op::Resize(resize) => Work::Resize(*resize),
-            Op::Lrn(lrn) => Work::Lrn(*lrn),
-            Op::RoiAlign(align) => {
-                inputs.extend(node.inputs[1..].iter().map(|&id| self.view(id)));
-                Work::RoiAlign(*align)
-            }
-            op => {
-                let shifts = [node.inputs[0], node.output].map(|id| self.shifts[id.0].into());
-                let constants = [1, 2].map(|i| self.graph.constant(node.inputs[i]).expect("checked first").clone());
-                Work::Conv(Box::new(Convolution::new(
-                    op,
-                    &inputs[0].shape,
-                    &output.shape,
-                    constants,
-                    self.layouts.precision,
-                    shifts,
-                )))
-            }
-        };
-        self.emit(work, inputs, output, node.epilogue);
-        result
+    /// Sums of whole numbers are exact in FP32, in any order.
+    fn integer_sum(&mut self, node: &Node, integer: &Integer) -> View {
+        let (x, real) = (node.inputs[0], Storage::real(self.layouts, Precision::Fp32));
+        let (order, storage) = (Order::following([&self.stored(x)]), Storage::bytes(self.layouts, integer.grid));
+        let bytes = self.view_that(x, order, storage, |view| storage.holds(view));
+        let [terms, sums] = [x, node.output].map(|value| self.places.scratch(value, order, real));
+        self.copy(View { grid: Some(Grid { step: 1.0, ..integer.grid }), ..bytes }, &terms);
+        self.emit(Work::Reduce(Reduction::Sum), vec![terms], sums.clone(), Epilogue::default());
+        let multiplier = self.scalar(integer.multipliers[0]).broadcast(&sums.shape);
+        self.general(node, Work::Binary(Binary::Mul), vec![sums, multiplier], node.epilogue)
+    }
+
+    fn scalar(&mut self, value: f32) -> View {
+        self.places.constant(&Tensor::new(&[], vec![value]).expect("a scalar has one element"))
     }
 
     fn matmul(&mut self, node: &Node, transpose_b: bool) -> View {
@@ -256,7 +272,7 @@ impl Lowering<'_> {
     }
 
     fn concat(&mut self, node: &Node, axis: usize) -> View {
-        let parts: Vec<_> = node.inputs.iter().map(|&id| self.view(id)).collect();
+        let parts: Vec<_> = node.inputs.iter().map(|&id| self.stored(id)).collect();
         let whole = self.places.concat(node.output, Order::following(&parts));
         let mut start = 0;
         for part in parts {
@@ -268,9 +284,9 @@ impl Lowering<'_> {
     }
 
     fn pad(&mut self, node: &Node, before: &[usize], value: f32) -> View {
-        let x = self.view(node.inputs[0]);
-        let whole = self.places.target(node.output, Order::following([&x]), |_| true);
-        let filler = self.places.constant(&Tensor::new(&[], vec![value]).expect("a scalar has one element"));
+        let x = self.stored(node.inputs[0]);
+let whole = self.places.target(node.output, Order::following([&x]), |_| true);
+        let filler = self.scalar(value);
         self.copy(filler.broadcast(&whole.shape), &whole);
         let ranges: Vec<_> = before.iter().zip(&x.shape).map(|(&start, &len)| SliceRange::new(start, len)).collect();
         self.copy(x, &whole.sliced(&ranges));
@@ -308,8 +324,3 @@ impl Lowering<'_> {
     }
 }
 
-/// `[.., columns]` as the picture `[1, columns, 1, rows]`.
-fn rows_as_picture(view: &View) -> Option<View> {
-    let (&columns, rows) = view.shape.split_last()?;
-    Some(view.reshaped(&[1, 1, rows.iter().product(), columns])?.transposed(&[0, 3, 1, 2]))
-}
