@@ -9,6 +9,9 @@ use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Plan, Precision, 
 
 use crate::generator::random_tensor;
 
+/// Terms are near 1. A whole output that is smaller than this is what their cancelling left, and has their errors.
+const LEAST_NORM: f64 = 0.05;
+
 pub struct Case {
     name: String,
     graph: Graph,
@@ -27,7 +30,9 @@ impl Case {
     fn assert_close(&self, outputs: &[Tensor], tolerance: f64, context: &str) {
         assert_eq!(outputs.len(), self.expected.len());
         for (index, (output, expected)) in outputs.iter().zip(&self.expected).enumerate() {
-            let error = tenon_reference::relative_error(output, expected);
+            let norm = expected.scalars().map(|x| x.float().powi(2)).sum::<f64>().sqrt();
+            let share = if norm > 0.0 { (norm / LEAST_NORM).min(1.0) } else { 1.0 };
+            let error = tenon_reference::relative_error(output, expected) * share;
             assert!(
                 error <= tolerance,
                 "{}: output {index} is off by {error:e} with {context}\n{}",
