@@ -112,7 +112,7 @@ fn one_channel_is_thresholded_or_holds_classes() {
     assert_eq!(mask([7., 7., 7., 300.], DType::I64).unwrap(), [(7, 0.75), (300, 0.25)]);
     assert_fails(mask([0., 0., 0., -1.], DType::I64), "-1 is not a class");
     assert_fails(mask([0., 0., 0., f32::NAN], DType::F32), "NaN");
-    assert_fails(write_mask(file.path(), &Tensor::new(&[1, 2], vec![0f32; 2]).unwrap(), None), "f32[1,2]");
+    assert_fails(write_mask(file.path(), &Tensor::new(&[1, 2], vec![0f32; 2]).unwrap(), None), "the scores are 1x2");
     let scores = Tensor::new(&[2, 2], vec![0f32; 4]).unwrap();
     assert_fails(write_mask(&file.path().with_extension("txt"), &scores, None), ".png");
 }
