@@ -59,9 +59,13 @@ impl Backend for Cuda {
     fn layouts(&self, precision: Precision) -> Layouts {
         Layouts {
             precision,
-            float: if precision == Precision::Fp16 { DType::F16 } else { DType::F32 },
+            half: DType::F16,
+            byte: DType::I8,
             // Every pixel then starts where a wide load can.
-            pitch: |channels| channels.next_multiple_of(channels.next_power_of_two().min(8)),
+            pitch: |channels, dtype| {
+                let (narrowest, widest) = if dtype.size() == 1 { (4, 16) } else { (1, 8) };
+                channels.next_multiple_of(channels.next_power_of_two().clamp(narrowest, widest))
+            },
             pictures_write_anywhere: true,
         }
     }

@@ -103,11 +103,26 @@ pub enum Op {
 }
 
 impl Op {
+    /// Maps a position in weights of this shape to the output channel that it feeds.
+    pub fn channel_of_weight(&self, shape: &[usize]) -> impl Fn(usize) -> usize + use<> {
+        let (per_row, columns) = (shape[1..].iter().product::<usize>(), shape[1]);
+        let rows_per_group = match self {
+            Op::Deconv(deconv) => Some(shape[0] / deconv.groups),
+            Op::MatMul { transpose_b: false } => Some(shape[0]),
+            _ => None,
+        };
+        move |index| match rows_per_group {
+            Some(rows) => index / per_row / rows * columns + index % per_row / (per_row / columns),
+            None => index / per_row,
+        }
+    }
+
     /// The operator itself, or the one that it does in integers.
     pub fn inner(&self) -> &Self {
         if let Self::Integer(integer) = self { &integer.op } else { self }
-    }
-    pub fn name(&self) -> &'static str {
+}
+
+pub fn name(&self) -> &'static str {
         match self {
             Self::Conv(_) => "conv",
             Self::Deconv(_) => "deconv",

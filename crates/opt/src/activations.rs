@@ -21,3 +21,14 @@ pub(crate) fn fuse_gate(rewriter: &mut Rewriter<'_>, node: Node) -> Result<Optio
     }
     Ok(Some(node))
 }
+
+/// Rounding and ReLU commute. In this order, both can join the layer before.
+pub(crate) fn relu_before_rounding(rewriter: &mut Rewriter<'_>, node: Node) -> Result<Option<Node>> {
+    let rounding = rewriter.private_producer(node.inputs[0]).filter(|before| matches!(before.op, Op::Quantize(_)));
+    let (Op::Unary(Unary::Relu), Some(rounding)) = (&node.op, rounding.cloned()) else { return Ok(Some(node)) };
+    let value = &rewriter.graph[node.output];
+    let activated = rewriter.graph.add_value(format!("{}.unrounded", value.name), value.ty.clone());
+    let output = node.output;
+    rewriter.push(Node { inputs: rounding.inputs.clone(), output: activated, ..node });
+    Ok(Some(Node { inputs: vec![activated], output, ..rounding }))
+}

@@ -67,7 +67,7 @@ fn keeps_lead(graph: &Graph, node: &Node, twin: &Op, inputs: &[Vec<usize>], outp
             ranges.iter().zip(twins).all(|(a, b)| (a.start, a.step) == (b.start, b.step))
         }
         (op, _) if op != twin => false,
-        (Op::Unary(_) | Op::Binary(_) | Op::Cast(_) | Op::Select | Op::Transpose { .. }, _) => true,
+        (Op::Unary(_) | Op::Quantize(_) | Op::Binary(_) | Op::Cast(_) | Op::Select | Op::Transpose { .. }, _) => true,
         (Op::Conv(_) | Op::Deconv(_) | Op::Pool(_) | Op::Resize(_) | Op::Lrn(_), _) => {
             x.iter().all(|&axis| axis == 0) && inputs[1..].iter().all(Vec::is_empty)
         }

@@ -33,7 +33,8 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "mark-dense", rule: norm::mark_dense },
     Pass { name: "fold-norm", rule: norm::fold },
     Pass { name: "fuse-gates", rule: activations::fuse_gate },
-    Pass { name: "join-slices", rule: concat::join_slices },
+    Pass { name: "relu-before-rounding", rule: activations::relu_before_rounding },
+Pass { name: "join-slices", rule: concat::join_slices },
     Pass { name: "spread-activation", rule: concat::spread_activation },
     Pass { name: "fuse-epilogue", rule: epilogue::fuse },
 ];
@@ -45,6 +46,12 @@ impl Pass {
         graph.remove_dead_code();
         verify(graph).map_err(|faults| Error::internal(format!("the pass {} broke the graph:\n{faults}", self.name)))
     }
+}
+
+/// Runs only the first pass, which leaves every computed tensor in place.
+pub fn fold_constants(graph: &Graph) -> Result<Graph> {
+    let mut graph = graph.clone();
+    PASSES[0].run(&mut graph).map(|()| graph)
 }
 
 /// Runs every pass on a copy of a verified graph.

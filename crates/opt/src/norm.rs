@@ -39,7 +39,7 @@ pub(crate) fn fold(rewriter: &mut Rewriter<'_>, node: Node) -> Result<Option<Nod
     }
     let mut fused = rewriter.absorb(value, &node);
     if scales.iter().any(|&scale| scale != 1.0) {
-        let channel = channel_of_weight(&fused.op, rewriter.graph.shape(fused.inputs[1]));
+        let channel = fused.op.channel_of_weight(rewriter.graph.shape(fused.inputs[1]));
         fused.inputs[1] = rewrite(rewriter.graph, fused.inputs[1], |index, weight| weight * scales[channel(index)])?;
     }
     fused.inputs[2] = rewrite(rewriter.graph, fused.inputs[2], |c, bias| bias * scales[c] + shifts[c])?;
@@ -58,20 +58,6 @@ fn per_channel(rewriter: &Rewriter<'_>, value: ValueId, constant: ValueId, node:
     let plain_weights = weights.dtype() == DType::F32 && (!is_dense || weights.shape().len() == 2);
     (only_channels && plain_weights && graph.shape(node.output) == shape)
         .then(|| constant.to_f32().iter().copied().cycle().take(shape[shape.len() - 1 - axis_from_end]).collect())
-}
-
-/// Maps a position in the weights to the output channel that it feeds.
-fn channel_of_weight(op: &Op, shape: &[usize]) -> impl Fn(usize) -> usize + use<> {
-    let (per_row, columns) = (shape[1..].iter().product::<usize>(), shape[1]);
-    let rows_per_group = match op {
-        Op::Deconv(deconv) => Some(shape[0] / deconv.groups),
-        Op::MatMul { transpose_b: false } => Some(shape[0]),
-        _ => None,
-    };
-    move |index| match rows_per_group {
-        Some(rows) => index / per_row / rows * columns + index % per_row / (per_row / columns),
-        None => index / per_row,
-    }
 }
 
 /// Adds a changed copy of a constant, since other nodes may read the original.

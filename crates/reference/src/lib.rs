@@ -105,14 +105,34 @@ pub fn run_raw(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
 
 /// `|actual - expected| / |expected|` in the L2 norm. NaN in either, or a different shape, gives infinity.
 pub fn relative_error(actual: &Tensor, expected: &Tensor) -> f64 {
-    let (mut error, mut norm) = (0.0, 0.0);
-    for (actual, expected) in actual.scalars().map(Scalar::float).zip(expected.scalars().map(Scalar::float)) {
-        error += if actual == expected { 0.0 } else { (actual - expected).powi(2) };
-        norm += if expected.is_finite() { expected.powi(2) } else { 0.0 };
+    let mut distance = Distance::default();
+    distance.add(actual, expected);
+    if actual.shape() == expected.shape() { distance.relative() } else { f64::INFINITY }
+}
+
+/// A relative L2 error over any number of tensors.
+#[derive(Clone, Default)]
+pub struct Distance {
+    error: f64,
+    norm: f64,
+}
+
+impl Distance {
+    /// Where sizes depend on the data, the elements that one tensor lacks count as zeros.
+    pub fn add(&mut self, actual: &Tensor, expected: &Tensor) {
+        let count = actual.ty().elements().max(expected.ty().elements());
+        let [actual, expected] = [actual, expected].map(|tensor| tensor.scalars().map(Scalar::float).chain(std::iter::repeat(0.0)));
+        for (actual, expected) in actual.zip(expected).take(count) {
+            self.error += if actual == expected { 0.0 } else { (actual - expected).powi(2) };
+            self.norm += if expected.is_finite() { expected.powi(2) } else { 0.0 };
+        }
     }
-    match error {
-        _ if error.is_nan() || actual.shape() != expected.shape() => f64::INFINITY,
-        0.0 => 0.0,
-        _ => (error / norm).sqrt(),
+
+    pub fn relative(&self) -> f64 {
+        match self.error {
+            error if error.is_nan() => f64::INFINITY,
+            0.0 => 0.0,
+            error => (error / self.norm).sqrt(),
+        }
     }
 }

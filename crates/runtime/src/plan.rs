@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use tenon_ir::{Binary, Custom, DType, Epilogue, Lrn, Pool, Reduction, Resize, RoiAlign, Suppress, Tensor, ValueId};
+use tenon_ir::{Binary, Custom, DType, Epilogue, Lrn, Pool, Reduction, Resize, Result, RoiAlign, Suppress, Tensor, ValueId};
 
-use crate::{Convolution, Precision, View};
+use crate::{Convolution, Executor, Precision, View, merged_loops};
 
 /// What a back end asks of the planner.
 #[derive(Clone, Copy, Debug)]
@@ -203,6 +203,18 @@ impl Plan {
     pub fn byte_range(&self, view: &View) -> Range<usize> {
         let (start, span) = (self.buffers[view.buffer].start, view.span());
         start + span.start * view.dtype.size()..start + span.end * view.dtype.size()
+    }
+
+    /// The elements of a view that lies on no grid, in the order of memory.
+    pub fn read_unordered(&self, executor: &mut dyn Executor, view: &View) -> Result<Vec<f32>> {
+        let (span, axes) = (view.span(), view.memory_order());
+        let all = Tensor::from_bytes(view.dtype, &[span.len()], executor.read_arena(self.byte_range(view))?)?;
+        let (all, view) = (all.to_f32(), view.transposed(&axes));
+        let runs = merged_loops(&view.shape, &(0..axes.len()).collect::<Vec<_>>(), &[&view.strides]);
+        let run = runs.last().filter(|inner| inner.strides[0] == 1).map_or(1, |inner| inner.extent.max(1));
+        let mut values = Vec::with_capacity(view.elements());
+        (0..view.elements()).step_by(run).for_each(|index| values.extend_from_slice(&all[view.locate(index) - span.start..][..run]));
+        Ok(values)
     }
 
     /// What a new arena must hold, as pairs of an address and data.

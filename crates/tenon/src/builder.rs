@@ -9,11 +9,11 @@ use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::range::{self, Peak};
 use tenon_runtime::self_test::Recipe;
 use tenon_runtime::{
-    Backend, Chosen, CompiledKernel, ConstantPool, Device, Precision, Progress, Variant, align_taps, choose_tactics,
-    lower,
+    Backend, Chosen, CompiledKernel, ConstantPool, Device, Precision, Progress, Variant, align_taps, choose_tactics, lower, lower_mixed,
 };
 
 use crate::Network;
+use crate::int8::{self, Scales};
 use crate::engine::{Engine, Planned};
 
 /// More threads than this are a mistake rather than a wish.
@@ -22,15 +22,18 @@ const MAX_THREADS: usize = 1024;
 /// The settings for building and loading engines. The same network and settings always give the same engine file.
 #[derive(Clone, Default)]
 pub struct Builder {
-    device: Device,
-    precision: Precision,
-    gpu_arch: Option<String>,
-    instruction_set: Option<InstructionSet>,
-    nvrtc: Option<PathBuf>,
-    threads: Option<usize>,
-    self_test: Option<bool>,
-    custom_layers: CustomLayers,
-    progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+    pub(crate) device: Device,
+    pub(crate) precision: Precision,
+    pub(crate) layer_precisions: Vec<(String, Precision)>,
+    pub(crate) scales: Option<Scales>,
+    pub(crate) placeholder_scales: bool,
+    pub(crate) gpu_arch: Option<String>,
+    pub(crate) instruction_set: Option<InstructionSet>,
+    pub(crate) nvrtc: Option<PathBuf>,
+    pub(crate) threads: Option<usize>,
+    pub(crate) self_test: Option<bool>,
+    pub(crate) custom_layers: CustomLayers,
+    pub(crate) progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
 }
 
 impl Builder {
@@ -45,6 +48,23 @@ impl Builder {
 
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
+    }
+
+    /// Gives layers a precision of their own. `layers` is a name or, if no layer has it, a pattern with `*`, `?` and
+    /// `[..]`. Later calls win, and fused layers take the highest that was asked for any of them.
+    pub fn layer_precision(mut self, layers: &str, precision: Precision) -> Self {
+        self.layer_precisions.push((layers.into(), precision));
+        self
+    }
+
+    /// The scales for [`Precision::Int8`].
+    pub fn scales(self, scales: Scales) -> Self {
+        Self { scales: Some(scales), ..self }
+    }
+
+    /// Allows INT8 with no scales, which serves only for timing. Such an engine says so in every notice list.
+    pub fn placeholder_scales(self, allow: bool) -> Self {
+        Self { placeholder_scales: allow, ..self }
     }
 
     /// Builds for a GPU such as `sm_87` rather than the one in this machine, which then need not have any.
@@ -87,11 +107,16 @@ impl Builder {
         self.check()?;
         let build = || {
             let Self { device, precision, .. } = *self;
-            let mut variants = network.variants.clone();
-            for variant in variants.iter_mut().filter(|_| precision == Precision::Fp16) {
-                variant.peaks = self.find_peaks(&variant.graph)?;
+            let layer_precisions = self.resolve_precisions(network.graph())?;
+            let (scales, placeholder_scales) = self.resolve_scales(network.graph(), &layer_precisions)?;
+            let (variants, self_test) = (network.variants.clone(), Recipe::default());
+            let mut durable = Durable { variants, device, precision, layer_precisions, scales, placeholder_scales, self_test };
+            // Scaling a tensor would move it off its grid.
+            if durable.layer_precisions.uses(Precision::Fp16, precision) && !int8::is_used(&durable) {
+                for variant in &mut durable.variants {
+                    variant.peaks = self.find_peaks(&variant.graph)?;
+                }
             }
-            let durable = Durable { variants, device, precision, self_test: Recipe::default() };
             let (planned, disposable) = self.plan(&durable, self.gpu_arch.as_deref(), &[])?;
             let foreign = self.gpu_arch.as_deref().and_then(|arch| tenon_cuda::can_run(arch).err());
             let tests = self.self_test.unwrap_or(true);
@@ -153,19 +178,19 @@ impl Builder {
         range::find_peaks(graph, &plan, &mut *executor)
     }
 
-    fn thread_count(&self) -> usize {
+    pub(crate) fn thread_count(&self) -> usize {
         self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         if self.threads.is_some_and(|threads| !(1..=MAX_THREADS).contains(&threads)) {
             Err(Error::input("option", format!("the number of threads must be from 1 to {MAX_THREADS}"))
                 .help("leave it out to use as many as the process may"))
         } else if self.gpu_arch.is_some() && self.device != Device::Cuda {
             Err(Error::input("option", format!("a GPU architecture was given for the {} device", self.device))
                 .help("add --device cuda"))
-        } else if self.device == Device::Reference && self.precision != Precision::Fp32 {
-            Err(Error::input("option", format!("the reference device does not compute in {}", self.precision))
+        } else if self.device == Device::Reference && self.layer_precisions.iter().map(|(_, own)| own).chain([&self.precision]).any(|own| *own == Precision::Fp16) {
+            Err(Error::input("option", "the reference device does not compute in fp16")
                 .help("leave out --precision, or use --device cpu"))
         } else {
             Ok(())
@@ -189,41 +214,47 @@ impl Builder {
         durable: &Durable,
         gpu_arch: Option<&str>,
         stored: &[CompiledKernel],
-    ) -> Result<(Option<Planned>, Disposable)> {
-        let release = env!("CARGO_PKG_VERSION").to_owned();
-        let Some(backend) = self.backend(durable.device, gpu_arch)? else {
-            return Ok((None, Disposable { release, target: durable.device.to_string(), ..Disposable::default() }));
-        };
-        let (mut plans, mut notices, mut pool) = (Vec::new(), Vec::new(), ConstantPool::default());
-        for Variant { graph: original, peaks, .. } in &durable.variants {
+    ) -> Result<(Planned, Disposable)> {
+        let (release, backend) = (env!("CARGO_PKG_VERSION").to_owned(), self.backend(durable.device, gpu_arch)?);
+        let (mut plans, mut planned, mut pool) = (Vec::new(), Planned::default(), ConstantPool::default());
+        let is_quantised = int8::is_used(durable);
+        for Variant { graph: original, peaks, .. } in durable.variants.iter().filter(|_| backend.is_some() || is_quantised) {
             let mut graph = tenon_opt::optimise(original)?;
+            let mut notice = if is_quantised { int8::apply(&mut graph, original, durable)? } else { None };
             if durable.variants.len() > 1 {
                 pool.share(&mut graph);
             }
-            let shifts = range::shifts(&graph, peaks);
-            plans.push(lower(&graph, backend.layouts(durable.precision), &shifts)?);
-            if let Some(peak) = range::first_at_risk(peaks, &shifts).filter(|_| notices.is_empty()) {
-                notices.push(format!(
-                    "`{}` exceeded 2^{} on a test input, and FP16 ends at 2^16; if outputs are not finite, use fp32",
-                    graph[peak.value].name,
-                    peak.exponent - 1
-                ));
+            if let Some(backend) = &backend {
+                let shifts = range::shifts(&graph, peaks);
+                plans.push(lower_mixed(&graph, backend.layouts(durable.precision), &shifts, &durable.layer_precisions)?);
+                notice = notice.or(range::first_at_risk(peaks, &shifts).map(|peak| {
+                    format!(
+                        "`{}` exceeded 2^{} on a test input, and FP16 ends at 2^16; if outputs are not finite, use fp32",
+                        graph[peak.value].name,
+                        peak.exponent - 1
+                    )
+                }));
             }
+            planned.notice = planned.notice.or(notice);
+            planned.quantised.extend(is_quantised.then_some(graph));
         }
+        let Some(backend) = backend else {
+            return Ok((planned, Disposable { release, target: durable.device.to_string(), ..Disposable::default() }));
+        };
         align_taps(&mut plans);
         let steps = plans.iter().map(|plan| choose_tactics(&*backend, plan)).collect::<Result<_>>()?;
         let plans: Vec<_> = plans.into_iter().map(Chosen::best).collect();
         let kernels = backend.compile(&plans, stored, &|progress| self.report(progress))?;
         let arena_bytes = plans.iter().map(|chosen| chosen.plan.arena_bytes).max().unwrap_or(0);
         let disposable = Disposable { release, target: backend.target(), steps, arena_bytes, kernels };
-        Ok((Some(Planned::new(backend, plans, notices)), disposable))
+        Ok((Planned { backend: Some(backend), plans, ..planned }, disposable))
     }
 
     fn finish(
         &self,
         durable: Durable,
         disposable: Disposable,
-        planned: Option<Planned>,
+        planned: Planned,
         mut notices: Vec<String>,
         test: bool,
     ) -> Result<Engine> {
@@ -234,7 +265,10 @@ impl Builder {
                     .into(),
             );
         }
-        notices.extend(planned.iter().flat_map(|planned| planned.notices.clone()));
+        if durable.placeholder_scales {
+            notices.push("the INT8 scales are placeholders: the times are real, but the outputs mean nothing".into());
+        }
+        notices.extend(planned.notice.clone());
         let engine = Engine::new(durable, disposable, planned, notices, self.thread_count());
         if test {
             engine.run_self_test(&|progress| self.report(progress))?;
@@ -242,7 +276,7 @@ impl Builder {
         Ok(engine)
     }
 
-    fn report(&self, progress: Progress) {
+    pub(crate) fn report(&self, progress: Progress) {
         self.progress.iter().for_each(|report| report(progress));
     }
 }

@@ -12,36 +12,36 @@ use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Program, Report, 
 
 use crate::{Builder, Context, EngineInfo};
 
+#[derive(Default)]
 pub(crate) struct Planned {
-    backend: Box<dyn Backend>,
+    /// `None` for the reference device, which has no plans.
+    pub backend: Option<Box<dyn Backend>>,
     /// One for each variant.
-    plans: Vec<Chosen>,
+    pub plans: Vec<Chosen>,
+    /// If the engine uses INT8, each variant's graph with its roundings.
+    pub quantised: Vec<Graph>,
     /// What the user should know of the plans.
-    pub notices: Vec<String>,
+    pub notice: Option<String>,
     /// Loaded for the first context, since an engine may be built for another machine.
-    program: Mutex<Option<Arc<dyn Program>>>,
+    pub program: Mutex<Option<Arc<dyn Program>>>,
 }
 
 impl Planned {
-    pub fn new(backend: Box<dyn Backend>, plans: Vec<Chosen>, notices: Vec<String>) -> Self {
-        Self { backend, plans, notices, program: Mutex::new(None) }
-    }
-
-    fn executor(&self, kernels: &[CompiledKernel], threads: usize) -> Result<Box<dyn Executor>> {
+    fn executor(&self, kernels: &[CompiledKernel], threads: usize) -> Result<Option<Box<dyn Executor>>> {
+        let Some(backend) = &self.backend else { return Ok(None) };
         let mut loaded = self.program.lock().unwrap_or_else(PoisonError::into_inner);
         let program = match &*loaded {
             Some(program) => program,
-            None => loaded.insert(self.backend.load(&self.plans, kernels)?),
+            None => loaded.insert(backend.load(&self.plans, kernels)?),
         };
-        Arc::clone(program).executor(threads)
+        Arc::clone(program).executor(threads).map(Some)
     }
 }
 
 struct Shared {
     durable: Durable,
     disposable: Disposable,
-    /// `None` for the reference device.
-    planned: Option<Planned>,
+    planned: Planned,
     info: EngineInfo,
     notices: Vec<String>,
     threads: usize,
@@ -56,7 +56,7 @@ impl Engine {
     pub(crate) fn new(
         durable: Durable,
         disposable: Disposable,
-        planned: Option<Planned>,
+        planned: Planned,
         notices: Vec<String>,
         threads: usize,
     ) -> Self {
@@ -107,11 +107,11 @@ impl Engine {
     }
 
     pub(crate) fn run_self_test(&self, report: Report<'_>) -> Result<SelfTest> {
-        let (Some(planned), Some(mut executor)) = (&self.0.planned, self.executor()?) else {
+        let Some(mut executor) = self.executor()? else {
             return Ok(SelfTest::default());
         };
         let mut passed = SelfTest::default();
-        for (variant, Chosen { plan, .. }) in planned.plans.iter().enumerate() {
+        for (variant, Chosen { plan, .. }) in self.0.planned.plans.iter().enumerate() {
             executor.select(variant)?;
             let one = self_test::run(self.graph(variant), plan, &mut *executor, self.0.durable.self_test, report)?;
             passed.tensors += one.tensors;
@@ -122,8 +122,9 @@ impl Engine {
         Ok(passed)
     }
 
+    /// What the engine must compute.
     pub(crate) fn graph(&self, variant: usize) -> &Graph {
-        &self.0.durable.variants[variant].graph
+        self.0.planned.quantised.get(variant).unwrap_or(&self.0.durable.variants[variant].graph)
     }
 
     pub(crate) fn steps(&self, variant: usize) -> &[StepInfo] {
@@ -131,7 +132,7 @@ impl Engine {
     }
 
     fn executor(&self) -> Result<Option<Box<dyn Executor>>> {
-        self.0.planned.as_ref().map(|planned| planned.executor(&self.0.disposable.kernels, self.0.threads)).transpose()
+        self.0.planned.executor(&self.0.disposable.kernels, self.0.threads)
     }
 }
 

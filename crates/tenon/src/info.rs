@@ -15,6 +15,10 @@ use crate::{Port, ShapeSet};
 pub struct EngineInfo {
     pub device: Device,
     pub precision: Precision,
+    /// The layers that were given a precision of their own, by name.
+    pub layer_precisions: Vec<(String, Precision)>,
+    /// Whether its INT8 scales were made up, so that it serves only for timing.
+    pub placeholder_scales: bool,
     /// These, the outputs and the steps are for the first of `shapes`.
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
@@ -61,7 +65,7 @@ impl EngineInfo {
             nodes.filter_map(|node| if let Op::Custom(custom) = &node.op { Some(custom.operator()) } else { None });
         Self {
             device: durable.device,
-            precision: durable.precision,
+            precision: durable.precision, layer_precisions: durable.layer_precisions.0.clone().into_iter().collect(), placeholder_scales: durable.placeholder_scales,
             inputs: shapes[0].inputs.clone(),
             outputs: shapes[0].outputs.clone(),
             shapes,

@@ -29,6 +29,8 @@ mod context;
 pub mod dla;
 mod engine;
 mod info;
+pub mod int8;
+mod precisions;
 mod network;
 mod port;
 mod shapes;

@@ -142,7 +142,9 @@ impl Network {
     /// Writes the network as an ONNX model, with the names of its layers and tensors. Returns the opset used: the one
     /// given, or else the lowest from 13 up that the network needs.
     pub fn save_onnx(&self, path: impl AsRef<Path>, opset: Option<u32>) -> Result<u32> {
-        tenon_formats::export_onnx(self.graph(), path.as_ref(), opset).map_err(|error| error.file(&self.path))
+        let mut graph = self.graph().clone();
+        tenon_quant::spell_out_weights(&mut graph, true)?;
+        tenon_formats::export_onnx(&graph, path.as_ref(), opset).map_err(|error| error.file(&self.path))
     }
 
     /// The size of the weights and other constants.

@@ -1,8 +1,8 @@
 //! Finds the runs of nodes that one ONNX operator stands for. They lie within one source layer, so no name is lost.
 
-use tenon_ir::{Binary, Graph, Node, Op, Reduction, Result, Tensor, Unary, ValueId};
+use tenon_ir::{Binary, DType, Graph, Node, Op, Reduction, Result, Tensor, Unary, ValueId};
 
-use super::dense;
+use super::{dense, quantised};
 use super::proto::{float, int, text};
 use super::writer::{Wire, Writer};
 
@@ -31,7 +31,8 @@ enum Kind {
         alpha: f32,
         gamma: f32,
     },
-    /// One that drops its axes.
+    Dequantise { steps: Tensor, axis: usize },
+/// One that drops its axes.
     Reduce {
         kind: Reduction,
         axes: Vec<usize>,
@@ -48,7 +49,7 @@ struct Search<'a> {
 impl Idiom {
     pub fn ending_at(graph: &Graph, producers: &[Option<usize>], last: &Node, opset: u32) -> Option<Self> {
         let (search, y) = (Search { graph, producers, last }, last.output);
-        let found = search.batch_norm(y).or_else(|| search.elu(y)).or_else(|| search.selu(y));
+        let found = search.batch_norm(y).or_else(|| search.elu(y)).or_else(|| search.selu(y)).or_else(|| search.weights(y));
         let (input, kind) = found.or_else(|| search.blocks(y, opset)).or_else(|| search.reduction(y))?;
         Some(Self { input, kind })
     }
@@ -74,7 +75,8 @@ impl Idiom {
                 w.op("DepthToSpace", &[x], [int("blocksize", block)].into_iter().chain(mode))
             }
             Kind::SpaceToDepth { block } => w.op("SpaceToDepth", &[x], [int("blocksize", block)]),
-            Kind::Elu { alpha } => w.op("Elu", &[x], [float("alpha", alpha)]),
+            Kind::Dequantise { steps, axis } => quantised::dequantise(w, x, &steps, axis)?,
+Kind::Elu { alpha } => w.op("Elu", &[x], [float("alpha", alpha)]),
             Kind::Selu { alpha, gamma } => w.op("Selu", &[x], [float("alpha", alpha), float("gamma", gamma)]),
             Kind::Reduce { kind, axes } => dense::reduce(w, kind, &axes, self.input, false)?,
         })
@@ -105,6 +107,15 @@ impl<'a> Search<'a> {
     fn with_number(&self, y: ValueId, op: Binary) -> Option<(ValueId, f32)> {
         let (x, constant) = self.with_constant(y, op)?;
         (constant.ty().elements() == 1).then(|| (x, constant.to_f32()[0]))
+    }
+
+    /// Stored bytes, times a step for each channel.
+    fn weights(&self, y: ValueId) -> Option<(ValueId, Kind)> {
+        let (real, steps) = self.with_constant(y, Binary::Mul)?;
+        let bytes = self.operands(real, Op::Cast(DType::F32))?[0];
+        let shape = self.graph.constant(bytes).filter(|data| data.dtype() == DType::I8 && data.shape().len() == steps.shape().len())?.shape();
+        let axis = (0..shape.len()).find(|&axis| [shape[axis], steps.shape()[axis]] == [steps.ty().elements(); 2])?;
+        Some((bytes, Kind::Dequantise { steps: steps.clone(), axis }))
     }
 
     fn batch_norm(&self, y: ValueId) -> Option<(ValueId, Kind)> {

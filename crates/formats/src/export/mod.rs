@@ -9,6 +9,7 @@ mod model;
 mod names;
 mod pixels;
 mod proto;
+mod quantised;
 mod resize;
 mod sorting;
 #[cfg(test)]
@@ -128,6 +129,8 @@ fn operator(w: &Writer, node: &Node) -> Result<Wire> {
         Op::Scatter { combine } => indexing::scatter(w, *combine, inputs),
         Op::ArgSort { axis, count, descending } => sorting::arg_sort(w, *axis, *count, *descending, x),
         Op::Suppress(rule) => sorting::suppress(w, rule, x, inputs[1]),
+        Op::Quantize(grid) => quantised::round(w, *grid, x.into()),
+        Op::Integer(_) => Err(inexpressible("a planned sum of integers")),
         Op::Custom(custom) => Err(inexpressible(format!("the custom layer `{}`", custom.operator()))),
         // Its custom layer is refused already, and once is enough.
         Op::Unpack { .. } => Ok(x.into()),
@@ -141,5 +144,6 @@ fn epilogue(w: &Writer, node: &Node, result: Wire) -> Result<Wire> {
     if let Some(residual) = node.residual() {
         result = elementwise::arithmetic(w, Binary::Add, [result, residual.into()], dtype)?;
     }
-    activate(node.epilogue.after, result)
+    result = activate(node.epilogue.after, result)?;
+node.epilogue.grid.map_or(Ok(result), |grid| quantised::round(w, grid, result))
 }

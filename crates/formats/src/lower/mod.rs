@@ -10,6 +10,7 @@ mod custom;
 mod formula;
 mod indices;
 mod layout;
+mod quantised;
 mod unfold;
 mod volume;
 mod window;
@@ -24,6 +25,7 @@ use tenon_ir::{
 pub(crate) use counted::{Count, depends_on_data};
 pub(crate) use indices::Edge;
 pub(crate) use layout::{resolve_axes, resolve_axis, to_size, to_sizes};
+pub(crate) use quantised::Encoding;
 pub(crate) use window::{Padding, Sliding};
 
 /// Folding may read this much, plus [`FOLD_BYTES_PER_STORED_BYTE`] for each byte of the model's weights. Past that,
@@ -46,6 +48,7 @@ pub(crate) struct Builder {
     /// The name and expected data of inputs, and those of them on which the graph has come to rely.
     hints: HashMap<ValueId, (String, Tensor)>,
     pinned: HashSet<ValueId>,
+quantised: quantised::Known,
 }
 
 /// The type in which elements declared as `dtype` are computed.

@@ -13,6 +13,7 @@ mod lookup;
 mod losses;
 mod norms;
 mod padding;
+mod quantised;
 mod recurrent;
 mod reductions;
 mod reshaping;
@@ -91,9 +92,11 @@ const OPERATORS: &[(&str, Lowering)] = &[
     ("CumSum", One(|node, net| reductions::cumulative(Reduction::Sum, node, net))),
     ("DeformConv", One(sampling::deform_conv)),
     ("DepthToSpace", One(reshaping::depth_to_space)),
+("DequantizeLinear", One(quantised::dequantize)),
     ("Div", Pair(Binary::Div)),
     ("Dropout", Many(elementwise::dropout)),
-    ("Einsum", One(einsum::einsum)),
+    ("DynamicQuantizeLinear", Many(quantised::dynamic_quantize)),
+("Einsum", One(einsum::einsum)),
     ("Elu", Bend(&activations::ELU)),
     ("Equal", Pair(Binary::Equal)),
     ("Erf", Map(Unary::Erf)),
@@ -153,7 +156,10 @@ const OPERATORS: &[(&str, Lowering)] = &[
     ("PRelu", One(|node, net| net.binary_onto(Binary::Prelu, node.input(0)?, node.input(1)?))),
     ("Pad", One(padding::pad)),
     ("Pow", One(elementwise::pow)),
-    ("RMSNormalization", One(norms::root_mean_square)),
+    ("QLinearConv", One(quantised::conv)),
+("QLinearMatMul", One(quantised::matmul)),
+("QuantizeLinear", One(quantised::quantize)),
+("RMSNormalization", One(norms::root_mean_square)),
     ("RNN", Unroll(Cell::Plain)),
     ("Range", One(constants::range)),
     ("Reciprocal", One(|node, net| net.reciprocal(node.input(0)?))),
@@ -208,6 +214,12 @@ const OPERATORS: &[(&str, Lowering)] = &[
     ("Upsample", One(resize::upsample)),
     ("Where", One(|node, net| net.select(node.input(0)?, node.input(1)?, node.input(2)?))),
     ("Xor", Pair(Binary::Xor)),
+    ("com.microsoft.QLinearAdd", One(|node, net| quantised::binary(Binary::Add, node, net))),
+    ("com.microsoft.QLinearConcat", One(quantised::concat)),
+    ("com.microsoft.QLinearGlobalAveragePool", One(quantised::global_average_pool)),
+    ("com.microsoft.QLinearLeakyRelu", One(quantised::leaky_relu)),
+    ("com.microsoft.QLinearMul", One(|node, net| quantised::binary(Binary::Mul, node, net))),
+    ("com.microsoft.QLinearSigmoid", One(quantised::sigmoid)),
 ];
 
 /// The ONNX operators that can be imported, sorted by name.
@@ -221,23 +233,12 @@ const TAKE_COUNTS: &str = "ArgMax ArgMin AveragePool BatchNormalization Cast Cas
     Flatten Gather GatherND Gelu Gemm Greater GreaterOrEqual Identity MatMul Mod NonMaxSuppression NonZero Not Pow \
     Reciprocal Reshape RoiAlign Shape Slice Softmax Split Squeeze Transpose Unsqueeze Where";
 
-const QUANTISED: &[&str] = &[
-    "ConvInteger",
-    "DequantizeLinear",
-    "DynamicQuantizeLinear",
-    "MatMulInteger",
-    "QLinearConv",
-    "QLinearMatMul",
-    "QuantizeLinear",
-];
-
 pub(super) fn find(operator: &str) -> Result<Lowering> {
     let refuse = |cause: &str| Error::input("onnx.operator", cause);
     match OPERATORS.binary_search_by_key(&operator, |(name, _)| name) {
         Ok(position) => Ok(OPERATORS[position].1),
-        Err(_) if QUANTISED.contains(&operator) => {
-            Err(refuse("quantised operators are not supported").help("use the model from before it was quantised"))
-        }
+        Err(_) if matches!(operator, "ConvInteger" | "MatMulInteger") => Err(refuse("dynamically quantised layers are not supported")
+            .help("quantise the model statically, to Q/DQ or QLinear operators, or use it unquantised")),
         Err(_) => Err(refuse("this operator is not supported")),
     }
 }

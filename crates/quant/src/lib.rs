@@ -1,0 +1,60 @@
+//! INT8: the scales of a network's tensors, and the passes that make an optimised graph sum in integers.
+//!
+//! Scales from a cache first become roundings in the graph, which is the form in which a quantised model arrives.
+//! The passes after that serve both.
+
+mod histogram;
+mod integers;
+mod placement;
+mod scales;
+mod sharing;
+mod tensors;
+mod tidy;
+mod weights;
+
+use tenon_ir::{Error, Graph, Node, Result, verify};
+
+pub use histogram::{Histogram, Method};
+pub use scales::Scales;
+pub use sharing::share_for_dla;
+pub use tensors::source_tensors;
+pub use weights::spell_out_weights;
+
+/// Says whether a node may sum in integers.
+pub type Allowed<'a> = &'a dyn Fn(&Graph, &Node) -> bool;
+
+/// Rounds the inputs of the allowed layers, and the tensors between them. `graph` is an optimised form of `original`.
+pub fn insert_roundings(graph: &mut Graph, original: &Graph, scales: &Scales, allowed: Allowed<'_>) -> Result<()> {
+    placement::insert(graph, original, scales, allowed)?;
+    check(graph)
+}
+
+/// Makes every allowed layer that reads a rounded tensor sum in integers. If `keeps_weights`, those must lie on a
+/// grid already. Returns a notice if some allowed layers with weights could not.
+pub fn use_integers(graph: &mut Graph, allowed: Allowed<'_>, keeps_weights: bool) -> Result<Option<String>> {
+    tidy::drop_repeats(graph);
+    tidy::round_before_concatenating(graph);
+    tidy::drop_repeats(graph);
+    tidy::narrow(graph);
+    let left = integers::convert(graph, allowed, keeps_weights)?;
+    integers::fuse_roundings(graph);
+    graph.remove_dead_code();
+    check(graph)?;
+    let cause = match keeps_weights {
+        true => "the model does not quantise their inputs and weights to signed 8 bits",
+        false => "their inputs are not tensors of the model, their weights are not finite, or their sums could overflow",
+    };
+    Ok((!left.is_empty()).then(|| format!("{} stay in floating point: {cause}", list(&left, "layers"))))
+}
+
+fn check(graph: &Graph) -> Result<()> {
+    verify(graph).map_err(|faults| Error::internal(format!("quantising broke the graph:\n{faults}")))
+}
+
+/// Such as ``5 layers (`a`, `b`, `c` and 2 more)``.
+pub fn list(names: &[String], noun: &str) -> String {
+    const SHOWN: usize = 8;
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("`{name}`")).collect();
+    let rest = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
+    format!("{} {} ({}{rest})", names.len(), if names.len() == 1 { noun.trim_end_matches('s') } else { noun }, shown.join(", "))
+}

@@ -1,0 +1,45 @@
+//! From a builder's wishes to the precision of each layer, and the scales that those need.
+
+use std::collections::BTreeMap;
+
+use tenon_ir::{Error, Graph, Result};
+use tenon_runtime::{LayerPrecisions, Precision};
+
+use crate::{Builder, int8};
+
+/// Spreads the values of a normalised network over the grid, so that the self-test still says something.
+const PLACEHOLDER_SCALE: f32 = 1.0 / 32.0;
+
+impl Builder {
+    pub(crate) fn resolve_precisions(&self, graph: &Graph) -> Result<LayerPrecisions> {
+        let names: Vec<_> = graph.nodes.iter().flat_map(|node| graph.layer_names(node)).collect();
+        let mut chosen = BTreeMap::new();
+        for (wanted, precision) in &self.layer_precisions {
+            let pattern = glob::Pattern::new(wanted).ok().filter(|_| !names.contains(wanted));
+            let mut matches = names.iter().filter(|name| pattern.as_ref().map_or(*name == wanted, |pattern| pattern.matches(name))).peekable();
+            if matches.peek().is_none() {
+                return Err(Error::input("option.layer", format!("no layer that computes anything matches `{wanted}`"))
+                    .help("`tenon inspect MODEL --layers` lists the names; `*` stands for any text"));
+            }
+            chosen.extend(matches.map(|name| (name.clone(), *precision)));
+        }
+        Ok(LayerPrecisions(chosen))
+    }
+
+    /// The scales to store, and whether they are placeholders.
+    pub(crate) fn resolve_scales(&self, graph: &Graph, layers: &LayerPrecisions) -> Result<(BTreeMap<String, f32>, bool)> {
+        let are_needed = layers.uses(Precision::Int8, self.precision) && !graph.is_quantised();
+        match &self.scales {
+            Some(_) if graph.is_quantised() => Err(int8::has_own_scales()),
+            Some(_) if !are_needed => Err(Error::input("option", format!("INT8 scales were given, but the precision is {}", self.precision))
+                .help("use `--precision int8`, or leave out `--calibration`")),
+            Some(scales) => Ok((scales.iter().map(|(name, scale)| (name.into(), scale)).collect(), false)),
+            None if !are_needed => Ok(Default::default()),
+            None if self.placeholder_scales => {
+                Ok((tenon_quant::source_tensors(graph).into_iter().map(|(name, _)| (name, PLACEHOLDER_SCALE)).collect(), true))
+            }
+            None => Err(Error::input("int8.scales", "INT8 needs a scale for each tensor, and the model has none")
+                .help("run `tenon calibrate MODEL --data DIR -o CACHE`, and then give `--calibration CACHE`")),
+        }
+    }
+}
