@@ -15,6 +15,9 @@ typedef unsigned short u16;
 typedef unsigned u32;
 typedef unsigned long long u64;
 
+// A real number on a grid: (stored - ZERO) times a step, whose bits and whose inverse's bits are given.
+template <int ZERO, int MIN, int MAX, u32 STEP, u32 INVERSE> struct Byte { i8 stored; };
+
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define INFINITE __int_as_float(0x7f800000)
@@ -37,6 +40,13 @@ INLINE f32 number(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bi
 INLINE f32 number(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
 INLINE i32 number(boolean x) { return x.set != 0; }
 
+// What kernels sum: for a byte, which multiple of its step it is.
+template <class T> INLINE auto summand(T x) { return number(x); }
+template <int Z, int L, int H, u32 S, u32 I> INLINE i32 summand(Byte<Z, L, H, S, I> x) { return x.stored - Z; }
+// The intrinsics are never fused into a multiply-add, which would round differently from the reference.
+template <int Z, int L, int H, u32 S, u32 I> INLINE f32 number(Byte<Z, L, H, S, I> x) { return __fmul_rn(summand(x), __uint_as_float(S)); }
+INLINE f32 dequantised(i32 sum, f32 multiplier, f32 bias) { return __fadd_rn(__fmul_rn(sum, multiplier), bias); }
+
 // Stores a number. Floats round to nearest, and integers wrap.
 template <class T, class N> INLINE void assign(T& to, N x) { to = T(i64(x)); }
 template <class N> INLINE void assign(u64& to, N x) { to = x < 0 ? u64(i64(x)) : u64(x); }
@@ -47,6 +57,11 @@ template <class N> INLINE void assign(f16& to, N x) { asm("cvt.rn.f16.f32 %0, %1
 template <class N> INLINE void assign(bf16& to, N x) {
     const u32 bits = __float_as_uint(f32(x));
     to.bits = x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+// Adding 1.5 * 2^23 rounds to even into the low bits, faster than a conversion does.
+template <int Z, int L, int H, u32 S, u32 I, class N> INLINE void assign(Byte<Z, L, H, S, I>& to, N x) {
+    to.stored = i8(__float_as_int(fminf(fmaxf(__fmul_rn(x, __uint_as_float(I)), L), H) + 12582912.f) + Z);
 }
 
 // N elements that move in as few instructions as their alignment, of ALIGN elements, allows.
@@ -103,7 +118,7 @@ INLINE f32 larger(f32 x, f32 y) {
 }
 INLINE f32 smaller(f32 x, f32 y) { return -larger(-x, -y); }
 INLINE f32 clip(f32 x, f32 low, f32 high) { return smaller(larger(x, low), high); }
-INLINE f32 leaky(f32 x, f32 slope) { return x < 0.f ? x * slope : x; }
+INLINE f32 leaky(f32 x, f32 slope) { return x < 0.f ? __fmul_rn(x, slope) : x; }
 // The fast forms are good to about 1e-6, and the quotient goes to zero where the exponential overflows.
 INLINE f32 sigmoid(f32 x) { return __fdividef(1.f, 1.f + __expf(-x)); }
 

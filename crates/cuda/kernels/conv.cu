@@ -1,5 +1,6 @@
 // Convolution, deconvolution and dense layers as an implicit matrix product: M is pixels, N is output channels, and
-// K is taps times input channels. The constants are the bias in FP32, then the weights as ready-made rows of tiles.
+// K is taps times input channels. The constants are rows of numbers for each channel (the bias; for integers, also the
+// multipliers and any offsets), then the weights as ready-made rows of tiles.
 //
 // A cluster of SPLIT blocks may share one tile's K. Each sends the others its part of their rows, and each adds up its
 // own rows in the order of the blocks, so results repeat.
@@ -14,15 +15,18 @@ constexpr int COPIES_PER_ROW = TILE_K / COPY, ROWS_PER_PASS = THREADS / COPIES_P
 constexpr int OVERLAP = ASYNC_PRODUCTS && STAGES >= 4;
 constexpr int AHEAD = MAX_STEPS <= STAGES ? STAGES : STAGES - 1 - OVERLAP;
 
-// The sums leave through shared memory, so that a thread can finish and store a run of 8 channels.
+// A thread finishes and stores runs of 8 channels. The sums reach it through shared memory, unless the tile is DIRECT:
+// integer weights are ordered within each 32 channels so that a thread's own sums are such runs.
+constexpr bool DIRECT = INTEGERS && SPLIT == 1;
+INLINE int channel_of(int column) { return INTEGERS ? (column & ~30) | (column & 6) << 2 | (column & 24) >> 2 : column; }
 constexpr int SUM_PITCH = TILE_N + 8, OWN_ROWS = TILE_M / SPLIT, RUNS_PER_ROW = TILE_N / 8;
 constexpr int ITEMS = (OWN_ROWS * RUNS_PER_ROW + THREADS - 1) / THREADS;
 // A small tile fetches its residual while it multiplies. A large one has no registers for it until its sums have left.
-constexpr bool EARLY_RESIDUAL = TILE_M * TILE_N / THREADS <= 32 || (RESIDENT_BLOCKS == 1 && ITEMS <= 8);
+constexpr bool EARLY_RESIDUAL = TILE_M * TILE_N / THREADS <= 32 || (RESIDENT_BLOCKS == 1 && ITEMS <= 8) || sizeof(B) == 1;
 
 struct Tile {
     Phase phase;
-    int first_pixel, pixels, group, first_channel, part;
+    int phase_number, first_pixel, pixels, group, first_channel, part;
     int first_step, steps;
     const char* weights;
 
@@ -30,7 +34,8 @@ struct Tile {
         u32 index = blockIdx.x;
         part = index % SPLIT; index /= SPLIT;
         const int panel = index % (GROUPS * TILES_N); index /= GROUPS * TILES_N;
-        phase = phase_at(index % PHASE_COUNT);
+        phase_number = index % PHASE_COUNT;
+        phase = phase_at(phase_number);
         first_pixel = index / PHASE_COUNT * TILE_M;
         pixels = IMAGES * phase.y.positions * phase.x.positions;
         group = panel / TILES_N;
@@ -48,6 +53,11 @@ struct Tile {
         image = line / u32(phase.y.positions);
         y = line - image * phase.y.positions;
         return pixel < pixels;
+    }
+
+    // Where a row of the constants has the tile's first channel.
+    INLINE const f32* numbers(const char* constants, int row) const {
+        return (const f32*)constants + row * NUMBERS_PER_ROW + group * PADDED_WIDTH + first_channel;
     }
 
     INLINE void copy_weights(int step) const {
@@ -74,7 +84,7 @@ struct PixelLoader {
         }
     }
 
-    INLINE void copy(const Tile& tile, const A* input, int step) const {
+    INLINE void copy(const Tile& tile, const A* input, const char* constants, int step) const {
         const PhaseAxis down = tile.phase.y, across = tile.phase.x;
         const u32 within = threadIdx.x % COPIES_PER_ROW * COPY, start = (tile.first_step + step) * TILE_K;
         // Where a step lies within one tap, all threads share the arithmetic.
@@ -87,7 +97,9 @@ struct PixelLoader {
         UNROLL for (int pass = 0; pass < PASSES; pass++) {
             const bool inside = bytes && (READS_PADDING ? Input::contains(rows[pass] + dy, columns[pass] + dx) : rows[pass] >= 0);
             const int to = step % STAGES * STAGE_BYTES + swizzled(pass * ROWS_PER_PASS + threadIdx.x / COPIES_PER_ROW, byte / 16) + byte % 16;
-            copy_to_shared<COPY * sizeof(A), PIXELS_REUSED>(to, input + (inside ? offsets[pass] + shift : 0), inside ? bytes : 0);
+            // Where 0 is stored as another byte, the 16 bytes before the weights hold that.
+            const A* from = HAS_OFFSET && !inside ? (const A*)(constants + BIAS_BYTES - 16) : input + (inside ? offsets[pass] + shift : 0);
+            copy_to_shared<COPY * sizeof(A), PIXELS_REUSED>(to, from, inside || HAS_OFFSET ? bytes : 0);
         }
     }
 };
@@ -101,6 +113,10 @@ struct Item {
         const int index = number * THREADS + threadIdx.x;
         row = Output::planar ? index % OWN_ROWS : index / RUNS_PER_ROW;
         column = (Output::planar ? index / OWN_ROWS : threadIdx.x % RUNS_PER_ROW) * 8;
+        if (DIRECT) {
+            row = square_row(number / 2 % SQUARES_M) + pair_row(number % 2);
+            column = square_column(number / 2 / SQUARES_M * 2) + lane() % 4 * 8;
+        }
         int image, y, x;
         const int channel = tile.first_channel + column;
         exists = tile.position(tile.part * OWN_ROWS + row, image, y, x) && index < OWN_ROWS * RUNS_PER_ROW && channel < WIDTH;
@@ -111,8 +127,8 @@ struct Item {
         residual = Residual::offset(image, tile.group * WIDTH + channel, y, x);
     }
 
-    INLINE Pack<f32, 8> bias(const Tile& tile, const char* constants) const {
-        return *(const Pack<f32, 8>*)((const f32*)constants + tile.group * PADDED_WIDTH + tile.first_channel + column % TILE_N);
+    template <class T = f32> INLINE Pack<T, 8> numbers(const Tile& tile, const char* constants, int row) const {
+        return *(const Pack<T, 8>*)(tile.numbers(constants, row) + column % TILE_N);
     }
 };
 
@@ -124,15 +140,15 @@ INLINE void share_sums(const Tile& tile, const Sums& sums) {
     if (SPLIT == 1) __syncthreads();
     UNROLL for (int i = 0; i < SQUARES_M * SQUARES_N * 4; i++) {
         const int m = i / (SQUARES_N * 4), n = i / 4 % SQUARES_N, pair = i % 4;
-        const int row = square_row(m) + pair_row(pair), column = square_column(n) + pair_column(pair);
+        const int row = square_row(m) + pair_row(pair), column = channel_of(square_column(n) + pair_column(pair));
         const int offset = SUMS_START + ((tile.part * OWN_ROWS + row % OWN_ROWS) * SUM_PITCH + column) * sizeof(f32);
-        const f32 left = sums[m][8 * n + 2 * pair], right = sums[m][8 * n + 2 * pair + 1];
-        if (SPLIT == 1) *(Pack<f32, 2>*)(shared + offset) = {{left, right}};
+        const Sum left = sums[m][8 * n + 2 * pair], right = sums[m][8 * n + 2 * pair + 1];
+        if (SPLIT == 1) *(Pack<Sum, 2>*)(shared + offset) = {{left, right}};
 #if __CUDA_ARCH__ >= 900
         if (SPLIT > 1 && tile.first_pixel + row < tile.pixels) {
             u32 remote;
             asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(offset)), "r"(row / OWN_ROWS));
-            asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};" ::"r"(remote), "f"(left), "f"(right) : "memory");
+            asm volatile("st.shared::cluster.v2.b32 [%0], {%1, %2};" ::"r"(remote), "r"((const u32&)left), "r"((const u32&)right) : "memory");
         }
 #endif
     }
@@ -156,11 +172,14 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
 #endif
     UNROLL for (int step = 0; step < AHEAD; step++) if (step < tile.steps) tile.copy_weights(step);
     const PixelLoader pixels(tile);
-    const Pack<f32, 8> own_bias = Item(tile, 0).bias(tile, constants);
+    const Pack<f32, 8> own_bias = Item(tile, 0).numbers(tile, constants, 0);
+    if (INTEGERS && threadIdx.x < TILE_N / 2) {
+        copy_to_shared<16, false>(SCALES_START + threadIdx.x * 16, tile.numbers(constants, threadIdx.x / (TILE_N / 4)) + threadIdx.x % (TILE_N / 4) * 4, 16);
+    }
 
     await_previous_step();
     UNROLL for (int step = 0; step < AHEAD; step++) {
-        if (step < tile.steps) pixels.copy(tile, a, step);
+        if (step < tile.steps) pixels.copy(tile, a, constants, step);
         end_copy_group();
     }
     Pack<B, 8> residuals[RESIDUAL ? ITEMS : 1] = {};
@@ -179,7 +198,7 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
         await_copies<AHEAD - 1>();
         if (ASYNC_PRODUCTS) start_products(sums, step % STAGES * STAGE_BYTES, QUARTERS);
         if (MAX_STEPS > STAGES && step + AHEAD < tile.steps) {
-            pixels.copy(tile, a, step + AHEAD);
+            pixels.copy(tile, a, constants, step + AHEAD);
             tile.copy_weights(step + AHEAD);
         }
         end_copy_group();
@@ -187,21 +206,37 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
         await_products<OVERLAP>(sums);
     }
     await_products<0>(sums);
-    share_sums(tile, sums);
+    // The scales came with the first step, if there was one.
+    if (INTEGERS && tile.steps == 0) await_copies<0>();
+    if (!DIRECT) share_sums(tile, sums);
     if (!EARLY_RESIDUAL) fetch_residuals(true);
 
-    #pragma unroll (RESIDUAL || ITEMS <= 8 ? ITEMS : 4)
+    #pragma unroll (DIRECT || RESIDUAL || ITEMS <= 8 ? ITEMS : 4)
     for (int index = 0; index < ITEMS; index++) {
         const Item item(tile, index);
         if (!item.exists) continue;
         const Pack<B, 8> residual = residuals[RESIDUAL ? index : 0];
-        Pack<f32, 8> total = Output::planar ? item.bias(tile, constants) : own_bias;
-        UNROLL for (int part = 0; part < SPLIT; part++) {
-            const Pack<f32, 8> sum = *(const Pack<f32, 8>*)((f32*)(shared + SUMS_START) + (part * OWN_ROWS + item.row) * SUM_PITCH + item.column);
+#if INTEGERS
+        Pack<Sum, 8> total = HAS_OFFSET ? item.numbers<Sum>(tile, constants, 2 + tile.phase_number) : Pack<Sum, 8>{};
+#else
+        Pack<Sum, 8> total = Output::planar ? item.numbers(tile, constants, 0) : own_bias;
+#endif
+        UNROLL for (int i = 0; i < (DIRECT ? 8 : 0); i++) {
+            total.at[i] += sums[index / 2 % SQUARES_M][index / 2 / SQUARES_M * 16 + i / 2 * 4 + index % 2 * 2 + i % 2];
+        }
+        UNROLL for (int part = 0; part < (DIRECT ? 0 : SPLIT); part++) {
+            const Pack<Sum, 8> sum = *(const Pack<Sum, 8>*)((Sum*)(shared + SUMS_START) + (part * OWN_ROWS + item.row) * SUM_PITCH + item.column);
             UNROLL for (int i = 0; i < 8; i++) total.at[i] += sum.at[i];
         }
+#if INTEGERS
+        const Pack<f32, 8>* scales = (const Pack<f32, 8>*)(shared + SCALES_START) + item.column / 8;
+        const Pack<f32, 8> bias = scales[0], multipliers = scales[TILE_N / 8];
+        const auto real = [&](int i) { return dequantised(total.at[i], multipliers.at[i], bias.at[i]); };
+#else
+        const auto real = [&](int i) { return total.at[i]; };
+#endif
         Pack<Out, 8> result;
-        UNROLL for (int i = 0; i < 8; i++) assign(result.at[i], epilogue(total.at[i], number(residual.at[i])));
+        UNROLL for (int i = 0; i < 8; i++) assign(result.at[i], epilogue(real(i), number(residual.at[i])));
         Output::store<8>(out + item.output, result, item.count);
     }
 }

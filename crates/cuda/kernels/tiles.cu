@@ -7,7 +7,14 @@ constexpr int ROW_BYTES = 128, STAGE_BYTES = (TILE_M + TILE_N) * ROW_BYTES;
 constexpr int WARPS_M = THREADS / 32 / WARPS_N;
 // A warp's share, in squares of 16 by 16. A thread holds 8 sums of each square.
 constexpr int SQUARES_M = TILE_M / WARPS_M / 16, SQUARES_N = TILE_N / WARPS_N / 16;
-typedef f32 Sums[SQUARES_M][SQUARES_N * 8];
+typedef Sum Sums[SQUARES_M][SQUARES_N * 8];
+
+// A sum as an operand of inline PTX.
+#if INTEGERS
+#define SUM(x) "+r"(x)
+#else
+#define SUM(x) "+f"(x)
+#endif
 
 extern __shared__ __align__(1024) char shared[];
 
@@ -80,7 +87,7 @@ template <int PENDING> INLINE void await_products(Sums& sums) {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
     // Keeps the compiler from moving reads of the sums above the wait.
     if (PENDING == 0) {
-        UNROLL for (int i = 0; i < SQUARES_M * SQUARES_N * 8; i++) asm volatile("" : "+f"(sums[i / (SQUARES_N * 8)][i % (SQUARES_N * 8)])::"memory");
+        UNROLL for (int i = 0; i < SQUARES_M * SQUARES_N * 8; i++) asm volatile("" : SUM(sums[i / (SQUARES_N * 8)][i % (SQUARES_N * 8)])::"memory");
     }
 }
 
@@ -104,9 +111,9 @@ INLINE void start_products(Sums& sums, int stage, int steps) {
         UNROLL for (int n = 0; n < SQUARES_N; n++) load_square(w[n], stage + swizzled(TILE_M + square_column(n) + lane() % 16, chunk));
         UNROLL for (int m = 0; m < SQUARES_M; m++) {
             UNROLL for (int half = 0; half < 2 * SQUARES_N; half++) {
-                f32* d = &sums[m][4 * half];
-                asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                    : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+                Sum* d = &sums[m][4 * half];
+                asm("mma.sync.aligned." MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                    : SUM(d[0]), SUM(d[1]), SUM(d[2]), SUM(d[3])
                     : "r"(x[m][0]), "r"(x[m][1]), "r"(x[m][2]), "r"(x[m][3]), "r"(w[half / 2][half % 2]), "r"(w[half / 2][half % 2 + 2]));
             }
         }
@@ -136,16 +143,22 @@ INLINE void start_products(Sums& sums, int stage, int steps) {
 
 #else
 
-// True FP32, which tensor cores do not offer.
+// True FP32, which tensor cores do not offer, and bytes on GPUs before Ampere.
+INLINE f32 add_products(f32 x, f32 w, f32 sum) { return x * w + sum; }
+INLINE i32 add_products(i32 x, i32 w, i32 sum) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(w));
+    return sum;
+}
+
 INLINE void start_products(Sums& sums, int stage, int steps) {
-    constexpr int N = 16 / sizeof(A);
     #pragma unroll 2
     for (int chunk = 0; chunk < 2 * steps; chunk++) {
-        const auto load = [&](int row) { return *(const Pack<A, N>*)(shared + stage + swizzled(row, chunk)); };
+        const auto load = [&](int row) { return *(const Pack<Sum, 4>*)(shared + stage + swizzled(row, chunk)); };
         UNROLL for (int i = 0; i < SQUARES_M * SQUARES_N * 8; i++) {
             const int m = i / (SQUARES_N * 8), n = i / 8 % SQUARES_N, pair = i % 8 / 2;
-            const Pack<A, N> x = load(square_row(m) + pair_row(pair)), w = load(TILE_M + square_column(n) + pair_column(pair) + i % 2);
-            UNROLL for (int k = 0; k < N; k++) sums[m][i % (SQUARES_N * 8)] += number(x.at[k]) * number(w.at[k]);
+            const Pack<Sum, 4> x = load(square_row(m) + pair_row(pair)), w = load(TILE_M + square_column(n) + pair_column(pair) + i % 2);
+            Sum& sum = sums[m][i % (SQUARES_N * 8)];
+            UNROLL for (int k = 0; k < 4; k++) sum = add_products(x.at[k], w.at[k], sum);
         }
     }
 }

@@ -1,4 +1,5 @@
-// Depthwise convolution and pooling. The constants are the bias in FP32, then a row of weights per tap.
+// Depthwise convolution and pooling. The constants are the bias in FP32, for integers the multipliers, and then a row
+// of weights per tap.
 
 // The taps of a pooling window, along one axis, that lie in [low, high).
 INLINE int taps_between(int first, int kernel, int dilation, int low, int high) {
@@ -17,9 +18,14 @@ KERNEL(__launch_bounds__(THREADS)) {
     await_previous_step();
     if (!in_grid || site.y >= phase.y.positions || site.x >= phase.x.positions) return;
 
-    f32 sums[RUN];
-    UNROLL for (int i = 0; i < RUN; i++) sums[i] = WEIGHTED ? bias.at[i] : MAXIMUM ? -INFINITE : 0.f;
-    const A* weights = (const A*)(constants + BIAS_BYTES) + phase.first_weight * RUNS * RUN + site.channel;
+#if INTEGERS
+    typedef i8 Weight;
+#else
+    typedef A Weight;
+#endif
+    Sum sums[RUN];
+    UNROLL for (int i = 0; i < RUN; i++) sums[i] = INTEGERS ? (MAXIMUM ? -256 : 0) : WEIGHTED ? bias.at[i] : MAXIMUM ? -INFINITE : 0.f;
+    const Weight* weights = (const Weight*)(constants + BIAS_BYTES) + phase.first_weight * RUNS * RUN + site.channel;
     #pragma unroll ROW_UNROLL
     for (int down = 0; down < phase.y.taps; down++) {
         #pragma unroll COLUMN_UNROLL
@@ -29,11 +35,11 @@ KERNEL(__launch_bounds__(THREADS)) {
             // Loading the nearest pixel instead of branching lets all the loads be in flight together.
             const int near_y = min(max(y, 0), Input::height - 1), near_x = min(max(x, 0), Input::width - 1);
             const Pack<A, RUN> pixel = Input::load<RUN>(a + Input::offset(site.image, site.channel, near_y, near_x), count);
-            Pack<A, RUN> weight;
-            if (WEIGHTED) weight = *(const Pack<A, RUN>*)(weights + (down * phase.x.taps + across) * RUNS * RUN);
+            Pack<Weight, RUN> weight;
+            if (WEIGHTED) weight = *(const Pack<Weight, RUN>*)(weights + (down * phase.x.taps + across) * RUNS * RUN);
             UNROLL for (int i = 0; i < RUN; i++) {
-                const f32 value = number(pixel.at[i]);
-                const f32 next = WEIGHTED ? fmaf(value, number(weight.at[i]), sums[i]) : MAXIMUM ? larger(sums[i], value) : sums[i] + value;
+                const Sum value = summand(pixel.at[i]);
+                const Sum next = WEIGHTED ? value * number(weight.at[i]) + sums[i] : MAXIMUM ? larger(sums[i], value) : sums[i] + value;
                 sums[i] = Input::contains(y, x) ? next : sums[i];
             }
         }
@@ -42,7 +48,16 @@ KERNEL(__launch_bounds__(THREADS)) {
     const int y = phase.y.origin + site.y * OUTPUT_STEP_Y, x = phase.x.origin + site.x * OUTPUT_STEP_X;
     Pack<B, RUN> residual = {};
     if (RESIDUAL) residual = Residual::load<RUN>(b + Residual::offset(site.image, site.channel, y, x), count);
-    const f32 share = 1.f / (COUNTED_TAPS(y, x));
-    UNROLL for (int i = 0; i < RUN; i++) sums[i] = epilogue(sums[i] * share, number(residual.at[i]));
-    store_floats(out + Output::offset(site.image, site.channel, y, x), sums, count);
+    const f32 counted = COUNTED_TAPS(y, x);
+    f32 results[RUN];
+    UNROLL for (int i = 0; i < RUN; i++) {
+#if INTEGERS
+        const f32 real = WEIGHTED ? dequantised(sums[i], ((const f32*)(constants + BIAS_BYTES / 2))[site.channel + i], bias.at[i])
+                                  : __fmul_rn(MAXIMUM ? f32(sums[i]) : __fdiv_rn(sums[i], counted), STEP);
+#else
+        const f32 real = sums[i] * (1.f / counted);
+#endif
+        results[i] = epilogue(real, number(residual.at[i]));
+    }
+    store_floats(out + Output::offset(site.image, site.channel, y, x), results, count);
 }

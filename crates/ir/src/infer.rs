@@ -1,8 +1,8 @@
 //! The type of each operator's result, and the rules that its inputs must meet.
 
 use crate::{
-    Conv, Custom, DType, Deconv, Error, Integer, MAX_ELEMENTS, Op, Pool, PoolKind, Reduction, Result, RoiAlign, SliceRange, TensorType, Unary,
-    Window, format_shape,
+    Conv, Custom, DType, Deconv, Error, Integer, MAX_ELEMENTS, Op, Pool, PoolKind, Reduction, Result, RoiAlign,
+    SliceRange, TensorType, Unary, Window, format_shape,
 };
 
 macro_rules! require {

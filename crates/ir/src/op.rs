@@ -120,9 +120,9 @@ impl Op {
     /// The operator itself, or the one that it does in integers.
     pub fn inner(&self) -> &Self {
         if let Self::Integer(integer) = self { &integer.op } else { self }
-}
+    }
 
-pub fn name(&self) -> &'static str {
+    pub fn name(&self) -> &'static str {
         match self {
             Self::Conv(_) => "conv",
             Self::Deconv(_) => "deconv",
@@ -151,8 +151,8 @@ pub fn name(&self) -> &'static str {
             Self::RoiAlign(_) => "roi_align",
             Self::Custom(_) => "custom",
             Self::Unpack { .. } => "unpack",
- Self::Quantize(_) => "quantize",
- Self::Integer(integer) => integer.op.name(),
+            Self::Quantize(_) => "quantize",
+            Self::Integer(integer) => integer.op.name(),
         }
     }
 }

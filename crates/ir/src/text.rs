@@ -81,7 +81,7 @@ fn print_node(node: &Node, names: &[String]) -> String {
     words.extend(node.residual().map(|id| format!("plus {}", names[id.0])));
     words.extend(node.epilogue.after.map(|unary| format!("then {}", spell(&unary))));
     words.extend(node.epilogue.grid.map(|grid| format!("on {}", spell(&grid))));
- words.join(" ")
+    words.join(" ")
 }
 
 /// Reads and verifies a graph.
@@ -144,9 +144,10 @@ impl<'a> Parser<'a> {
                 ["then", unary] if node.epilogue.after.is_none() => node.epilogue.after = Some(read(unary)?),
                 ["plus", residual] if !node.epilogue.residual => {
                     node.inputs.push(self.value(residual)?);
-                    node.epilogue = crate::Epilogue { before: node.epilogue.after, residual: true, ..Default::default() };
-}
-["on", grid] => node.epilogue.grid = Some(read(grid)?),
+                    node.epilogue =
+                        crate::Epilogue { before: node.epilogue.after, residual: true, ..Default::default() };
+                }
+                ["on", grid] => node.epilogue.grid = Some(read(grid)?),
                 _ => return Err(format!("unexpected `{}`", suffix.join(" "))),
             }
         }

@@ -99,7 +99,8 @@ fn check_node(graph: &Graph, node: &Node) -> Result<()> {
         return Err(fault(format!("the result is {inferred}, but is declared as {declared}")));
     }
     let epilogue = Epilogue { grid: None, ..node.epilogue };
-    let grid_fits = node.epilogue.grid.is_none_or(|grid| grid.is_valid() && node.takes_grid() && inferred.dtype == DType::F32);
+    let grid_fits =
+        node.epilogue.grid.is_none_or(|grid| grid.is_valid() && node.takes_grid() && inferred.dtype == DType::F32);
     let residual_fits = match node.residual() {
         Some(residual) => graph[residual].ty == inferred && node.is_weighted(),
         None => epilogue.before.is_none(),

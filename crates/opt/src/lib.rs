@@ -34,7 +34,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "fold-norm", rule: norm::fold },
     Pass { name: "fuse-gates", rule: activations::fuse_gate },
     Pass { name: "relu-before-rounding", rule: activations::relu_before_rounding },
-Pass { name: "join-slices", rule: concat::join_slices },
+    Pass { name: "join-slices", rule: concat::join_slices },
     Pass { name: "spread-activation", rule: concat::spread_activation },
     Pass { name: "fuse-epilogue", rule: epilogue::fuse },
 ];

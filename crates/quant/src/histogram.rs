@@ -55,7 +55,10 @@ impl Histogram {
         let per_unit = BINS as f32 / self.range;
         // Taking turns between counters keeps a run of equal values from waiting on one.
         let mut counts = vec![[0u32; 4]; BINS];
-        values.iter().enumerate().for_each(|(turn, x)| counts[(size(x) * per_unit) as u32 as usize % BINS][turn % 4] += 1);
+        values
+            .iter()
+            .enumerate()
+            .for_each(|(turn, x)| counts[(size(x) * per_unit) as u32 as usize % BINS][turn % 4] += 1);
         self.bins.iter_mut().zip(counts).for_each(|(bin, counts)| *bin += counts.map(u64::from).iter().sum::<u64>());
         self.bins[0] -= zeros;
     }
@@ -97,7 +100,10 @@ fn divergence(bins: &[f64], kept: usize) -> f64 {
     let mut sum = 0.0;
     for level in 0..LEVELS {
         let part = level * kept / LEVELS..(level + 1) * kept / LEVELS;
-        let actual = part.clone().map(|bin| bins[bin] + if bin == kept - 1 { clipped } else { 0.0 }).filter(|&count| count > 0.0);
+        let actual = part
+            .clone()
+            .map(|bin| bins[bin] + if bin == kept - 1 { clipped } else { 0.0 })
+            .filter(|&count| count > 0.0);
         let even = bins[part].iter().sum::<f64>() / actual.clone().count() as f64 / inside;
         sum += actual.map(|count| count / (inside + clipped)).map(|share| share * (share / even).ln()).sum::<f64>();
     }

@@ -8,7 +8,8 @@ use crate::{Allowed, weights};
 const MAX_POOLED_PIXELS: usize = 256;
 
 fn has_real_weights(graph: &Graph, node: &Node) -> bool {
-    let is_real = |position: usize| graph.constant(node.inputs[position]).is_some_and(|data| data.dtype() == DType::F32);
+    let is_real =
+        |position: usize| graph.constant(node.inputs[position]).is_some_and(|data| data.dtype() == DType::F32);
     node.is_weighted() && is_real(1) && is_real(2) && graph[node.inputs[1]].ty.elements() > 0
 }
 
@@ -28,19 +29,20 @@ pub(crate) fn can_pool(graph: &Graph, node: &Node) -> bool {
 fn pooling(graph: &Graph, node: &Node, grid: Grid) -> Option<Integer> {
     let integer = |op, multiplier| Integer { op, grid, multipliers: vec![multiplier] };
     match (&node.op, graph.shape(node.inputs[0])) {
-        (Op::Pool(pool), _) => {
-            (pool.window.kernel[0] * pool.window.kernel[1] <= Integer::MAX_TERMS).then(|| integer(node.op.clone(), grid.step))
+        (Op::Pool(pool), _) => (pool.window.kernel[0] * pool.window.kernel[1] <= Integer::MAX_TERMS)
+            .then(|| integer(node.op.clone(), grid.step)),
+        (Op::Reduce { kind: Reduction::Mean, axes }, &[_, _, height, width]) if axes[..] == [2, 3] => {
+            match height * width {
+                ..=MAX_POOLED_PIXELS => {
+                    let pool = Pool { kind: PoolKind::Average, window: Window::new([height, width]), ceil: false };
+                    Some(integer(Op::Pool(pool), grid.step))
+                }
+                count if count <= Integer::MAX_TERMS => {
+                    Some(integer(Op::Reduce { kind: Reduction::Sum, axes: axes.clone() }, grid.step / count as f32))
+                }
+                _ => None,
+            }
         }
-        (Op::Reduce { kind: Reduction::Mean, axes }, &[_, _, height, width]) if axes[..] == [2, 3] => match height * width {
-            ..=MAX_POOLED_PIXELS => {
-                let pool = Pool { kind: PoolKind::Average, window: Window::new([height, width]), ceil: false };
-                Some(integer(Op::Pool(pool), grid.step))
-            }
-            count if count <= Integer::MAX_TERMS => {
-                Some(integer(Op::Reduce { kind: Reduction::Sum, axes: axes.clone() }, grid.step / count as f32))
-            }
-            _ => None,
-        },
         _ => None,
     }
 }
@@ -76,7 +78,9 @@ pub(crate) fn fuse_roundings(graph: &mut Graph) {
     for (position, is_kept) in is_kept.iter_mut().enumerate() {
         let (earlier, [node, ..]) = graph.nodes.split_at_mut(position) else { continue };
         let (Op::Quantize(grid), x) = (&node.op, node.inputs[0]) else { continue };
-        if let Some(producer) = producers[x.0].map(|at| &mut earlier[at]).filter(|producer| uses[x.0] == 1 && producer.takes_grid()) {
+        if let Some(producer) =
+            producers[x.0].map(|at| &mut earlier[at]).filter(|producer| uses[x.0] == 1 && producer.takes_grid())
+        {
             (producer.output, producer.epilogue.grid, *is_kept) = (node.output, Some(*grid), false);
             producer.layers.append(&mut node.layers);
             producer.layers.dedup();

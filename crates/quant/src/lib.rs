@@ -42,7 +42,9 @@ pub fn use_integers(graph: &mut Graph, allowed: Allowed<'_>, keeps_weights: bool
     check(graph)?;
     let cause = match keeps_weights {
         true => "the model does not quantise their inputs and weights to signed 8 bits",
-        false => "their inputs are not tensors of the model, their weights are not finite, or their sums could overflow",
+        false => {
+            "their inputs are not tensors of the model, their weights are not finite, or their sums could overflow"
+        }
     };
     Ok((!left.is_empty()).then(|| format!("{} stay in floating point: {cause}", list(&left, "layers"))))
 }
@@ -56,5 +58,10 @@ pub fn list(names: &[String], noun: &str) -> String {
     const SHOWN: usize = 8;
     let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("`{name}`")).collect();
     let rest = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
-    format!("{} {} ({}{rest})", names.len(), if names.len() == 1 { noun.trim_end_matches('s') } else { noun }, shown.join(", "))
+    format!(
+        "{} {} ({}{rest})",
+        names.len(),
+        if names.len() == 1 { noun.trim_end_matches('s') } else { noun },
+        shown.join(", ")
+    )
 }

@@ -26,7 +26,8 @@ impl Scale {
 
 /// Whether no result exceeds the largest input, so that the inputs' scale serves for it too.
 fn keeps_range(node: &Node) -> bool {
-    let operator = matches!(node.op, Op::Pool(_) | Op::Resize(_) | Op::Concat { .. } | Op::Cast(_) | Op::Unary(Unary::Relu));
+    let operator =
+        matches!(node.op, Op::Pool(_) | Op::Resize(_) | Op::Concat { .. } | Op::Cast(_) | Op::Unary(Unary::Relu));
     (operator || node.rearranges()) && matches!(node.epilogue.after, None | Some(Unary::Relu))
 }
 
@@ -51,7 +52,9 @@ fn scales_of_values(graph: &Graph, original: &Graph, scales: &Scales) -> Vec<Sca
         found[node.output.0] = match (&found[node.output.0], largest) {
             (Scale::Known(_), _) | (Scale::Missing(_), None) => continue,
             (_, Some(step)) => Scale::Known(step),
-            (Scale::Nameless, None) => inputs.into_iter().find(|scale| scale.step().is_none()).map_or(Scale::Nameless, Scale::clone),
+            (Scale::Nameless, None) => {
+                inputs.into_iter().find(|scale| scale.step().is_none()).map_or(Scale::Nameless, Scale::clone)
+            }
         };
     }
     found
@@ -115,7 +118,9 @@ pub(crate) fn insert(graph: &mut Graph, original: &Graph, scales: &Scales, allow
             let Some(step) = scales[x.0].step().filter(|_| !is_private_part(&node, uses[x.0])) else { continue };
             node.inputs[position] = match rounded.get(&x) {
                 Some(&known) => known,
-                None => graph.add_node(format!("{}/int8", graph[x].name), Op::Quantize(Grid::symmetric(step)), &[x], &[])?,
+                None => {
+                    graph.add_node(format!("{}/int8", graph[x].name), Op::Quantize(Grid::symmetric(step)), &[x], &[])?
+                }
             };
             rounded.insert(x, node.inputs[position]);
         }

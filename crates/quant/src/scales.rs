@@ -26,7 +26,8 @@ struct TableEntry {
 }
 
 fn malformed(message: String) -> Error {
-    Error::input("int8.cache", message).help("give a TensorRT calibration cache or an NVDLA table; `tenon calibrate` makes both")
+    Error::input("int8.cache", message)
+        .help("give a TensorRT calibration cache or an NVDLA table; `tenon calibrate` makes both")
 }
 
 fn is_header(line: &str) -> bool {
@@ -63,7 +64,8 @@ impl Scales {
         }
         let mut scales = Self::default();
         for (number, line) in lines {
-            let entry = line.rsplit_once(':').and_then(|(name, bits)| Some((name, u32::from_str_radix(bits.trim(), 16).ok()?)));
+            let entry =
+                line.rsplit_once(':').and_then(|(name, bits)| Some((name, u32::from_str_radix(bits.trim(), 16).ok()?)));
             let (name, bits) = entry.ok_or_else(|| malformed(format!("line {number} is not `NAME: HEX`")))?;
             // No real scale is so small that its bits take fewer than 8 digits, but a file cut short leaves one.
             if (1..1 << 28).contains(&bits) {
@@ -75,7 +77,8 @@ impl Scales {
     }
 
     fn parse_table(text: &str) -> Result<Self> {
-        let table: BTreeMap<String, TableEntry> = serde_json::from_str(text).map_err(|cause| malformed(format!("it is not a table of scales: {cause}")))?;
+        let table: BTreeMap<String, TableEntry> =
+            serde_json::from_str(text).map_err(|cause| malformed(format!("it is not a table of scales: {cause}")))?;
         let mut scales = Self::default();
         for (name, entry) in table {
             if entry.offset != 0.0 {

@@ -25,6 +25,7 @@ pub fn share_for_dla(graph: &Graph, scales: &Scales) -> Scales {
             members().for_each(|id| has_changed |= std::mem::replace(&mut steps[id.0], largest) != largest);
         }
     }
-    let shared: HashMap<_, _> = tensors.iter().map(|(name, id)| (name.as_str(), steps[id.0])).filter(|(_, step)| *step > 0.0).collect();
+    let shared: HashMap<_, _> =
+        tensors.iter().map(|(name, id)| (name.as_str(), steps[id.0])).filter(|(_, step)| *step > 0.0).collect();
     scales.iter().chain(shared).collect()
 }

@@ -17,12 +17,18 @@ pub fn source_tensors(graph: &Graph) -> Vec<(String, ValueId)> {
         let input = layer.inputs.iter().find(|input| input.form == OperandForm::Tensor);
         for output in layer.outputs.iter().filter(|output| output.form == OperandForm::Tensor) {
             let is_real = output.ty.as_ref().is_some_and(|ty| ty.dtype.is_float());
-            if let Some(&same) = input.filter(|input| is_real && input.ty == output.ty).and_then(|input| values.get(input.name.as_str())) {
+            if let Some(&same) =
+                input.filter(|input| is_real && input.ty == output.ty).and_then(|input| values.get(input.name.as_str()))
+            {
                 values.entry(&output.name).or_insert(same);
             }
             names.push(&output.name);
         }
     }
     let mut seen = HashSet::new();
-    names.into_iter().filter(|name| seen.insert(*name)).filter_map(|name| Some((name.into(), *values.get(name)?))).collect()
+    names
+        .into_iter()
+        .filter(|name| seen.insert(*name))
+        .filter_map(|name| Some((name.into(), *values.get(name)?)))
+        .collect()
 }

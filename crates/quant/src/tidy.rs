@@ -12,7 +12,8 @@ pub(crate) fn drop_repeats(graph: &mut Graph) {
         node.inputs.iter_mut().for_each(|id| *id = same[id.0]);
         grids[node.output.0] = node.grid(&grids);
         if let (Op::Quantize(grid), x) = (&node.op, node.inputs[0]) {
-            same[node.output.0] = if grids[x.0] == Some(*grid) { x } else { *rounded.entry((x, *grid)).or_insert(node.output) };
+            same[node.output.0] =
+                if grids[x.0] == Some(*grid) { x } else { *rounded.entry((x, *grid)).or_insert(node.output) };
         }
     }
     graph.outputs.iter_mut().for_each(|output| output.value = same[output.value.0]);
@@ -54,7 +55,14 @@ pub(crate) fn narrow(graph: &mut Graph) {
     for node in &graph.nodes {
         use Op::*;
         let keeps_sign = node.rearranges()
-            || matches!(node.op, Quantize(_) | Concat { .. } | Pool(_) | Resize(_) | Reduce { kind: Reduction::Mean | Reduction::Max, .. })
+            || matches!(
+                node.op,
+                Quantize(_)
+                    | Concat { .. }
+                    | Pool(_)
+                    | Resize(_)
+                    | Reduce { kind: Reduction::Mean | Reduction::Max, .. }
+            )
             || matches!(node.op, Binary(self::Binary::Add | self::Binary::Mul));
         is_signed[node.output.0] = match (&node.op, node.epilogue.after) {
             (_, Some(op)) | (&Unary(op), None) => !is_rectifier(op),
@@ -63,7 +71,11 @@ pub(crate) fn narrow(graph: &mut Graph) {
     }
     // Tensors that share their bytes must keep one grid.
     let grids = graph.grids();
-    let sharers: Vec<_> = graph.nodes.iter().filter(|node| grids[node.output.0].is_some() && !matches!(node.op, Op::Quantize(_))).collect();
+    let sharers: Vec<_> = graph
+        .nodes
+        .iter()
+        .filter(|node| grids[node.output.0].is_some() && !matches!(node.op, Op::Quantize(_)))
+        .collect();
     let mut has_changed = true;
     while std::mem::take(&mut has_changed) {
         for node in sharers.iter().rev().chain(&sharers) {

@@ -69,7 +69,8 @@ pub fn spell_out_weights(graph: &mut Graph, must_be_exact: bool) -> Result<()> {
             let whole = graph.add_constant(format!("{name}/int8"), whole);
             let steps = graph.add_constant(format!("{name}/scale"), Tensor::new(&shape, steps)?);
             let real = graph.add_node(format!("{name}/real"), Op::Cast(DType::F32), &[whole], &[])?;
-            node.inputs[1] = graph.add_node(format!("{name}/dequantised"), Op::Binary(Binary::Mul), &[real, steps], &[])?;
+            node.inputs[1] =
+                graph.add_node(format!("{name}/dequantised"), Op::Binary(Binary::Mul), &[real, steps], &[])?;
         }
         graph.nodes.push(node);
     }

@@ -34,7 +34,12 @@ impl Operands for Whole<'_> {
     }
 }
 
-pub(crate) fn sum(Integer { op, grid, multipliers }: &Integer, inputs: &dyn Operands, shape: &[usize], index: usize) -> Scalar {
+pub(crate) fn sum(
+    Integer { op, grid, multipliers }: &Integer,
+    inputs: &dyn Operands,
+    shape: &[usize],
+    index: usize,
+) -> Scalar {
     let whole = operator(op, false, &Whole { inputs, grid: *grid }, shape, index).float() as f32;
     let channel = match op {
         Op::Conv(_) | Op::Deconv(_) => coordinates(shape, index)[1],

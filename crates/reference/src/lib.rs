@@ -121,7 +121,8 @@ impl Distance {
     /// Where sizes depend on the data, the elements that one tensor lacks count as zeros.
     pub fn add(&mut self, actual: &Tensor, expected: &Tensor) {
         let count = actual.ty().elements().max(expected.ty().elements());
-        let [actual, expected] = [actual, expected].map(|tensor| tensor.scalars().map(Scalar::float).chain(std::iter::repeat(0.0)));
+        let [actual, expected] =
+            [actual, expected].map(|tensor| tensor.scalars().map(Scalar::float).chain(std::iter::repeat(0.0)));
         for (actual, expected) in actual.zip(expected).take(count) {
             self.error += if actual == expected { 0.0 } else { (actual - expected).powi(2) };
             self.norm += if expected.is_finite() { expected.powi(2) } else { 0.0 };

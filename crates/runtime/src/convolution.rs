@@ -111,15 +111,17 @@ pub struct WeightsKey {
     kernel: [usize; 2],
     shifts: [i32; 2],
     taps: Vec<(usize, usize, isize)>,
- precision: Precision,
- zero: i32,
+    precision: Precision,
+    zero: i32,
 }
 
 impl Convolution {
     /// `input` and `output` are pictures. A dense layer's rows are the pixels of a picture one pixel high.
     pub(crate) fn new(
         op: &Op,
-        input: &View, output: &View, [weights, bias]: [Tensor; 2],
+        input: &View,
+        output: &View,
+        [weights, bias]: [Tensor; 2],
         precision: Precision,
         shifts: [i32; 2],
     ) -> Self {
@@ -153,7 +155,10 @@ impl Convolution {
             weights,
             bias,
             precision,
-            shifts, multipliers, zero, width_stride: if inputs_outermost { area } else { depth * area },
+            shifts,
+            multipliers,
+            zero,
+            width_stride: if inputs_outermost { area } else { depth * area },
             depth_stride: if inputs_outermost { width * area } else { area },
             kernel: window.kernel,
         }
@@ -176,9 +181,9 @@ impl Convolution {
             kernel: self.kernel,
             shifts: self.shifts,
             taps: taps.collect(),
- precision: self.precision,
- zero: self.zero,
-}
+            precision: self.precision,
+            zero: self.zero,
+        }
     }
 
     pub fn weight_count(&self) -> usize {

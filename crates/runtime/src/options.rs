@@ -27,8 +27,8 @@ pub enum Precision {
     #[default]
     Fp32,
     Fp16,
-/// Needs scales. Layers that have no integer kernel run in FP32.
-Int8,
+    /// Needs scales. Layers that have no integer kernel run in FP32.
+    Int8,
 }
 
 impl Precision {

@@ -64,7 +64,8 @@ fn storages(graph: &Graph, layouts: Layouts, precisions: &[Precision]) -> Vec<St
     let mut storages: Vec<_> = graph.values.iter().map(|value| Storage::plain(value.ty.dtype)).collect();
     for (node, &precision) in graph.nodes.iter().zip(precisions) {
         use Op::*;
-        let gains = matches!(node.op.inner(), Conv(_) | Deconv(_) | MatMul { .. } | Pool(_) | Resize(_) | Lrn(_) | RoiAlign(_));
+        let gains =
+            matches!(node.op.inner(), Conv(_) | Deconv(_) | MatMul { .. } | Pool(_) | Resize(_) | Lrn(_) | RoiAlign(_));
         let is_real = graph[node.output].ty.dtype == DType::F32;
         if is_real && precision == Precision::Fp16 && (gains || node.inputs.iter().any(|input| reduced[input.0])) {
             reduced[node.output.0] = true;
@@ -97,7 +98,7 @@ pub(crate) struct Placement<'a> {
 
 impl<'a> Placement<'a> {
     /// `precisions` has one for each node.
-pub fn new(graph: &'a Graph, layouts: Layouts, precisions: &[Precision]) -> Self {
+    pub fn new(graph: &'a Graph, layouts: Layouts, precisions: &[Precision]) -> Self {
         let (slots, final_values, concats) = Default::default();
         let uses = graph.use_counts();
         let mut this = Self {
@@ -131,7 +132,9 @@ pub fn new(graph: &'a Graph, layouts: Layouts, precisions: &[Precision]) -> Self
 
     pub fn buffer(&mut self, role: Role, ty: &TensorType, order: Order) -> View {
         let (axes, pitch) = match (order, &ty.shape[..]) {
-            (Order::ChannelsLast, &[_, channels, _, _]) => (vec![0, 2, 3, 1], Some((self.layouts.pitch)(channels, ty.dtype))),
+            (Order::ChannelsLast, &[_, channels, _, _]) => {
+                (vec![0, 2, 3, 1], Some((self.layouts.pitch)(channels, ty.dtype)))
+            }
             _ => ((0..ty.shape.len()).collect(), None),
         };
         let view = View::dense(self.buffers.len(), ty.dtype, &ty.shape, &axes, pitch);
@@ -168,7 +171,8 @@ pub fn new(graph: &'a Graph, layouts: Layouts, precisions: &[Precision]) -> Self
 
     fn nested_concat(&mut self, value: ValueId, order: Order, nesting: usize) -> View {
         if !self.concats.contains_key(&value) {
-            let view = self.home(value, order, nesting).unwrap_or_else(|| self.scratch(value, order, self.stored(value)));
+            let view =
+                self.home(value, order, nesting).unwrap_or_else(|| self.scratch(value, order, self.stored(value)));
             self.concats.insert(value, view);
         }
         self.concats[&value].clone()
@@ -180,7 +184,8 @@ pub fn new(graph: &'a Graph, layouts: Layouts, precisions: &[Precision]) -> Self
         if let Some(view) = self.final_values.get(&value) {
             return grid.is_none().then(|| view.clone());
         }
-        let &Slot { concat, axis, start } = self.slots.get(&value).filter(|slot| nesting < MAX_NESTING && self.stored(slot.concat).grid == grid)?;
+        let &Slot { concat, axis, start } =
+            self.slots.get(&value).filter(|slot| nesting < MAX_NESTING && self.stored(slot.concat).grid == grid)?;
         let whole = self.nested_concat(concat, order, nesting + 1);
         let in_output = self.buffers[whole.buffer].role == Role::Port;
         (!in_output || self.uses[value.0] == 1)

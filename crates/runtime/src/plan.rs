@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use tenon_ir::{Binary, Custom, DType, Epilogue, Lrn, Pool, Reduction, Resize, Result, RoiAlign, Suppress, Tensor, ValueId};
+use tenon_ir::{
+    Binary, Custom, DType, Epilogue, Lrn, Pool, Reduction, Resize, Result, RoiAlign, Suppress, Tensor, ValueId,
+};
 
 use crate::{Convolution, Executor, Precision, View, merged_loops};
 
@@ -177,8 +179,8 @@ pub struct Checkpoint {
 
 #[derive(Clone, Debug)]
 pub struct Plan {
-/// The lowest in which any step holds real numbers.
-pub precision: Precision,
+    /// The lowest in which any step holds real numbers.
+    pub precision: Precision,
     pub steps: Vec<Step>,
     pub buffers: Vec<Buffer>,
     /// Each view is a whole buffer.
@@ -213,7 +215,9 @@ impl Plan {
         let runs = merged_loops(&view.shape, &(0..axes.len()).collect::<Vec<_>>(), &[&view.strides]);
         let run = runs.last().filter(|inner| inner.strides[0] == 1).map_or(1, |inner| inner.extent.max(1));
         let mut values = Vec::with_capacity(view.elements());
-        (0..view.elements()).step_by(run).for_each(|index| values.extend_from_slice(&all[view.locate(index) - span.start..][..run]));
+        (0..view.elements())
+            .step_by(run)
+            .for_each(|index| values.extend_from_slice(&all[view.locate(index) - span.start..][..run]));
         Ok(values)
     }
 

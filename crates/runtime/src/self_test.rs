@@ -112,7 +112,9 @@ impl Snapshot<'_> {
     fn get(&self, index: usize) -> Scalar {
         match (Scalar::read(self.view.dtype, &self.bytes, self.view.locate(index) - self.first), self.view.grid) {
             (Scalar::Float(stored), _) => Scalar::Float(stored * self.scale),
-            (Scalar::Int(byte), Some(grid)) => Scalar::Float(((byte as i32 - self.view.zero()) as f32 * grid.step).into()),
+            (Scalar::Int(byte), Some(grid)) => {
+                Scalar::Float(((byte as i32 - self.view.zero()) as f32 * grid.step).into())
+            }
             (whole, None) => whole,
         }
     }
@@ -194,7 +196,8 @@ impl Known<'_> {
             false => [0, count - 1].into_iter().chain((2..samples).map(|_| random.usize(..count))).collect(),
         };
         // A step on bytes must give the reference's very integers, unless a curve or a blend comes before the rounding.
-        let is_exact = self.producer(value).is_none_or(|node| node.rounds_alike() || self.snapshots.contains_key(&value));
+        let is_exact =
+            self.producer(value).is_none_or(|node| node.rounds_alike() || self.snapshots.contains_key(&value));
         let leeway = actual.view.grid.map(|grid| if is_exact { 0.0 } else { 1.01 * f64::from(grid.step) });
         let rounding = if precision == Precision::Fp16 { 2f64.powi(-11) } else { 2f64.powi(-20) };
         let mut comparison = Comparison { samples: indices.len(), ..Comparison::default() };

@@ -10,8 +10,8 @@ pub struct View {
     pub buffer: usize,
     /// The type in memory, which may be narrower than the graph's.
     pub dtype: DType,
-/// If there is one, the bytes stand for its points.
-pub grid: Option<Grid>,
+    /// If there is one, the bytes stand for its points.
+    pub grid: Option<Grid>,
     /// Elements from the start of the buffer to the one whose coordinates are all 0.
     pub offset: usize,
     pub shape: Vec<usize>,
@@ -27,7 +27,8 @@ impl View {
             strides[axis] = stride as isize;
             stride *= pitch.filter(|_| depth == 0).unwrap_or(shape[axis]);
         }
-        Self { buffer, dtype, grid: None, offset: 0, shape: Vec::new(), strides: Vec::new() }.with(shape.into(), strides)
+        Self { buffer, dtype, grid: None, offset: 0, shape: Vec::new(), strides: Vec::new() }
+            .with(shape.into(), strides)
     }
 
     /// The row-major tensor that starts at a byte of this view's buffer.

@@ -14,7 +14,7 @@ impl Convolution {
     /// In the graph's order. In FP16, each is a number that FP16 holds exactly.
     pub fn stored_weights(&self) -> Cow<'_, [f32]> {
         let exact = scaled(self.weights.to_f32(), self.shifts[0] - self.shifts[1]);
-        if self.precision != Precision::Fp16 {
+        if self.precision != Precision::Fp16 || self.multipliers.is_some() {
             return exact;
         }
         let mut halves = vec![f16::ZERO; exact.len()];
@@ -45,7 +45,9 @@ impl Convolution {
         let weights = self.integer_weights();
         let offset = |channel: usize| {
             let taps = (0..phase[0].taps * phase[1].taps).filter(|_| self.zero != 0);
-            let starts = taps.map(|tap| self.weight_start(channel / self.width, phase, tap) + channel % self.width * self.width_stride);
+            let starts = taps.map(|tap| {
+                self.weight_start(channel / self.width, phase, tap) + channel % self.width * self.width_stride
+            });
             let terms = starts.flat_map(|start| weights[start..].iter().step_by(self.depth_stride).take(self.depth));
             -self.zero * terms.map(|&weight| i32::from(weight)).sum::<i32>()
         };

@@ -9,12 +9,13 @@ use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::range::{self, Peak};
 use tenon_runtime::self_test::Recipe;
 use tenon_runtime::{
-    Backend, Chosen, CompiledKernel, ConstantPool, Device, Precision, Progress, Variant, align_taps, choose_tactics, lower, lower_mixed,
+    Backend, Chosen, CompiledKernel, ConstantPool, Device, Precision, Progress, Variant, align_taps, choose_tactics,
+    lower, lower_mixed,
 };
 
 use crate::Network;
-use crate::int8::{self, Scales};
 use crate::engine::{Engine, Planned};
+use crate::int8::{self, Scales};
 
 /// More threads than this are a mistake rather than a wish.
 const MAX_THREADS: usize = 1024;
@@ -110,7 +111,8 @@ impl Builder {
             let layer_precisions = self.resolve_precisions(network.graph())?;
             let (scales, placeholder_scales) = self.resolve_scales(network.graph(), &layer_precisions)?;
             let (variants, self_test) = (network.variants.clone(), Recipe::default());
-            let mut durable = Durable { variants, device, precision, layer_precisions, scales, placeholder_scales, self_test };
+            let mut durable =
+                Durable { variants, device, precision, layer_precisions, scales, placeholder_scales, self_test };
             // Scaling a tensor would move it off its grid.
             if durable.layer_precisions.uses(Precision::Fp16, precision) && !int8::is_used(&durable) {
                 for variant in &mut durable.variants {
@@ -189,7 +191,14 @@ impl Builder {
         } else if self.gpu_arch.is_some() && self.device != Device::Cuda {
             Err(Error::input("option", format!("a GPU architecture was given for the {} device", self.device))
                 .help("add --device cuda"))
-        } else if self.device == Device::Reference && self.layer_precisions.iter().map(|(_, own)| own).chain([&self.precision]).any(|own| *own == Precision::Fp16) {
+        } else if self.device == Device::Reference
+            && self
+                .layer_precisions
+                .iter()
+                .map(|(_, own)| own)
+                .chain([&self.precision])
+                .any(|own| *own == Precision::Fp16)
+        {
             Err(Error::input("option", "the reference device does not compute in fp16")
                 .help("leave out --precision, or use --device cpu"))
         } else {
@@ -218,7 +227,9 @@ impl Builder {
         let (release, backend) = (env!("CARGO_PKG_VERSION").to_owned(), self.backend(durable.device, gpu_arch)?);
         let (mut plans, mut planned, mut pool) = (Vec::new(), Planned::default(), ConstantPool::default());
         let is_quantised = int8::is_used(durable);
-        for Variant { graph: original, peaks, .. } in durable.variants.iter().filter(|_| backend.is_some() || is_quantised) {
+        for Variant { graph: original, peaks, .. } in
+            durable.variants.iter().filter(|_| backend.is_some() || is_quantised)
+        {
             let mut graph = tenon_opt::optimise(original)?;
             let mut notice = if is_quantised { int8::apply(&mut graph, original, durable)? } else { None };
             if durable.variants.len() > 1 {
@@ -226,7 +237,12 @@ impl Builder {
             }
             if let Some(backend) = &backend {
                 let shifts = range::shifts(&graph, peaks);
-                plans.push(lower_mixed(&graph, backend.layouts(durable.precision), &shifts, &durable.layer_precisions)?);
+                plans.push(lower_mixed(
+                    &graph,
+                    backend.layouts(durable.precision),
+                    &shifts,
+                    &durable.layer_precisions,
+                )?);
                 notice = notice.or(range::first_at_risk(peaks, &shifts).map(|peak| {
                     format!(
                         "`{}` exceeded 2^{} on a test input, and FP16 ends at 2^16; if outputs are not finite, use fp32",

@@ -65,7 +65,9 @@ impl EngineInfo {
             nodes.filter_map(|node| if let Op::Custom(custom) = &node.op { Some(custom.operator()) } else { None });
         Self {
             device: durable.device,
-            precision: durable.precision, layer_precisions: durable.layer_precisions.0.clone().into_iter().collect(), placeholder_scales: durable.placeholder_scales,
+            precision: durable.precision,
+            layer_precisions: durable.layer_precisions.0.clone().into_iter().collect(),
+            placeholder_scales: durable.placeholder_scales,
             inputs: shapes[0].inputs.clone(),
             outputs: shapes[0].outputs.clone(),
             shapes,

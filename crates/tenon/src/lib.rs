@@ -30,9 +30,9 @@ pub mod dla;
 mod engine;
 mod info;
 pub mod int8;
-mod precisions;
 mod network;
 mod port;
+mod precisions;
 mod shapes;
 
 pub use builder::Builder;

@@ -16,10 +16,16 @@ impl Builder {
         let mut chosen = BTreeMap::new();
         for (wanted, precision) in &self.layer_precisions {
             let pattern = glob::Pattern::new(wanted).ok().filter(|_| !names.contains(wanted));
-            let mut matches = names.iter().filter(|name| pattern.as_ref().map_or(*name == wanted, |pattern| pattern.matches(name))).peekable();
+            let mut matches = names
+                .iter()
+                .filter(|name| pattern.as_ref().map_or(*name == wanted, |pattern| pattern.matches(name)))
+                .peekable();
             if matches.peek().is_none() {
-                return Err(Error::input("option.layer", format!("no layer that computes anything matches `{wanted}`"))
-                    .help("`tenon inspect MODEL --layers` lists the names; `*` stands for any text"));
+                return Err(Error::input(
+                    "option.layer",
+                    format!("no layer that computes anything matches `{wanted}`"),
+                )
+                .help("`tenon inspect MODEL --layers` lists the names; `*` stands for any text"));
             }
             chosen.extend(matches.map(|name| (name.clone(), *precision)));
         }
@@ -27,17 +33,24 @@ impl Builder {
     }
 
     /// The scales to store, and whether they are placeholders.
-    pub(crate) fn resolve_scales(&self, graph: &Graph, layers: &LayerPrecisions) -> Result<(BTreeMap<String, f32>, bool)> {
+    pub(crate) fn resolve_scales(
+        &self,
+        graph: &Graph,
+        layers: &LayerPrecisions,
+    ) -> Result<(BTreeMap<String, f32>, bool)> {
         let are_needed = layers.uses(Precision::Int8, self.precision) && !graph.is_quantised();
         match &self.scales {
             Some(_) if graph.is_quantised() => Err(int8::has_own_scales()),
-            Some(_) if !are_needed => Err(Error::input("option", format!("INT8 scales were given, but the precision is {}", self.precision))
-                .help("use `--precision int8`, or leave out `--calibration`")),
+            Some(_) if !are_needed => {
+                Err(Error::input("option", format!("INT8 scales were given, but the precision is {}", self.precision))
+                    .help("use `--precision int8`, or leave out `--calibration`"))
+            }
             Some(scales) => Ok((scales.iter().map(|(name, scale)| (name.into(), scale)).collect(), false)),
             None if !are_needed => Ok(Default::default()),
-            None if self.placeholder_scales => {
-                Ok((tenon_quant::source_tensors(graph).into_iter().map(|(name, _)| (name, PLACEHOLDER_SCALE)).collect(), true))
-            }
+            None if self.placeholder_scales => Ok((
+                tenon_quant::source_tensors(graph).into_iter().map(|(name, _)| (name, PLACEHOLDER_SCALE)).collect(),
+                true,
+            )),
             None => Err(Error::input("int8.scales", "INT8 needs a scale for each tensor, and the model has none")
                 .help("run `tenon calibrate MODEL --data DIR -o CACHE`, and then give `--calibration CACHE`")),
         }

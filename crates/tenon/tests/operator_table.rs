@@ -66,6 +66,7 @@ const SAMPLES: &[&str] = &[
     "normalize(axis:1,epsilon:0.001,centre:true) %matrix",
     "pad(before:[1,0],after:[0,1],value:0.0) %matrix",
     "pool(kind:max,window:(kernel:(2,2))) %picture",
+    "quantize(step:0.5,min:-128,max:127) %matrix",
     "reduce(kind:max,axes:[1]) %matrix",
     "reshape(shape:[4]) %matrix",
     "resize(size:(8,8),scale:(2.0,2.0),mapping:asymmetric,filter:floor) %picture",
@@ -79,8 +80,8 @@ const SAMPLES: &[&str] = &[
     "unary(abs) %matrix",
 ];
 
-/// The two halves of a custom layer.
-const UNSAMPLED: [&str; 2] = ["custom", "unpack"];
+/// The two halves of a custom layer, and the INT8 form of other operators.
+const UNSAMPLED: [&str; 3] = ["custom", "unpack", "integer"];
 
 fn name(sample: &str) -> &str {
     sample.split(['(', ' ']).next().unwrap()

@@ -160,7 +160,9 @@ impl Exit {
         s.enter(
             #[inline(always)]
             || match (self.plain, self.residual.0) {
-                (Some(coding), None) => sweep!(|real, _, to, _, lanes| s.store_first_bytes(to, coding.encode(s, real), lanes)),
+                (Some(coding), None) => {
+                    sweep!(|real, _, to, _, lanes| s.store_first_bytes(to, coding.encode(s, real), lanes))
+                }
                 (Some(coding), Some(other)) => sweep!(|real, _, to, from, lanes| {
                     let total = s.add(real, other.decode(s, s.load_first_bytes(from, lanes)));
                     s.store_first_bytes(to, coding.encode(s, total), lanes)
@@ -190,7 +192,8 @@ impl Exit {
                 for $row in 0..rows.outputs.len() {
                     for column in (0..rows.channels.len()).step_by(S::LANES) {
                         let $value = rows.values.wrapping_add($row * rows.pitch + column);
-                        let ($channel, $lanes) = ((rows.channels.start + column) as isize, S::LANES.min(rows.channels.len() - column));
+                        let ($channel, $lanes) =
+                            ((rows.channels.start + column) as isize, S::LANES.min(rows.channels.len() - column));
                         // SAFETY: these are among the elements that the caller vouched for.
                         unsafe { $body }
                     }
@@ -203,7 +206,8 @@ impl Exit {
                 activate(self.epilogue.before);
                 if self.epilogue.residual {
                     sweep!(|value, row, channel, lanes| {
-                        let residual = self.residual.load(s, self.residual.advance(rows.residuals[row], channel), 1, lanes);
+                        let residual =
+                            self.residual.load(s, self.residual.advance(rows.residuals[row], channel), 1, lanes);
                         s.store(value, s.add(s.load(value), residual))
                     });
                 }

@@ -65,8 +65,8 @@ pub(super) struct Direct<D> {
     output: Picture,
     residual: Picture,
     finish: Finish,
-exit: Exit,
-panels: Vec<Panel>,
+    exit: Exit,
+    panels: Vec<Panel>,
     /// Of all panels.
     vectors: usize,
     phases: Vec<PhaseLayout>,
@@ -159,12 +159,16 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         }
         // The phases of a deconvolution read the same pixels and write neighbouring ones.
         chunks.sort_by_key(|chunk| chunk.pixels.start);
-        Self { dot, conv: conv.clone(), depth,
+        Self {
+            dot,
+            conv: conv.clone(),
+            depth,
             tile,
             input,
             output,
             residual: step.inputs.get(1).map_or(output, |view| Picture::new(plan, view)),
-            finish: Finish::new(step.epilogue), exit: Exit::new(step),
+            finish: Finish::new(step.epilogue),
+            exit: Exit::new(step),
             panels_per_task: if weights_stay && chunks.len() >= WANTED_TASKS { panels.len() } else { 1 },
             panels_outermost: !weights_stay && weight_count * Self::CHANNELS_PER_ROW > step.inputs[0].elements() / 2,
             panels,
@@ -226,13 +230,15 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
             };
             let start = memory.weights.wrapping_add(self.weight_start(phase, panel));
             let mut weights = start.wrapping_add(panel.vectors * S::LANES);
-            let scales = [0, self.vectors].map(|row| memory.weights.wrapping_add((row + panel.vectors_before) * S::LANES));
+            let scales =
+                [0, self.vectors].map(|row| memory.weights.wrapping_add((row + panel.vectors_before) * S::LANES));
             let ending = if D::ON_BYTES { Ending::Integers(&self.exit, scales) } else { Ending::Floats(self.finish) };
             for (index, layout) in phase.blocks.iter().enumerate() {
                 let block = Block {
                     taps: &layout.taps,
                     runs: &layout.runs,
-                    zeros: self.zeros.as_ptr(), skips_padding: self.conv.zero == 0,
+                    zeros: self.zeros.as_ptr(),
+                    skips_padding: self.conv.zero == 0,
                     weights,
                     weight_rows: layout.rows,
                     vectors: panel.vectors,
@@ -257,12 +263,15 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
             for panel in &self.panels {
                 let (channels, pitch) = (panel.channels.len(), panel.vectors * S::LANES);
                 let (first, rest) = packed[self.weight_start(phase, panel)..][..phase.rows * pitch].split_at_mut(pitch);
-                first[..channels].copy_from_slice(&starts[panel.group * conv.width + panel.channels.start..][..channels]);
+                first[..channels]
+                    .copy_from_slice(&starts[panel.group * conv.width + panel.channels.start..][..channels]);
                 for (tap, rows) in rest.chunks_mut(self.depth * pitch).enumerate() {
                     let rows: &mut [T] = bytemuck::cast_slice_mut(rows);
-                    let start = conv.weight_start(panel.group, &phase.axes, tap) + panel.channels.start * conv.width_stride;
+                    let start =
+                        conv.weight_start(panel.group, &phase.axes, tap) + panel.channels.start * conv.width_stride;
                     for input in 0..conv.depth {
-                        let slots = rows[input / per_row * pitch * per_row + input % per_row..].iter_mut().step_by(per_row);
+                        let slots =
+                            rows[input / per_row * pitch * per_row + input % per_row..].iter_mut().step_by(per_row);
                         let source = weights[start + input * conv.depth_stride..].iter().step_by(conv.width_stride);
                         slots.zip(source).take(channels).for_each(|(slot, weight)| *slot = *weight);
                     }

@@ -15,7 +15,7 @@ pub(super) struct Elementwise<S> {
     grid: Grid,
     /// Of the output and the two inputs. With no operator, the inputs are the same.
     addresses: [usize; 3],
-formats: [Format; 3],
+    formats: [Format; 3],
     op: Option<Binary>,
     activation: Option<Unary>,
 }
@@ -25,7 +25,14 @@ impl<S: Simd> Elementwise<S> {
         let views = [&step.output, &step.inputs[0], &step.inputs[step.inputs.len() - 1]];
         let axes = Axis::merge(&step.output.shape, &step.output.memory_order(), &views.map(|view| &view.strides[..]));
         let addresses = views.map(|view| plan.address(view));
-        Self { s, grid: Grid::new(axes, ELEMENTS_PER_TASK), addresses, formats: views.map(Format::of), op, activation: step.epilogue.after }
+        Self {
+            s,
+            grid: Grid::new(axes, ELEMENTS_PER_TASK),
+            addresses,
+            formats: views.map(Format::of),
+            op,
+            activation: step.epilogue.after,
+        }
     }
 
     #[inline(always)]

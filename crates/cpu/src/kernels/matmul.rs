@@ -107,7 +107,8 @@ impl<S: Simd> MatMul<S> {
                 let block = Block {
                     taps: &segments,
                     runs: &segments,
-                    zeros: zeros.as_ptr(), skips_padding: true,
+                    zeros: zeros.as_ptr(),
+                    skips_padding: true,
                     weights: right,
                     weight_rows: depth,
                     vectors: pitch / S::LANES,

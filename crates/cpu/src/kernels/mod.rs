@@ -12,6 +12,7 @@ mod epilogue;
 mod gather;
 mod grid;
 mod lrn;
+mod masks;
 mod matmul;
 mod reduce;
 mod resize;
@@ -114,7 +115,9 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
         (on_bytes, Products::Widened, Widened::<S>::ACCUMULATORS),
     ];
     let tiled = families.into_iter().filter(|(applies, ..)| *applies).flat_map(|(_, products, accumulators)| {
-        TileShape::ranked(conv.width.div_ceil(S::LANES), accumulators).into_iter().map(move |tile| Choice::Tiled(products, tile))
+        TileShape::ranked(conv.width.div_ceil(S::LANES), accumulators)
+            .into_iter()
+            .map(move |tile| Choice::Tiled(products, tile))
     });
     (conv.is_depthwise() && conv.sums_exactly_in_floats()).then_some(Choice::Special).into_iter().chain(tiled).collect()
 }
@@ -152,7 +155,9 @@ impl Prepared {
         let kernel: Box<dyn Kernel> = match (&step.work, choice) {
             (Work::Conv(conv), Choice::Tiled(products, tile)) => match products {
                 Products::Floats => Box::new(conv::Direct::new(Floats(s), plan, step, conv, tile)),
-                Products::Native => Box::new(conv::Direct::new(s.native().expect("`choices` found it"), plan, step, conv, tile)),
+                Products::Native => {
+                    Box::new(conv::Direct::new(s.native().expect("`choices` found it"), plan, step, conv, tile))
+                }
                 Products::Small => Box::new(conv::Direct::new(Small(s), plan, step, conv, tile)),
                 Products::Widened => Box::new(conv::Direct::new(Widened(s), plan, step, conv, tile)),
             },
@@ -169,7 +174,9 @@ impl Prepared {
             (Work::Gather { axis }, _) => Box::new(gather::Gather::new(plan, step, *axis)),
             (Work::Copy, _) if step.epilogue.is_empty() && !meets_grid => Box::new(copy::Copy::new(plan, step)),
             (Work::Copy, _) if is_float || meets_grid => Box::new(elementwise::Elementwise::new(s, plan, step, None)),
-            (Work::Binary(op), _) if is_float || meets_grid => Box::new(elementwise::Elementwise::new(s, plan, step, Some(*op))),
+            (Work::Binary(op), _) if is_float || meets_grid => {
+                Box::new(elementwise::Elementwise::new(s, plan, step, Some(*op)))
+            }
             (
                 Work::Copy
                 | Work::Binary(_)
@@ -178,14 +185,21 @@ impl Prepared {
                 | Work::CumulativeSum { .. }
                 | Work::Scatter(_),
                 _,
-            ) => Box::new(typed::Typed::new(plan, step)),
+            ) => match masks::Masks::new(plan, step) {
+                Some(masks) => Box::new(masks),
+                None => Box::new(typed::Typed::new(plan, step)),
+            },
         };
         let rounds = is_float && plan.buffers[step.output.buffer].reduced;
         Self {
             kernel,
             rounding: rounds.then(|| copy::RoundToHalf::new(plan, &step.output)),
 
-            arena_bytes: step.views().map(|view| plan.byte_range(view).end + view.grid.map_or(0, |_| Plan::BYTE_SLACK)).max().unwrap_or(0),
+            arena_bytes: step
+                .views()
+                .map(|view| plan.byte_range(view).end + view.grid.map_or(0, |_| Plan::BYTE_SLACK))
+                .max()
+                .unwrap_or(0),
         }
     }
 

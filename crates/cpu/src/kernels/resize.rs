@@ -14,8 +14,8 @@ pub(super) struct Resize<S> {
     s: S,
     input: Picture,
     output: Picture,
-/// Of the input and the output.
-formats: [Format; 2],
+    /// Of the input and the output.
+    formats: [Format; 2],
     rows: Vec<Sample>,
     columns: Vec<Sample>,
 }
@@ -24,7 +24,14 @@ impl<S: Simd> Resize<S> {
     pub fn new(s: S, plan: &Plan, step: &Step, resize: &tenon_ir::Resize) -> Self {
         let (input, output) = (Picture::new(plan, &step.inputs[0]), Picture::new(plan, &step.output));
         let formats = [&step.inputs[0], &step.output].map(Format::of);
-Self { s, input, output, formats, rows: samples(resize, 0, input.shape[2]), columns: samples(resize, 1, input.shape[3]) }
+        Self {
+            s,
+            input,
+            output,
+            formats,
+            rows: samples(resize, 0, input.shape[2]),
+            columns: samples(resize, 1, input.shape[3]),
+        }
     }
 
     /// `lanes` channels at one column, from the pair of input rows.
@@ -51,16 +58,20 @@ Self { s, input, output, formats, rows: samples(resize, 0, input.shape[2]), colu
         let [_, to_channel, _, to_pixel] = self.output.strides;
         let rows = [sample.low, sample.high].map(|y| self.input.pixel(memory, image, y as isize, 0).cast_const());
         let is_planar = to_channel != if to.0.is_some() { 1 } else { 4 };
-let mut staged = [[0.0; MAX_LANES]; RUN];
+        let mut staged = [[0.0; MAX_LANES]; RUN];
         for (run, columns) in self.columns.chunks(RUN).enumerate() {
             for channel in (0..channels).step_by(S::LANES) {
-                let (rows, lanes) = (rows.map(|row| from.advance(row, channel as isize).cast_const()), S::LANES.min(channels - channel));
+                let (rows, lanes) = (
+                    rows.map(|row| from.advance(row, channel as isize).cast_const()),
+                    S::LANES.min(channels - channel),
+                );
                 let first = self.output.pixel(memory, image, y as isize, (run * RUN) as isize);
                 // SAFETY: the run and these channels lie inside the output, and `staged` holds a vector per pixel.
                 unsafe {
                     let first = first.byte_offset(channel as isize * to_channel);
                     for (x, column) in columns.iter().enumerate() {
-                        let (value, pixel) = (self.blend(from, rows, sample.fraction, column, lanes), x as isize * to_pixel);
+                        let (value, pixel) =
+                            (self.blend(from, rows, sample.fraction, column, lanes), x as isize * to_pixel);
                         match (is_planar, to.0) {
                             (false, _) => to.store(s, first.byte_offset(pixel), 1, value, lanes),
                             (true, Some(_)) => to.store(s, first.byte_offset(pixel), to_channel, value, lanes),

@@ -82,7 +82,10 @@ impl<S: Simd> RoiAlign<S> {
                         let term = s.mul(pixel, s.splat(row.1 * column.1));
                         total = if self.align.max { math::max(s, term, total) } else { s.add(term, total) };
                     }
-                    let (divisor, stride) = (if self.align.max { 1 } else { samples.max(1) }, self.output.strides[1] / size_of::<f32>() as isize);
+                    let (divisor, stride) = (
+                        if self.align.max { 1 } else { samples.max(1) },
+                        self.output.strides[1] / size_of::<f32>() as isize,
+                    );
                     let output =
                         self.output.pixel(memory, region, y as isize, x as isize).offset(channel as isize * stride);
                     s.store_strided(output, stride, s.div(total, s.splat(divisor as f32)), lanes);

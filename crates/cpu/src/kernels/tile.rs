@@ -96,7 +96,12 @@ pub(super) struct Block<'a> {
 /// # Safety
 /// The pointers must be valid as the fields of `block` and `pixels` describe.
 #[inline(always)]
-pub(super) unsafe fn multiply<S: Simd, D: Dot<Simd = S>>(dot: D, block: &Block<'_>, pixels: &Pixels<'_>, tile_pixels: usize) {
+pub(super) unsafe fn multiply<S: Simd, D: Dot<Simd = S>>(
+    dot: D,
+    block: &Block<'_>,
+    pixels: &Pixels<'_>,
+    tile_pixels: usize,
+) {
     let count = pixels.inputs.len();
     let tiles = count.div_ceil(tile_pixels);
     let (size, larger) = (count / tiles, count % tiles);
@@ -133,7 +138,12 @@ struct Sweep {
 
 impl Sweep {
     #[inline(never)]
-    unsafe fn run<S: Simd, D: Dot<Simd = S>, const P: usize, const V: usize>(&self, dot: D, block: &Block<'_>, pixels: &Pixels<'_>) {
+    unsafe fn run<S: Simd, D: Dot<Simd = S>, const P: usize, const V: usize>(
+        &self,
+        dot: D,
+        block: &Block<'_>,
+        pixels: &Pixels<'_>,
+    ) {
         if const { P * V > D::ACCUMULATORS } {
             unreachable!("`TileShape::ranked` gives only tiles that fit in registers");
         } else {
@@ -152,7 +162,9 @@ impl Sweep {
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the sums in registers")]
-    unsafe fn tile<S: Simd, D: Dot<Simd = S>, const P: usize, const V: usize>(&self, dot: D,
+    unsafe fn tile<S: Simd, D: Dot<Simd = S>, const P: usize, const V: usize>(
+        &self,
+        dot: D,
         block: &Block<'_>,
         pixels: &Pixels<'_>,
         first: usize,
@@ -222,7 +234,12 @@ impl Sweep {
                 }
                 if let (true, Some(Ending::Integers(exit, [multipliers, bias]))) = (D::ON_BYTES, block.finish) {
                     let channels = block.first_channel..block.first_channel + block.channels;
-                    exit.finish_sums(s, &Rows { values: partial, pitch: V * S::LANES, outputs, residuals, channels }, multipliers, bias);
+                    exit.finish_sums(
+                        s,
+                        &Rows { values: partial, pitch: V * S::LANES, outputs, residuals, channels },
+                        multipliers,
+                        bias,
+                    );
                 }
                 return;
             };

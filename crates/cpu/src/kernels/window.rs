@@ -47,9 +47,9 @@ pub(super) struct Window<S> {
     output: Picture,
     residual: Picture,
     finish: Finish,
-coding: Option<Coding>,
-exit: Exit,
-/// Channels, rounded up to whole vectors.
+    coding: Option<Coding>,
+    exit: Exit,
+    /// Channels, rounded up to whole vectors.
     pitch: usize,
 }
 
@@ -119,7 +119,9 @@ impl<S: Simd> Window<S> {
             input,
             output,
             residual,
-            finish: Finish::new(step.epilogue), coding: Format::of(&step.inputs[0]).0, exit: Exit::new(step),
+            finish: Finish::new(step.epilogue),
+            coding: Format::of(&step.inputs[0]).0,
+            exit: Exit::new(step),
             pitch,
         }
     }
@@ -156,7 +158,12 @@ impl<S: Simd> Window<S> {
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the sums in registers")]
-    unsafe fn pixels<const KIND: u8, const INPUT: u8, const P: usize>(&self, row: &Row<'_>, column: usize, memory: Memory) {
+    unsafe fn pixels<const KIND: u8, const INPUT: u8, const P: usize>(
+        &self,
+        row: &Row<'_>,
+        column: usize,
+        memory: Memory,
+    ) {
         let (s, [rows, columns], finish) = (self.s, &row.phase.axes, self.finish);
         let (channels, column_taps) = (self.output.shape[1], row.phase.column_taps[column].clone());
         let y = (row.position * self.input_step[0]) as isize + rows.offset(row.taps.start);
@@ -199,12 +206,14 @@ impl<S: Simd> Window<S> {
                             let x = match INPUT {
                                 FLOATS => s.load_first(from, lanes),
                                 BYTES => s.integers_to_floats(s.load_first_bytes(from.cast(), lanes)),
-                                _ => s.integers_to_floats(s.add_integers(s.load_first_bytes(from.cast(), lanes), s.splat_integer(-zero))),
+                                _ => s.integers_to_floats(
+                                    s.add_integers(s.load_first_bytes(from.cast(), lanes), s.splat_integer(-zero)),
+                                ),
                             };
                             sums[p] = match KIND {
                                 WEIGHTED => s.mul_add(x, s.load(weights), sums[p]),
                                 MAX if INPUT == FLOATS => math::max(s, x, sums[p]),
-MAX => s.at_least(x, sums[p]),
+                                MAX => s.at_least(x, sums[p]),
                                 _ => s.add(x, sums[p]),
                             };
                         }
@@ -227,13 +236,19 @@ MAX => s.at_least(x, sums[p]),
                             s.store(staged[p].as_mut_ptr(), sums[p]);
                         }
                         let (values, channels) = (staged.as_mut_ptr().cast(), channel..channel + lanes);
-                        self.exit.finish(s, &Rows { values, pitch: MAX_LANES, outputs: &outputs, residuals: &residuals, channels });
+                        self.exit.finish(
+                            s,
+                            &Rows { values, pitch: MAX_LANES, outputs: &outputs, residuals: &residuals, channels },
+                        );
                         continue;
                     };
                     for p in 0..P {
                         let mut sum = sums[p];
                         if let (WEIGHTED, Some(other)) = (KIND, residual_coding) {
-                            sum = s.add(sum, other.decode(s, s.load_first_bytes(residuals[p].cast::<Byte>().add(channel), lanes)));
+                            sum = s.add(
+                                sum,
+                                other.decode(s, s.load_first_bytes(residuals[p].cast::<Byte>().add(channel), lanes)),
+                            );
                         }
                         s.store_first_bytes(outputs[p].cast::<Byte>().add(channel), coding.encode(s, sum), lanes);
                     }
@@ -297,7 +312,9 @@ impl<S: Simd> Kernel for Window<S> {
         let Kind::Depthwise(conv) = &self.kind else { return };
         let weights = conv.stored_weights();
         packed[..conv.groups].copy_from_slice(&conv.stored_bias());
-        conv.multipliers.iter().for_each(|multipliers| packed[self.pitch..][..conv.groups].copy_from_slice(multipliers));
+        conv.multipliers
+            .iter()
+            .for_each(|multipliers| packed[self.pitch..][..conv.groups].copy_from_slice(multipliers));
         for PhaseLayout { axes, weight_start, .. } in &self.phases {
             for (tap, row) in
                 packed[*weight_start..].chunks_mut(self.pitch).take(axes[0].taps * axes[1].taps).enumerate()

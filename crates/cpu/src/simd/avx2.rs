@@ -91,8 +91,10 @@ impl Simd for Avx2 {
     #[inline(always)]
     unsafe fn store_bytes(self, to: *mut u8, x: __m256) {
         // SAFETY: the caller vouches for the memory.
-        unsafe { let words = _mm_packs_epi32(_mm256_castsi256_si128(bits(x)), _mm256_extracti128_si256::<1>(bits(x)));
-            _mm_storeu_si64(to, _mm_packus_epi16(words, words)); }
+        unsafe {
+            let words = _mm_packs_epi32(_mm256_castsi256_si128(bits(x)), _mm256_extracti128_si256::<1>(bits(x)));
+            _mm_storeu_si64(to, _mm_packus_epi16(words, words));
+        }
     }
 
     #[inline(always)]

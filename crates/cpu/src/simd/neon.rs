@@ -67,15 +67,20 @@ impl Simd for Neon {
     #[inline(always)]
     unsafe fn load_bytes(self, from: *const i8) -> float32x4_t {
         // SAFETY: the caller vouches for the memory.
-        unsafe { let bytes = vcreate_s8(from.cast::<u32>().read_unaligned().into());
-            vector(vmovl_s16(vget_low_s16(vmovl_s8(bytes)))) }
+        unsafe {
+            let bytes = vcreate_s8(from.cast::<u32>().read_unaligned().into());
+            vector(vmovl_s16(vget_low_s16(vmovl_s8(bytes))))
+        }
     }
 
     #[inline(always)]
     unsafe fn store_bytes(self, to: *mut i8, x: float32x4_t) {
         // SAFETY: the caller vouches for the memory.
-        unsafe { let words = vmovn_s32(bits(x));
-            to.cast::<u32>().write_unaligned(vget_lane_u32::<0>(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(words, words))))); }
+        unsafe {
+            let words = vmovn_s32(bits(x));
+            to.cast::<u32>()
+                .write_unaligned(vget_lane_u32::<0>(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(words, words)))));
+        }
     }
 
     #[inline(always)]

@@ -58,8 +58,7 @@ impl Choice {
     pub fn tactic(self, step: &Step) -> Tactic {
         let name = match self {
             Self::Tiled(tiling) => format!("{}.{tiling}", step.kind()),
-            Self::Special if matches!(step.work, Work::Conv(_)) => format!("{}.depthwise", step.kind()),
-            Self::Special => step.kind().into(),
+            Self::Special => step.special_name(),
         };
         Tactic { name, tensor_cores: matches!(self, Self::Tiled(tiling) if tiling.core != Core::Fma) }
     }
@@ -90,10 +89,11 @@ pub(crate) fn arguments(step: &Step) -> [&View; 4] {
     [input(0), input(1), step.workspace.as_ref().unwrap_or(input(2)), &step.output]
 }
 
-/// Writes weight `index` of an array of `f16` or `f32`.
+/// Writes weight `index` of an array of `i8`, `f16` or `f32`.
 #[inline]
 fn put_weight(bytes: &mut [u8], dtype: DType, index: usize, weight: f32) {
     match dtype {
+        DType::I8 => bytes[index] = weight as i8 as u8,
         DType::F16 => bytes[2 * index..][..2].copy_from_slice(&f16::from_f32(weight).to_le_bytes()),
         _ => bytes[4 * index..][..4].copy_from_slice(&weight.to_le_bytes()),
     }

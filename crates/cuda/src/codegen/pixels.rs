@@ -58,12 +58,13 @@ fn window<'a>(
         ("COLUMN_UNROLL", unroll(columns.taps <= 25, columns.taps)),
     ]);
     source.ints([("BIAS_BYTES", bias_bytes)]);
+    source.define("STEP", float(step.inputs[0].grid.map_or(1.0, |grid| grid.step)));
     launch(source, step, [rows.positions, columns.positions], phases.len(), WINDOW)
 }
 
 pub(super) fn depthwise<'a>(mut source: Source, step: &Step, conv: &'a Convolution) -> Launch<'a> {
     let (pitch, dtype) = (conv.groups.next_multiple_of(run(step)), step.inputs[0].dtype);
-    let bias_bytes = (pitch * size_of::<f32>()).next_multiple_of(16);
+    let bias_bytes = (pitch * size_of::<f32>()).next_multiple_of(16) * (1 + usize::from(conv.multipliers.is_some()));
     source.flag("WEIGHTED", true);
     source.flag("MAXIMUM", false);
     source.define("COUNTED_TAPS(y, x)", 1);
@@ -74,6 +75,9 @@ pub(super) fn depthwise<'a>(mut source: Source, step: &Step, conv: &'a Convoluti
             .iter()
             .enumerate()
             .for_each(|(channel, &bias)| put_weight(&mut bytes, DType::F32, channel, bias));
+        for (channel, &multiplier) in conv.multipliers.iter().flatten().enumerate() {
+            put_weight(&mut bytes[bias_bytes / 2..], DType::F32, channel, multiplier);
+        }
         for (row, (phase, tap)) in
             conv.phases.iter().flat_map(|phase| (0..taps(phase)).map(move |tap| (phase, tap))).enumerate()
         {

@@ -14,9 +14,9 @@ pub(super) fn float(value: f32) -> String {
     format!("__uint_as_float({:#x}u)", value.to_bits())
 }
 
-/// The largest power of two, up to 8, that divides all the numbers.
+/// The largest power of two, up to 16, that divides all the numbers.
 pub(super) fn alignment(numbers: impl IntoIterator<Item = isize>) -> usize {
-    1 << numbers.into_iter().fold(8, |all, number| all | number).trailing_zeros()
+    1 << numbers.into_iter().fold(16, |all, number| all | number).trailing_zeros()
 }
 
 /// In elements, of each pixel's first channel and of each group's, if a group has `group_size` channels.
@@ -110,10 +110,19 @@ impl Source {
             include_str!("../../kernels/arithmetic.cu")
         ));
         for (name, view) in ["A", "B", "C", "Out"].into_iter().zip(super::arguments(step)) {
-            let dtype = if view.dtype == DType::Bool { "boolean".into() } else { view.dtype.to_string() };
+            let dtype = match view.grid {
+                Some(grid) => {
+                    let [step, inverse] = [grid.step, grid.inverse()].map(f32::to_bits);
+                    format!("Byte<{}, {}, {}, {step:#x}u, {inverse:#x}u>", view.zero(), grid.min, grid.max)
+                }
+                None if view.dtype == DType::Bool => "boolean".into(),
+                None => view.dtype.to_string(),
+            };
             source.line(format_args!("typedef {dtype} {name};"));
         }
         let (before, after) = (unary(step.epilogue.before), unary(step.epilogue.after));
+        source.define("INTEGERS", u8::from(step.inputs[0].grid.is_some()));
+        source.line(format_args!("typedef {} Sum;", if step.inputs[0].grid.is_some() { "i32" } else { "f32" }));
         source.flag("RESIDUAL", step.epilogue.residual);
         source.line(format_args!(
             "INLINE f32 epilogue(f32 x, f32 r) {{ x = {before}; if (RESIDUAL) x += r; return {after}; }}"

@@ -63,7 +63,7 @@ pub(super) fn map<'a>(mut source: Source, step: &Step) -> Launch<'a> {
         (Work::Binary(op), None) => binary(*op).into(),
         (Work::Select, _) => "x ? y : z".into(),
         (_, None) => "x".into(),
-        (_, Some(op)) if !out.dtype.is_float() => int_unary(op, out.dtype),
+        (_, Some(op)) if !out.dtype.is_float() && out.grid.is_none() => int_unary(op, out.dtype),
         (_, Some(_)) => "epilogue(x, 0.f)".into(),
     };
     source.define("COMBINE(x, y, z)", format_args!("({combined})"));

@@ -13,6 +13,9 @@ pub(super) const ROW_BYTES: usize = 128;
 /// In channels. Every tile's width divides it.
 pub(super) const WIDEST_TILE: usize = 256;
 
+/// The weights of integer sums are reordered within this many channels, which a tile must not split.
+pub(super) const BYTE_CHANNEL_GROUP: usize = 32;
+
 /// The instruction that multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Core {
@@ -31,6 +34,7 @@ pub(crate) struct Tiling {
     /// The blocks that share one tile's sum.
     pub split: usize,
     pub stages: usize,
+    pub on_bytes: bool,
 }
 
 /// A convolution as a matrix product.
@@ -48,8 +52,9 @@ pub(super) struct Product<'a> {
 impl<'a> Product<'a> {
     pub fn new(step: &Step, conv: &'a Convolution) -> Self {
         let input = &step.inputs[0];
-        let copy =
-            pixel_alignment(input, conv.depth).min(16 / input.dtype.size()).min(conv.depth.next_power_of_two().max(2));
+        let copy = pixel_alignment(input, conv.depth)
+            .min(16 / input.dtype.size())
+            .min(conv.depth.next_power_of_two().max(2).max(4 / input.dtype.size()));
         let pixels = input.shape[0] * conv.phases[0][0].positions * conv.phases[0][1].positions;
         Self { conv, dtype: input.dtype, copy, padded_depth: conv.depth.next_multiple_of(copy), pixels }
     }
@@ -73,12 +78,13 @@ impl Tiling {
     pub(super) fn ranked(arch: Arch, step: &Step, conv: &Convolution) -> Vec<Self> {
         let product = Product::new(step, conv);
         let core = match product.dtype {
-            DType::F16 if arch.has_wgmma() => Core::Wgmma,
-            DType::F16 if arch.0 >= 80 => Core::Mma,
+            DType::F16 | DType::I8 if arch.has_wgmma() => Core::Wgmma,
+            DType::F16 | DType::I8 if arch.0 >= 80 => Core::Mma,
             DType::F16 => Core::QuadMma,
             _ => Core::Fma,
         };
-        let mut tilings = Vec::new();
+        let (mut tilings, on_bytes) = (Vec::new(), product.dtype == DType::I8);
+        let narrowest = if on_bytes { BYTE_CHANNEL_GROUP } else { 16 };
         for (pixels, channels) in
             [(64, 16), (64, 32), (64, 64), (64, 128), (128, 16), (128, 32), (128, 64), (128, 128), (128, 256)]
         {
@@ -89,12 +95,13 @@ impl Tiling {
             } else {
                 128
             };
-            let mostly_empty = (channels > 16 && channels / 2 >= conv.width) || (pixels > 64 && product.pixels <= 64);
-            if channels > widest || mostly_empty || (channels == 16 && conv.width > 48) {
+            let mostly_empty =
+                (channels > narrowest && channels / 2 >= conv.width) || (pixels > 64 && product.pixels <= 64);
+            if !(narrowest..=widest).contains(&channels) || mostly_empty || (channels == 16 && conv.width > 48) {
                 continue;
             }
             for split in [1, 2, 4, 8] {
-                let tiling = Self { core, pixels, channels, split, stages: 1 };
+                let tiling = Self { core, pixels, channels, split, stages: 1, on_bytes };
                 let can_split = arch.has_clusters() && product.max_steps(1) >= 2 * split && channels <= 128;
                 if split == 1 || (can_split && tiling.blocks(&product) <= 3 * arch.multiprocessors()) {
                     // Either two blocks share a multiprocessor, or one has a deeper pipeline.
@@ -136,8 +143,19 @@ impl Tiling {
         if self.split > 1 { self.pipeline_bytes() } else { 0 }
     }
 
+    /// Whether threads finish their sums from their own registers.
+    fn is_direct(self) -> bool {
+        self.on_bytes && self.split == 1
+    }
+
+    /// Where an integer tile keeps its bias and multipliers.
+    pub(super) fn scales_start(self) -> usize {
+        let sums = if self.is_direct() { 0 } else { self.pixels * (self.channels + 8) * size_of::<f32>() };
+        self.pipeline_bytes().max(self.sums_start() + sums)
+    }
+
     pub(super) fn shared_bytes(self) -> usize {
-        self.pipeline_bytes().max(self.sums_start() + self.pixels * (self.channels + 8) * size_of::<f32>())
+        self.scales_start() + if self.on_bytes { 2 * self.channels * size_of::<f32>() } else { 0 }
     }
 
     /// The blocks that fit on a multiprocessor together, by shared memory and by registers.
@@ -164,7 +182,8 @@ impl Tiling {
             Core::Mma => 700.0,
             Core::Wgmma => 1770.0,
         };
-        let multiply = area * (ROW_BYTES / product.dtype.size()) as f64 / products_per_cycle;
+        // A row of bytes takes as long as a row of FP16 numbers.
+        let multiply = area * (ROW_BYTES / product.dtype.size().max(2)) as f64 / products_per_cycle;
         let fetch = ((self.pixels.min(product.pixels) + self.channels) * ROW_BYTES) as f64 / 66.0;
         let throughput = steps * multiply.max(fetch) + area * (0.134 + 0.23 * splits);
         let latency = 1750.0 + steps * (100.0 + 915.0 / self.stages.max(3) as f64) + 720.0 * splits + 0.075 * area;
@@ -174,7 +193,11 @@ impl Tiling {
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let core = format!("{:?}", self.core).to_lowercase();
+        let core = match (self.on_bytes, self.core) {
+            (true, Core::Fma) => "int8.dp4a".into(),
+            (true, core) => format!("int8.{core:?}").to_lowercase(),
+            (false, core) => format!("{core:?}").to_lowercase(),
+        };
         write!(f, "{core}.{}x{}.stages{}", self.pixels, self.channels, self.stages)?;
         if self.split > 1 { write!(f, ".split{}", self.split) } else { Ok(()) }
     }

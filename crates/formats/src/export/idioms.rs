@@ -2,9 +2,9 @@
 
 use tenon_ir::{Binary, DType, Graph, Node, Op, Reduction, Result, Tensor, Unary, ValueId};
 
-use super::{dense, quantised};
 use super::proto::{float, int, text};
 use super::writer::{Wire, Writer};
+use super::{dense, quantised};
 
 pub struct Idiom {
     /// The only operand that is computed at run time.
@@ -31,8 +31,11 @@ enum Kind {
         alpha: f32,
         gamma: f32,
     },
-    Dequantise { steps: Tensor, axis: usize },
-/// One that drops its axes.
+    Dequantise {
+        steps: Tensor,
+        axis: usize,
+    },
+    /// One that drops its axes.
     Reduce {
         kind: Reduction,
         axes: Vec<usize>,
@@ -49,7 +52,8 @@ struct Search<'a> {
 impl Idiom {
     pub fn ending_at(graph: &Graph, producers: &[Option<usize>], last: &Node, opset: u32) -> Option<Self> {
         let (search, y) = (Search { graph, producers, last }, last.output);
-        let found = search.batch_norm(y).or_else(|| search.elu(y)).or_else(|| search.selu(y)).or_else(|| search.weights(y));
+        let found =
+            search.batch_norm(y).or_else(|| search.elu(y)).or_else(|| search.selu(y)).or_else(|| search.weights(y));
         let (input, kind) = found.or_else(|| search.blocks(y, opset)).or_else(|| search.reduction(y))?;
         Some(Self { input, kind })
     }
@@ -76,7 +80,7 @@ impl Idiom {
             }
             Kind::SpaceToDepth { block } => w.op("SpaceToDepth", &[x], [int("blocksize", block)]),
             Kind::Dequantise { steps, axis } => quantised::dequantise(w, x, &steps, axis)?,
-Kind::Elu { alpha } => w.op("Elu", &[x], [float("alpha", alpha)]),
+            Kind::Elu { alpha } => w.op("Elu", &[x], [float("alpha", alpha)]),
             Kind::Selu { alpha, gamma } => w.op("Selu", &[x], [float("alpha", alpha), float("gamma", gamma)]),
             Kind::Reduce { kind, axes } => dense::reduce(w, kind, &axes, self.input, false)?,
         })
@@ -113,7 +117,11 @@ impl<'a> Search<'a> {
     fn weights(&self, y: ValueId) -> Option<(ValueId, Kind)> {
         let (real, steps) = self.with_constant(y, Binary::Mul)?;
         let bytes = self.operands(real, Op::Cast(DType::F32))?[0];
-        let shape = self.graph.constant(bytes).filter(|data| data.dtype() == DType::I8 && data.shape().len() == steps.shape().len())?.shape();
+        let shape = self
+            .graph
+            .constant(bytes)
+            .filter(|data| data.dtype() == DType::I8 && data.shape().len() == steps.shape().len())?
+            .shape();
         let axis = (0..shape.len()).find(|&axis| [shape[axis], steps.shape()[axis]] == [steps.ty().elements(); 2])?;
         Some((bytes, Kind::Dequantise { steps: steps.clone(), axis }))
     }

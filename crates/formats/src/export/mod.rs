@@ -145,5 +145,5 @@ fn epilogue(w: &Writer, node: &Node, result: Wire) -> Result<Wire> {
         result = elementwise::arithmetic(w, Binary::Add, [result, residual.into()], dtype)?;
     }
     result = activate(node.epilogue.after, result)?;
-node.epilogue.grid.map_or(Ok(result), |grid| quantised::round(w, grid, result))
+    node.epilogue.grid.map_or(Ok(result), |grid| quantised::round(w, grid, result))
 }

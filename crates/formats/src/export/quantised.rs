@@ -14,7 +14,8 @@ pub fn round(w: &Writer, grid: Grid, mut x: Wire) -> Result<Wire> {
         let [min, max] = [grid.min, grid.max].map(|multiple| f32::from(multiple) * grid.step);
         x = elementwise::unary(w, Unary::Clip { min, max }, x, DType::F32)?;
     }
-    let (scale, zero) = (w.filled("scale", DType::F32, &[], grid.step), w.filled("zero", dtype, &[], grid.zero(dtype) as f32));
+    let (scale, zero) =
+        (w.filled("scale", DType::F32, &[], grid.step), w.filled("zero", dtype, &[], grid.zero(dtype) as f32));
     Ok(w.plain("DequantizeLinear", &[w.plain("QuantizeLinear", &[x, scale, zero]), scale, zero]))
 }
 

@@ -48,7 +48,7 @@ pub(crate) struct Builder {
     /// The name and expected data of inputs, and those of them on which the graph has come to rely.
     hints: HashMap<ValueId, (String, Tensor)>,
     pinned: HashSet<ValueId>,
-quantised: quantised::Known,
+    quantised: quantised::Known,
 }
 
 /// The type in which elements declared as `dtype` are computed.

@@ -83,7 +83,9 @@ impl Builder {
     }
 
     fn repeat_on_reals(&mut self, whole: ValueId, grid: Grid, depth: usize) -> Result<Option<ValueId>> {
-        let Some(node) = self.producer(whole).map(|position| self.graph.nodes[position].clone()) else { return Ok(None) };
+        let Some(node) = self.producer(whole).map(|position| self.graph.nodes[position].clone()) else {
+            return Ok(None);
+        };
         // A maximum of bytes is imported as one of floats, between two casts.
         let is_pool = |x| self.producer(x).is_some_and(|at| matches!(self.graph.nodes[at].op, Op::Pool(_)));
         let moves = match node.op {

@@ -5,7 +5,8 @@ mod picture;
 use std::collections::HashMap;
 
 use tenon_ir::{
-    Binary, Custom, DType, Epilogue, Error, Graph, Grid, Integer, Node, Op, Reduction, Result, SliceRange, Tensor, TensorType, ValueId,
+    Binary, Custom, DType, Epilogue, Error, Graph, Grid, Integer, Node, Op, Reduction, Result, SliceRange, Tensor,
+    TensorType, ValueId,
 };
 
 use crate::placement::{Order, Placement, Storage};
@@ -31,7 +32,8 @@ pub fn lower_mixed(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPr
     }))?;
     let (views, converted, steps, checkpoints, layers, precision) = Default::default();
     let places = Placement::new(graph, layouts, &precisions);
-    let mut lowering = Lowering { graph, layouts, shifts, places, views, converted, steps, checkpoints, layers, precision };
+    let mut lowering =
+        Lowering { graph, layouts, shifts, places, views, converted, steps, checkpoints, layers, precision };
     let mut inputs = Vec::new();
     for &id in &graph.inputs {
         inputs.push(lowering.places.buffer(Role::Port, &graph[id].ty, Order::RowMajor));
@@ -198,7 +200,8 @@ impl Lowering<'_> {
             Op::Unpack { start, ty } => return self.view(x).unpacked(*start, ty),
             Op::Reshape { .. } => {
                 let storage = self.places.stored(x);
-                let reshaped = self.view_that(x, Order::RowMajor, storage, |view| view.reshaped(shape).is_some()).reshaped(shape);
+                let reshaped =
+                    self.view_that(x, Order::RowMajor, storage, |view| view.reshaped(shape).is_some()).reshaped(shape);
                 return reshaped.expect("a row-major tensor takes any shape");
             }
             Op::Transpose { order } => return self.stored(x).transposed(order),
@@ -285,7 +288,7 @@ impl Lowering<'_> {
 
     fn pad(&mut self, node: &Node, before: &[usize], value: f32) -> View {
         let x = self.stored(node.inputs[0]);
-let whole = self.places.target(node.output, Order::following([&x]), |_| true);
+        let whole = self.places.target(node.output, Order::following([&x]), |_| true);
         let filler = self.scalar(value);
         self.copy(filler.broadcast(&whole.shape), &whole);
         let ranges: Vec<_> = before.iter().zip(&x.shape).map(|(&start, &len)| SliceRange::new(start, len)).collect();
@@ -323,4 +326,3 @@ let whole = self.places.target(node.output, Order::following([&x]), |_| true);
         output
     }
 }
-

@@ -24,7 +24,8 @@ impl Lowering<'_> {
         sources.extend(node.residual().map(|id| (id, if sums_integers { as_stored(self.stored(id)) } else { real })));
         let read = |(id, storage): (_, Storage)| {
             // Rounding a residual to FP16 first would change the integers.
-            let suits = |view: &View| storage.holds(view) || (sums_integers && storage == real && view.dtype.is_float());
+            let suits =
+                |view: &View| storage.holds(view) || (sums_integers && storage == real && view.dtype.is_float());
             as_picture(&self.view_that(id, order, storage, |view| suits(view) && is_laid_out(view)))
         };
         let mut inputs: Vec<_> = sources.into_iter().filter_map(read).collect();

@@ -43,7 +43,8 @@ struct Trials<'a> {
 
 impl Trials<'_> {
     fn outputs(&self, builder: &Builder, mut visit: impl FnMut(usize, Vec<Tensor>)) -> Result<()> {
-        let (mut context, inputs, outputs) = (builder.build(&self.network)?.context()?, self.network.inputs(), self.network.outputs());
+        let (mut context, inputs, outputs) =
+            (builder.build(&self.network)?.context()?, self.network.inputs(), self.network.outputs());
         for (index, sample) in self.samples.iter().enumerate() {
             inputs.iter().zip(sample).try_for_each(|(port, tensor)| context.set_input(&port.name, tensor))?;
             context.run()?;
@@ -53,7 +54,9 @@ impl Trials<'_> {
     }
 
     fn error<'a>(&self, kept: impl IntoIterator<Item = &'a str>) -> Result<f64> {
-        let builder = kept.into_iter().fold(self.builder.clone(), |builder, layer| builder.layer_precision(layer, self.precision));
+        let builder = kept
+            .into_iter()
+            .fold(self.builder.clone(), |builder, layer| builder.layer_precision(layer, self.precision));
         let mut distances = vec![Distance::default(); self.expected[0].len()];
         self.outputs(&builder, |sample, outputs| {
             let pairs = outputs.iter().zip(&self.expected[sample]);
@@ -70,7 +73,8 @@ impl Builder {
     /// A sample has one tensor for each of [`Network::inputs`]. The trials run on the CPU, whose integers are the GPU's.
     pub fn meet_budget(self, network: &Network, budget: f64, samples: &[Vec<Tensor>]) -> Result<(Self, BudgetChoice)> {
         if budget.is_nan() || budget <= 0.0 || samples.is_empty() {
-            return Err(Error::input("option", "an error budget must be above 0, and needs samples").help("0.05 allows an error of 5%"));
+            return Err(Error::input("option", "an error budget must be above 0, and needs samples")
+                .help("0.05 allows an error of 5%"));
         }
         if self.precision != Precision::Int8 || network.graph().is_quantised() {
             return Err(Error::input("option", "an error budget applies to a float model that is built in INT8")
@@ -87,7 +91,8 @@ impl Builder {
         let integers = graph.nodes.iter().filter(|node| node.is_weighted() && matches!(node.op, Op::Integer(_)));
         let mut names: Vec<_> = integers.map(|node| graph.layer_name(node)).collect();
         names.dedup();
-        let exact = Self { scales: None, layer_precisions: Vec::new(), ..trials.builder.clone() }.precision(Precision::Fp32);
+        let exact =
+            Self { scales: None, layer_precisions: Vec::new(), ..trials.builder.clone() }.precision(Precision::Fp32);
         let mut expected = Vec::new();
         trials.outputs(&exact, |_, outputs| expected.push(outputs))?;
         trials.expected = expected;
@@ -107,13 +112,20 @@ impl Builder {
 
     /// Keeps the costliest until the budget is met, and then gives back each that it can do without.
     fn keep_fewest(&self, trials: &Trials<'_>, layers: &mut [LayerCost], mut error: f64, budget: f64) -> Result<f64> {
-        let measure = |layers: &[LayerCost]| trials.error(layers.iter().filter(|cost| cost.is_kept).map(|cost| cost.layer.as_str()));
+        let measure = |layers: &[LayerCost]| {
+            trials.error(layers.iter().filter(|cost| cost.is_kept).map(|cost| cost.layer.as_str()))
+        };
         let mut count = 0;
         while error > budget {
             self.report(Progress::new("choosing layers", count, layers.len()));
             let Some(next) = layers.get_mut(count) else {
-                let message = format!("the error is {error:.2e} even with every layer in {}, above the budget of {budget:.2e}", trials.precision);
-                return Err(Error::new(ErrorKind::Mismatch, "int8.budget", message).help("raise the budget, or build in fp32"));
+                let message = format!(
+                    "the error is {error:.2e} even with every layer in {}, above the budget of {budget:.2e}",
+                    trials.precision
+                );
+                return Err(
+                    Error::new(ErrorKind::Mismatch, "int8.budget", message).help("raise the budget, or build in fp32")
+                );
             };
             (next.is_kept, count) = (true, count + 1);
             error = measure(layers)?;

@@ -47,12 +47,17 @@ impl Calibrator {
     /// A tensor that was always zero gets the scale 1/127; [`Self::silent_tensors`] lists those.
     pub fn scales(&self, method: Method) -> Result<Scales> {
         if self.samples == 0 {
-            return Err(Error::input("int8.samples", "no sample was given").help("give inputs like those that the engine will see"));
+            return Err(Error::input("int8.samples", "no sample was given")
+                .help("give inputs like those that the engine will see"));
         }
         if matches!(method, Method::Percentile(percent) if !(percent > 0.0 && percent <= 100.0)) {
             return Err(Error::input("option", "a percentile must be above 0 and at most 100").help("99.99 is usual"));
         }
-        Ok(self.tensors.iter().map(|(name, id)| (name, self.histograms[id].threshold(method).unwrap_or(1.0) / 127.0)).collect())
+        Ok(self
+            .tensors
+            .iter()
+            .map(|(name, id)| (name, self.histograms[id].threshold(method).unwrap_or(1.0) / 127.0))
+            .collect())
     }
 
     /// The tensors that held only zeros, infinities or NaN, so that the samples say nothing of their range.
@@ -64,12 +69,18 @@ impl Calibrator {
 
 pub(super) fn check_sample(inputs: &[Port], sample: &[Tensor]) -> Result<()> {
     if sample.len() != inputs.len() {
-        return Err(Error::input("input.missing", format!("a sample has {} tensors, for {} inputs", sample.len(), inputs.len())));
+        return Err(Error::input(
+            "input.missing",
+            format!("a sample has {} tensors, for {} inputs", sample.len(), inputs.len()),
+        ));
     }
     Error::all(inputs.iter().zip(sample).filter_map(|(Port { name, dtype, shape }, tensor)| {
         if (tensor.dtype(), tensor.shape()) != (*dtype, shape) {
             let given = format!("{} {}", tensor.dtype(), format_shape(tensor.shape()));
-            return Some(Error::input("input.shape", format!("the input `{name}` takes {dtype} {}, but was given {given}", format_shape(shape))));
+            return Some(Error::input(
+                "input.shape",
+                format!("the input `{name}` takes {dtype} {}, but was given {given}", format_shape(shape)),
+            ));
         }
         let has_nan = dtype.is_float() && tensor.to_f32().iter().any(|x| x.is_nan());
         has_nan.then(|| Error::input("int8.samples", format!("the sample for `{name}` holds NaN")).help("leave it out"))

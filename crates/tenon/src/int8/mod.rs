@@ -59,7 +59,12 @@ impl Network {
 
     /// As [`Self::save_onnx`], with QuantizeLinear and DequantizeLinear wherever an INT8 engine would round.
     /// Normalisations are folded into the weights first.
-    pub fn save_quantised_onnx(&self, path: impl AsRef<std::path::Path>, opset: Option<u32>, scales: &Scales) -> Result<u32> {
+    pub fn save_quantised_onnx(
+        &self,
+        path: impl AsRef<std::path::Path>,
+        opset: Option<u32>,
+        scales: &Scales,
+    ) -> Result<u32> {
         let save = || {
             if self.graph().is_quantised() {
                 return Err(has_own_scales());

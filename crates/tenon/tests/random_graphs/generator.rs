@@ -27,13 +27,7 @@ pub fn network(seed: u64) -> Graph {
         random.usize(1..14),
     ];
     let mut generator = Generator::new(random, shape);
-    while generator.pictures.len() < 6 {
-        let (x, nodes) = (generator.recent(), generator.graph.nodes.len());
-        match generator.layer(x) {
-            Some(y) if generator.graph[y].ty.elements() <= MAX_ELEMENTS => generator.pictures.push(y),
-            _ => generator.graph.nodes.truncate(nodes),
-        }
-    }
+    generator.grow(Generator::layer);
     generator.finish()
 }
 
@@ -61,6 +55,16 @@ impl Generator {
         let mut graph = Graph::default();
         let input = graph.add_input("input", TensorType::new(DType::F32, shape)).unwrap();
         Self { random, graph, pictures: vec![input] }
+    }
+
+    pub fn grow(&mut self, layer: fn(&mut Self, ValueId) -> Option<ValueId>) {
+        while self.pictures.len() < 6 {
+            let (x, nodes) = (self.recent(), self.graph.nodes.len());
+            match layer(self, x) {
+                Some(y) if self.graph[y].ty.elements() <= MAX_ELEMENTS => self.pictures.push(y),
+                _ => self.graph.nodes.truncate(nodes),
+            }
+        }
     }
 
     pub fn finish(mut self) -> Graph {
@@ -172,14 +176,14 @@ impl Generator {
         Some(y)
     }
 
-    fn conv(&mut self, x: ValueId) -> Option<ValueId> {
+    pub fn conv(&mut self, x: ValueId) -> Option<ValueId> {
         let (channels, window) = (self.shape(x)[1], self.window());
         let (groups, width) = self.grouping(channels);
         let weights = [groups * width, channels / groups, window.kernel[0], window.kernel[1]];
         self.weighted(Op::Conv(Conv { window, groups }), x, weights, groups * width)
     }
 
-    fn deconv(&mut self, x: ValueId) -> Option<ValueId> {
+    pub fn deconv(&mut self, x: ValueId) -> Option<ValueId> {
         let (channels, window) = (self.shape(x)[1], self.window());
         let ((groups, width), output_padding) =
             (self.grouping(channels), window.stride.map(|stride| self.random.usize(..stride)));
@@ -187,7 +191,7 @@ impl Generator {
         self.weighted(Op::Deconv(Deconv { window, groups, output_padding }), x, weights, groups * width)
     }
 
-    fn residual_block(&mut self, x: ValueId) -> Option<ValueId> {
+    pub fn residual_block(&mut self, x: ValueId) -> Option<ValueId> {
         let (channels, reach) = (self.shape(x)[1], [self.pick(&[1, 2, 16]); 2]);
         let (window, groups) = (
             Window { dilation: reach, pad_before: reach, pad_after: reach, ..Window::new([3, 3]) },
@@ -203,7 +207,7 @@ impl Generator {
         self.node(Op::Binary(Binary::Add), &[x, y])
     }
 
-    fn pool(&mut self, x: ValueId) -> Option<ValueId> {
+    pub fn pool(&mut self, x: ValueId) -> Option<ValueId> {
         let [.., height, width] = self.shape(x);
         let window = if self.random.usize(..6) == 0 { Window::new([height, width]) } else { self.window() };
         let kind = self.pick(&[PoolKind::Max, PoolKind::Max, PoolKind::Average, PoolKind::AverageWithPadding]);
@@ -211,7 +215,7 @@ impl Generator {
         self.node(Op::Pool(Pool { kind, window, ceil }), &[x])
     }
 
-    fn resize(&mut self, x: ValueId) -> Option<ValueId> {
+    pub fn resize(&mut self, x: ValueId) -> Option<ValueId> {
         use {Filter::*, Mapping::*};
         let (shape, scale) = (self.shape(x), [(); 2].map(|()| self.pick(&[0.5, 1.0, 1.5, 2.0, 2.3, 7.0])));
         let size = [0, 1].map(|axis| (shape[2 + axis] as f32 * scale[axis]) as usize);
@@ -225,7 +229,7 @@ impl Generator {
         self.node(Op::Lrn(lrn), &[x])
     }
 
-    fn dense(&mut self, x: ValueId) -> Option<ValueId> {
+    pub fn dense(&mut self, x: ValueId) -> Option<ValueId> {
         let ([n, c, h, w], outputs, transpose_b) = (self.shape(x), self.pick(&CHANNELS), self.random.bool());
         let (x, depth) = match self.random.usize(..3) {
             0 => (self.reshape(x, &[n, 1, 1, c * h * w])?, c * h * w),
@@ -283,7 +287,7 @@ impl Generator {
         self.node(Op::Binary(op), &[x, other])
     }
 
-    fn concat(&mut self, x: ValueId) -> Option<ValueId> {
+    pub fn concat(&mut self, x: ValueId) -> Option<ValueId> {
         let (shape, axis) = (self.shape(x), self.pick(&[1, 1, 1, 0, 2, 3]));
         let mut parts = Vec::new();
         for _ in 0..self.random.usize(2..4) {
@@ -305,7 +309,7 @@ impl Generator {
         self.node(Op::Concat { axis }, &parts)
     }
 
-    fn slice(&mut self, x: ValueId) -> Option<ValueId> {
+    pub fn slice(&mut self, x: ValueId) -> Option<ValueId> {
         let shape = self.shape(x);
         let range = |extent: usize| {
             let (skipped, step) = (self.random.usize(..extent.div_ceil(2)), self.pick(&[1isize, 1, 1, 2, -1]));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tenon_ir::{Graph, Tensor, ValueId, text};
+use tenon_ir::{Graph, Node, Tensor, ValueId, text};
 use tenon_runtime::range::{self, Peak};
 use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Plan, Precision, View, lower, self_test};
 
@@ -18,13 +18,26 @@ pub struct Case {
     optimised: Graph,
     input: Tensor,
     expected: Vec<Tensor>,
+    /// For a quantised graph, whether the outputs must be the reference's to the bit. If not, only steps are judged.
+    is_exact: Option<bool>,
 }
 
 impl Case {
     pub fn new(name: String, graph: Graph) -> Self {
         let input = random_tensor(&mut fastrand::Rng::with_seed(7), graph.shape(graph.inputs[0]), 1.5);
         let expected = tenon_reference::run(&graph, std::slice::from_ref(&input)).unwrap();
-        Self { name, optimised: tenon_opt::optimise(&graph).unwrap(), graph, input, expected }
+        Self { name, optimised: tenon_opt::optimise(&graph).unwrap(), graph, input, expected, is_exact: None }
+    }
+
+    /// `graph` is ready to be planned.
+    pub fn quantised(name: String, graph: Graph) -> Self {
+        // Multiples of 1/256 are ties on the grids whose steps are powers of two.
+        let input = random_tensor(&mut fastrand::Rng::with_seed(7), graph.shape(graph.inputs[0]), 1.5);
+        let input =
+            Tensor::new(input.shape(), input.to_f32().iter().map(|x| (x * 256.0).round() / 256.0).collect()).unwrap();
+        let expected = tenon_reference::run(&graph, std::slice::from_ref(&input)).unwrap();
+        let is_exact = Some(graph.nodes.iter().all(Node::rounds_alike));
+        Self { name, optimised: graph.clone(), graph, input, expected, is_exact }
     }
 
     fn assert_close(&self, outputs: &[Tensor], tolerance: f64, context: &str) {
@@ -55,7 +68,8 @@ impl Case {
 
     pub fn plan(&self, backend: &dyn Backend, precision: Precision) -> Arc<Plan> {
         // Claiming that some tensors are large must not change the answers.
-        let claimed = (0..self.graph.values.len()).step_by(3).filter(|_| precision == Precision::Fp16);
+        let claimed =
+            (0..self.graph.values.len()).step_by(3).filter(|_| precision == Precision::Fp16 && self.is_exact.is_none());
         let peaks: Vec<_> = claimed.map(|id| Peak { value: ValueId(id), exponent: 13 + id as u8 % 2 }).collect();
         Arc::new(lower(&self.optimised, backend.layouts(precision), &range::shifts(&self.optimised, &peaks)).unwrap())
     }
@@ -77,16 +91,22 @@ impl Case {
 
             let mut executor = Arc::clone(&program).executor(1).unwrap();
             let stepped = self.run_guarded(&plan, &mut *executor, &context);
-            self.assert_close(&stepped, precision.tolerance(), &context);
+            match self.is_exact {
+                None => self.assert_close(&stepped, precision.tolerance(), &context),
+                Some(true) if precision == Precision::Int8 => self.assert_close(&stepped, 0.0, &context),
+                Some(_) => {}
+            }
 
             let mut executor = program.executor(3).unwrap();
             executor.input_mut(0).copy_from_slice(self.input.bytes());
             executor.run().unwrap();
             let same = stepped.iter().enumerate().all(|(index, output)| executor.output(index) == output.bytes());
             assert!(same, "{}: a whole run on three threads gives other bits with {context}", self.name);
-            if round == 0 {
+            if round == 0 || self.is_exact == Some(false) {
                 let tested = self_test::run(&self.graph, &plan, &mut *executor, self_test::Recipe::default(), &|_| {});
-                tested.unwrap_or_else(|error| panic!("{}: {context}: {error}", self.name));
+                tested.unwrap_or_else(|error| {
+                    panic!("{}: {context}: {error}\n{}", self.name, text::print(&self.optimised, 0))
+                });
             }
         }
         tactics.into_iter().flatten().map(|tactic| tactic.name).collect()

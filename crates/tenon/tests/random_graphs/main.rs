@@ -8,6 +8,7 @@ mod discrete;
 mod export;
 mod generator;
 mod harness;
+mod integers;
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -39,8 +40,24 @@ const KINDS: [&str; 18] = [
     "suppress",
 ];
 
+const INTEGER_KINDS: [&str; 7] =
+    ["conv.int8", "deconv.int8", "dense.int8", "pool.int8", "copy.int8", "elementwise.int8", "conv.int8.depthwise"];
+
+fn count(default: u64) -> u64 {
+    std::env::var("TENON_TEST_GRAPHS").map_or(default, |count| count.parse().unwrap())
+}
+
+fn integer_cases(default_count: u64) -> Vec<Case> {
+    let case = |name: &'static str, make: fn(u64) -> tenon_ir::Graph, count: u64| {
+        (0..count).into_par_iter().map(move |seed| Case::quantised(format!("{name} {seed}"), make(seed)))
+    };
+    let large = case("large INT8 convolution", integers::large_convolution, 6);
+    let mixed = case("mixed network", integers::mixed_network, count(default_count) / 3);
+    large.chain(case("INT8 network", integers::network, count(default_count))).chain(mixed).collect()
+}
+
 fn cases(default_count: u64) -> Vec<Case> {
-    let count = std::env::var("TENON_TEST_GRAPHS").map_or(default_count, |count| count.parse().unwrap());
+    let count = count(default_count);
     let small = (0..count).into_par_iter().map(|seed| Case::new(format!("network {seed}"), generator::network(seed)));
     let large = (0..6)
         .into_par_iter()
@@ -54,7 +71,7 @@ fn cases(default_count: u64) -> Vec<Case> {
 fn assert_covers(tactics: &BTreeSet<String>, words: &[&str]) {
     for word in words {
         assert!(
-            tactics.iter().any(|name| name.split('.').any(|part| part == *word)),
+            tactics.iter().any(|name| format!(".{name}.").contains(&format!(".{word}."))),
             "no case used {word}: {tactics:?}"
         );
     }
@@ -82,6 +99,35 @@ fn cpu_matches_the_reference() {
     check_backend(&*tenon_cpu::backend(None), Precision::Fp16, &cases);
 }
 
+#[test]
+fn cpu_gives_the_reference_integers() {
+    let cases = integer_cases(150);
+    for set in InstructionSet::available() {
+        let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Int8, &cases);
+        assert_covers(&tactics, &INTEGER_KINDS);
+        let families: BTreeSet<_> =
+            tactics.iter().filter_map(|name| name.strip_prefix("conv.int8.")?.split('.').next()).collect();
+        writeln!(std::io::stderr(), "{set} int8: {} graphs, with {families:?}", cases.len()).unwrap();
+    }
+    check_backend(&*tenon_cpu::backend(None), Precision::Fp16, &cases);
+}
+
+#[test]
+fn gpu_gives_the_reference_integers() {
+    let own = match tenon_cuda::device_arch() {
+        Ok(arch) => arch,
+        Err(cause) => return skip("gpu", "running the CUDA kernels for INT8", &cause),
+    };
+    let cases = integer_cases(30);
+    let older = ["sm_87", "sm_75"].into_iter().filter(|arch| *arch != own && tenon_cuda::can_run(arch).is_ok());
+    for arch in [&*own].into_iter().chain(older) {
+        let tactics = check_backend(&*tenon_cuda::backend(arch, None).unwrap(), Precision::Int8, &cases);
+        assert_covers(&tactics, &INTEGER_KINDS);
+        writeln!(std::io::stderr(), "{arch} int8: {} graphs, {} tactics", cases.len(), tactics.len()).unwrap();
+    }
+    check_backend(&*tenon_cuda::backend(&own, None).unwrap(), Precision::Fp16, &cases[cases.len() * 3 / 4..]);
+}
+
 /// Older families run too, from their PTX. Xavier's is built as `sm_75`, which NVRTC 13 still knows.
 #[test]
 fn gpu_matches_the_reference() {
@@ -103,10 +149,13 @@ fn gpu_matches_the_reference() {
 
 #[test]
 fn every_cuda_kernel_family_compiles() {
-    let cases = cases(40);
-    for (arch, core) in [("sm_72", "quadmma"), ("sm_87", "mma"), ("sm_90", "wgmma")] {
+    let (floats, integers) = (cases(40), integer_cases(30));
+    for (arch, core, on_bytes) in
+        [("sm_72", "quadmma", "int8.dp4a"), ("sm_87", "mma", "int8.mma"), ("sm_90", "wgmma", "int8.wgmma")]
+    {
         let (backend, mut seen) = (tenon_cuda::backend(arch, None).unwrap(), BTreeSet::new());
-        for precision in [Precision::Fp16, Precision::Fp32] {
+        for (precision, cases) in [(Precision::Fp16, &floats), (Precision::Fp32, &floats), (Precision::Int8, &integers)]
+        {
             // One step for each word of a tactic's name that has not been compiled yet.
             let (mut plan, mut words) = ((*cases[0].plan(&*backend, precision)).clone(), BTreeSet::new());
             let mut choices = Vec::new();
@@ -114,7 +163,10 @@ fn every_cuda_kernel_family_compiles() {
             for step in cases.iter().flat_map(|case| case.plan(&*backend, precision).steps.clone()) {
                 for (choice, tactic) in backend.tactics(&step).unwrap().into_iter().enumerate() {
                     let known = words.len();
-                    words.extend(tactic.name.split('.').map(String::from));
+                    let is_integer = tactic.name.contains("int8");
+                    if is_integer == (precision == Precision::Int8) {
+                        words.extend(tactic.name.split('.').map(String::from));
+                    }
                     if words.len() > known {
                         plan.steps.push(step.clone());
                         choices.push(choice);
@@ -135,7 +187,7 @@ fn every_cuda_kernel_family_compiles() {
                 Err(cause) => panic!("{arch} {precision}: {cause}"),
             }
             assert_covers(&seen, &KINDS);
-            assert_covers(&seen, &[core, "depthwise"]);
+            assert_covers(&seen, &[if precision == Precision::Int8 { on_bytes } else { core }, "depthwise"]);
         }
     }
 }

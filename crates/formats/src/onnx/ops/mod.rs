@@ -92,11 +92,11 @@ const OPERATORS: &[(&str, Lowering)] = &[
     ("CumSum", One(|node, net| reductions::cumulative(Reduction::Sum, node, net))),
     ("DeformConv", One(sampling::deform_conv)),
     ("DepthToSpace", One(reshaping::depth_to_space)),
-("DequantizeLinear", One(quantised::dequantize)),
+    ("DequantizeLinear", One(quantised::dequantize)),
     ("Div", Pair(Binary::Div)),
     ("Dropout", Many(elementwise::dropout)),
     ("DynamicQuantizeLinear", Many(quantised::dynamic_quantize)),
-("Einsum", One(einsum::einsum)),
+    ("Einsum", One(einsum::einsum)),
     ("Elu", Bend(&activations::ELU)),
     ("Equal", Pair(Binary::Equal)),
     ("Erf", Map(Unary::Erf)),
@@ -157,9 +157,9 @@ const OPERATORS: &[(&str, Lowering)] = &[
     ("Pad", One(padding::pad)),
     ("Pow", One(elementwise::pow)),
     ("QLinearConv", One(quantised::conv)),
-("QLinearMatMul", One(quantised::matmul)),
-("QuantizeLinear", One(quantised::quantize)),
-("RMSNormalization", One(norms::root_mean_square)),
+    ("QLinearMatMul", One(quantised::matmul)),
+    ("QuantizeLinear", One(quantised::quantize)),
+    ("RMSNormalization", One(norms::root_mean_square)),
     ("RNN", Unroll(Cell::Plain)),
     ("Range", One(constants::range)),
     ("Reciprocal", One(|node, net| net.reciprocal(node.input(0)?))),
@@ -237,8 +237,10 @@ pub(super) fn find(operator: &str) -> Result<Lowering> {
     let refuse = |cause: &str| Error::input("onnx.operator", cause);
     match OPERATORS.binary_search_by_key(&operator, |(name, _)| name) {
         Ok(position) => Ok(OPERATORS[position].1),
-        Err(_) if matches!(operator, "ConvInteger" | "MatMulInteger") => Err(refuse("dynamically quantised layers are not supported")
-            .help("quantise the model statically, to Q/DQ or QLinear operators, or use it unquantised")),
+        Err(_) if matches!(operator, "ConvInteger" | "MatMulInteger") => {
+            Err(refuse("dynamically quantised layers are not supported")
+                .help("quantise the model statically, to Q/DQ or QLinear operators, or use it unquantised"))
+        }
         Err(_) => Err(refuse("this operator is not supported")),
     }
 }

@@ -23,7 +23,11 @@ fn spread(net: &mut Builder, parameter: ValueId, x: ValueId, axis: i64, block: u
     }
     match block == 0 && (given == [shape[axis]] || given == wanted) {
         true => net.reshape(parameter, wanted),
-        false => Err(invalid(format!("scales of {} do not suit axis {axis} of {}", format_shape(&given), format_shape(&shape)))),
+        false => Err(invalid(format!(
+            "scales of {} do not suit axis {axis} of {}",
+            format_shape(&given),
+            format_shape(&shape)
+        ))),
     }
 }
 
@@ -44,7 +48,14 @@ fn output_dtype(node: &mut Node) -> Result<Option<DType>> {
 }
 
 /// Quantises with the scale at input `first`, to the type of the zero point after it.
-fn write(node: &mut Node, net: &mut Builder, first: usize, x: ValueId, (axis, block): (i64, usize), default: DType) -> Result<ValueId> {
+fn write(
+    node: &mut Node,
+    net: &mut Builder,
+    first: usize,
+    x: ValueId,
+    (axis, block): (i64, usize),
+    default: DType,
+) -> Result<ValueId> {
     let dtype = node.optional(first + 1)?.map_or(default, |zero| net.dtype(zero));
     if !matches!(dtype, DType::I8 | DType::U8 | DType::I16 | DType::U16) {
         return Err(unsupported(format!("quantising to {dtype} is not supported")));
@@ -118,7 +129,11 @@ pub(super) fn binary(op: Binary, node: &mut Node, net: &mut Builder) -> Result<V
 }
 
 /// ONNX Runtime's operators on one quantised tensor. `compute` must take its attributes beforehand.
-fn through(node: &mut Node, net: &mut Builder, compute: impl FnOnce(&mut Builder, ValueId) -> Result<ValueId>) -> Result<ValueId> {
+fn through(
+    node: &mut Node,
+    net: &mut Builder,
+    compute: impl FnOnce(&mut Builder, ValueId) -> Result<ValueId>,
+) -> Result<ValueId> {
     let (x, dtype) = (read(node, net, 0, (1, 0))?, node.declared_dtype(0)?);
     let y = compute(net, x)?;
     write(node, net, 3, y, (1, 0), dtype)
@@ -135,7 +150,9 @@ pub(super) fn leaky_relu(node: &mut Node, net: &mut Builder) -> Result<ValueId> 
 
 pub(super) fn global_average_pool(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let first = if node.attrs.take_flag("channels_last", false)? { 1 } else { 2 };
-    through(node, net, |net, x| net.reduce(Reduction::Mean, x, &(first..(net.rank(x) + first).saturating_sub(2)).collect::<Vec<_>>(), true))
+    through(node, net, |net, x| {
+        net.reduce(Reduction::Mean, x, &(first..(net.rank(x) + first).saturating_sub(2)).collect::<Vec<_>>(), true)
+    })
 }
 
 pub(super) fn concat(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
