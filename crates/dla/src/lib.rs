@@ -1,6 +1,7 @@
 //! Predicts which layers TensorRT places on a DLA, and says why the others miss it.
 
 mod check;
+pub mod estimate;
 mod log;
 mod report;
 
