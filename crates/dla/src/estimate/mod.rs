@@ -4,6 +4,8 @@ mod board;
 mod constants;
 mod cost;
 mod schedule;
+#[cfg(test)]
+mod tests;
 mod work;
 
 use serde::Serialize;

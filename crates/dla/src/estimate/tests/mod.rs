@@ -1,0 +1,5 @@
+mod accuracy;
+mod fitting;
+mod net;
+mod networks;
+mod timings;
