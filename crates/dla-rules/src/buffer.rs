@@ -3,9 +3,10 @@
 //! The formula is that of TensorRT's developer guide. The count for a group of kernels is that of NVIDIA's open
 //! compiler for the same hardware (nvdla/sw, ConvCoreNode.cpp).
 
+use serde::Serialize;
 use tenon_ir::Window;
 
-use crate::Precision;
+use crate::{Kind, Layer, Precision};
 
 pub const BANKS: usize = 16;
 const BANK_BYTES: usize = 32 << 10;
@@ -24,7 +25,8 @@ pub struct Demand {
     pub precision: Precision,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How many of the convolution buffer's 16 banks a layer needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Banks {
     pub data: usize,
     /// For one kernel.
@@ -34,12 +36,12 @@ pub struct Banks {
 }
 
 impl Banks {
-    /// Above [`BANKS`], the layer is refused.
+    /// Above 16, the layer is refused.
     pub fn published(self) -> usize {
         self.data + self.weights
     }
 
-    /// Above [`BANKS`], a convolution is at risk. Never less than [`Self::published`].
+    /// Above 16, a convolution is at risk. Never less than [`Self::published`].
     pub fn strict(self) -> usize {
         self.data + self.kernel_group
     }
@@ -48,6 +50,17 @@ impl Banks {
 impl Demand {
     pub fn new(channels: usize, width: usize, window: &Window, precision: Precision) -> Self {
         Self { channels, width, kernel: window.kernel, vertical_dilation: window.dilation[0], precision }
+    }
+
+    /// `None` unless the layer is a convolution, or a dense layer, whose kernel is its whole input.
+    pub fn of(layer: &Layer, precision: Precision) -> Option<Self> {
+        let &[_, channels, height, width] = layer.input() else { return None };
+        let window = match layer.kind {
+            Kind::Conv(conv) => conv.window,
+            Kind::Dense => Window::new([height.max(1), width]),
+            _ => return None,
+        };
+        Some(Self::new(channels, width, &window, precision))
     }
 
     pub fn rows(self) -> usize {

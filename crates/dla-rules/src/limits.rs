@@ -13,9 +13,13 @@ pub struct Limits {
     /// Channels, height and width.
     pub extent: usize,
     pub subgraphs: usize,
+    /// Whether the subgraphs within that budget are those with the most layers, rather than the first.
+    pub keeps_largest_subgraphs: bool,
     /// All the tensors inside one subgraph together.
     pub subgraph_bytes: Option<usize>,
     pub has_pools: bool,
+    /// Orin has this for each core; Xavier shares it among two cores and two vision accelerators.
+    pub sram_bytes: usize,
 
     pub conv_kernel: usize,
     pub conv_stride: usize,
@@ -88,8 +92,10 @@ impl Limits {
             batch: if since(8, 4) { 4096 } else { 32 },
             extent: 8192,
             subgraphs: if since(8, 5) { 16 } else { 8 },
+            keeps_largest_subgraphs: since(10, 0),
             subgraph_bytes: is_widened.then_some((1 << 30) - 1),
             has_pools: since(8, 4),
+            sram_bytes: if is_xavier { 4 << 20 } else { 1 << 20 },
 
             conv_kernel: widened(16, 32),
             conv_stride: 8,

@@ -59,7 +59,7 @@ pub struct Finding {
 /// One DLA subgraph, for the rules about a whole one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SubgraphFacts {
-    /// Counted from 1, in running order.
+    /// Counted from 1, in the order in which subgraphs are given their places in a core's budget.
     pub number: usize,
     pub batch: usize,
     /// The batch of the subgraph that it would otherwise have joined.
@@ -76,6 +76,8 @@ pub struct NetworkFacts {
     pub opset: Option<i64>,
     /// The inputs whose size the file leaves open.
     pub open_inputs: Vec<String>,
+    /// Those of them in which a dimension after the first is open.
+    pub open_pictures: Vec<String>,
     pub dla_layers: usize,
     pub gpu_layers: usize,
 }

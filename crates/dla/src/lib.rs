@@ -4,6 +4,6 @@ mod check;
 mod log;
 mod report;
 
-pub use check::{check, check_with_open_inputs};
+pub use check::{OpenInput, check, check_with_open_inputs};
 pub use log::{BoardLayer, LineKind, LogLine, LogReport, compare_log};
-pub use report::{Cut, Direction, Edge, LayerReport, Placement, Report, Subgraph};
+pub use report::{Cut, Direction, EarlyEnd, Edge, LayerReport, Placement, Report, Subgraph};

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use tenon_dla_rules::buffer::Banks;
 use tenon_dla_rules::{Binding, Finding, Layer, Precision, Target};
 
 /// A prediction from published rules and public reports. Nothing in it was tried on a board.
@@ -21,6 +22,8 @@ pub struct Report {
     pub subgraphs: Vec<Subgraph>,
     pub cuts: Vec<Cut>,
     pub edges: Vec<Edge>,
+    /// Where to end the network, if layers that no exact rewrite cures lie in a tail that does little work.
+    pub early_end: Option<EarlyEnd>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -42,6 +45,8 @@ pub struct LayerReport {
     /// The [`Subgraph::number`] of a layer on the DLA.
     pub subgraph: Option<usize>,
     pub findings: Vec<Finding>,
+    /// For a convolution or a dense layer.
+    pub banks: Option<Banks>,
     /// What TensorRT makes of it. Empty if it is folded.
     #[doc(hidden)]
     #[serde(skip)]
@@ -74,6 +79,15 @@ pub struct Cut {
     /// The last subgraph that runs before them, or 0.
     pub after_subgraph: usize,
     pub layers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct EarlyEnd {
+    /// The layers whose results would be the outputs.
+    pub outputs: Vec<String>,
+    /// How many layers would be left out, not counting those that are folded.
+    pub layers_left_out: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -15,12 +15,14 @@
 //! # }
 //! ```
 
+use tenon_dla::OpenInput;
 use tenon_formats::DeclaredTensor;
 use tenon_ir::Result;
 
 pub use tenon_dla::{
-    BoardLayer, Cut, Direction, Edge, LayerReport, LineKind, LogLine, LogReport, Placement, Report, Subgraph,
+    BoardLayer, Cut, Direction, EarlyEnd, Edge, LayerReport, LineKind, LogLine, LogReport, Placement, Report, Subgraph,
 };
+pub use tenon_dla_rules::buffer::Banks;
 pub use tenon_dla_rules::{Binding, Certainty, Chip, Cure, Finding, Grade, IoFormat, Precision, Release, Target};
 
 use crate::Network;
@@ -37,12 +39,15 @@ impl Network {
     }
 
     /// Only ONNX's parser passes open sizes on to TensorRT; the others are told the sizes.
-    fn open_inputs(&self) -> Result<Vec<String>> {
+    fn open_inputs(&self) -> Result<Vec<OpenInput>> {
         if self.graph().source.format != "onnx" || !self.path.is_file() {
             return Ok(Vec::new());
         }
-        let is_fixed = |extents: &Vec<String>| extents.iter().all(|extent| extent.parse::<usize>().is_ok());
-        let is_open = |input: &DeclaredTensor| !input.shape.as_ref().is_some_and(is_fixed);
-        Ok(tenon_formats::outline(&self.path)?.inputs.into_iter().filter(is_open).map(|input| input.name).collect())
+        let are_fixed = |input: &DeclaredTensor, first: usize| {
+            let is_number = |extent: &String| extent.parse::<usize>().is_ok();
+            input.shape.as_ref().is_some_and(|extents| extents.iter().skip(first).all(is_number))
+        };
+        let open = tenon_formats::outline(&self.path)?.inputs.into_iter().filter(|input| !are_fixed(input, 0));
+        Ok(open.map(|input| OpenInput { only_batch_is_open: are_fixed(&input, 1), name: input.name }).collect())
     }
 }

@@ -72,7 +72,7 @@ pub(super) const RULES: &[Rule] = &[
         certainty: |cx| stated_from(cx, 8, 4, "published for 8.4; it explains a report from 6.0"),
         fix: SPLIT,
         test: Test::Layer(|layer, cx| {
-            let demand = demand(layer, cx)?;
+            let demand = Demand::of(layer, cx.precision)?;
             let banks = demand.banks();
             let breach = when(banks.published() > BANKS, || {
                 format!("needs {} ({})", sum(banks.data, banks.weights), contents(layer, demand))
@@ -89,7 +89,7 @@ pub(super) const RULES: &[Rule] = &[
         certainty: |_| Certainty::Unconfirmed("this count explains one refusal on Orin that the published rule passes"),
         fix: SPLIT,
         test: Test::Layer(|layer, cx| {
-            let demand = window(layer).and(demand(layer, cx))?;
+            let demand = window(layer).and(Demand::of(layer, cx.precision))?;
             let banks = demand.banks();
             let breach = when(banks.published() <= BANKS && banks.strict() > BANKS, || {
                 let (strict, contents) = (sum(banks.data, banks.kernel_group), contents(layer, demand));
@@ -106,7 +106,7 @@ pub(super) const RULES: &[Rule] = &[
         certainty: |_| Certainty::Unconfirmed("compressed weights may take one more bank"),
         fix: "if the board refuses it, split it by input channels",
         test: Test::Layer(|layer, cx| {
-            let banks = demand(layer, cx)?.banks();
+            let banks = Demand::of(layer, cx.precision)?.banks();
             let is_at_risk = window(layer).is_some() && banks.strict() > BANKS;
             when(banks.published() == BANKS && !is_at_risk, || {
                 format!("needs {}, with none to spare", sum(banks.data, banks.weights))
@@ -148,12 +148,6 @@ const SPLIT: &str = "split it by input channels, kernel rows or width, and join 
 
 fn window(layer: &Layer) -> Option<&Window> {
     if let Kind::Conv(conv) = &layer.kind { Some(&conv.window) } else { None }
-}
-
-fn demand(layer: &Layer, cx: &Context) -> Option<Demand> {
-    let &[_, channels, height, width] = layer.input() else { return None };
-    let window = if layer.kind == Kind::Dense { Window::new([height.max(1), width]) } else { *window(layer)? };
-    Some(Demand::new(channels, width, &window, cx.precision))
 }
 
 fn sum(data: usize, weights: usize) -> String {

@@ -11,7 +11,7 @@ const REWRITABLE: &[&str] = &["DepthToSpace", "Identity", "Mean", "ShuffleChanne
 pub(super) const RULES: &[Rule] = &[
     Rule {
         id: "layer.operator",
-        sentence: |_| "The DLA has only the kinds of layer that these rules name.".into(),
+        sentence: |_| "The DLA has only the kinds of layer that these rules name, over two spatial dimensions.".into(),
         source: OPERATOR_TABLE,
         certainty: |_| Certainty::Documented,
         fix: "build it from layers that the DLA has, or run it outside the DLA",

@@ -3,7 +3,7 @@
 use tenon_ir::format_shape;
 
 use super::*;
-use crate::{Binding, Chip, EdgeFacts, Precision};
+use crate::{Binding, Chip, EdgeFacts, Pools, Precision};
 
 const LESS_MEMORY: &str = "use a smaller batch or picture, or cut the network in two";
 const NOT_OFFLOADED: Certainty = Certainty::Unconfirmed("the subgraph is taken to move to the GPU");
@@ -11,7 +11,10 @@ const NOT_OFFLOADED: Certainty = Certainty::Unconfirmed("the subgraph is taken t
 pub(super) const RULES: &[Rule] = &[
     Rule {
         id: "subgraph.budget",
-        sentence: |cx| format!("A core takes {} subgraphs; later ones go to the GPU.", cx.limits.subgraphs),
+        sentence: |cx| {
+            let losers = if cx.limits.keeps_largest_subgraphs { "those with the fewest layers" } else { "later ones" };
+            format!("A core takes {} subgraphs; {losers} go to the GPU.", cx.limits.subgraphs)
+        },
         source: "public logs from Xavier and Orin; TensorRT's developer guide",
         certainty: |cx| match cx.target.release().major {
             8 => Certainty::Unconfirmed("logs show 8 up to 7.x and 16 in 10.3; the guide to 8.4 says 4 at once"),
@@ -83,6 +86,25 @@ pub(super) const RULES: &[Rule] = &[
             overflow("weights", facts.weight_bytes, "dlaGlobalDRAM", cx.target.pools().global_dram)
         }),
         ..REFUSAL
+    },
+    Rule {
+        id: "memory.sram",
+        applies: |cx| cx.limits.has_pools,
+        sentence: |cx| {
+            let limit = mebibytes(cx.limits.sram_bytes);
+            format!("dlaSRAM is at most the chip's {limit}. What does not fit it spills to DRAM, and still builds.")
+        },
+        source: "TensorRT's headers; NVIDIA's DLA FAQ",
+        fix: "leave dlaSRAM as it is",
+        test: Test::Network(|_, cx| {
+            let (pool, limit) = (cx.target.pools().sram, cx.limits.sram_bytes);
+            let size = mebibytes(pool);
+            when(pool > limit, || format!("dlaSRAM is {size}, but the chip has only {}", mebibytes(limit))).or(when(
+                pool < Pools::default().sram,
+                || format!("with a dlaSRAM of {size}, more tensors spill to DRAM, which is slower"),
+            ))
+        }),
+        ..NOTE
     },
     Rule {
         id: "edge.format",
@@ -166,8 +188,22 @@ pub(super) const RULES: &[Rule] = &[
         cure: Cure::Exact,
         test: Test::Network(|facts, _| {
             when(!facts.open_inputs.is_empty(), || {
-                let inputs = facts.open_inputs.iter().map(|name| format!("`{name}`"));
-                format!("the file leaves the size of {} open; it was judged as if fixed", any_of(inputs))
+                format!("the file leaves the size of {} open; it was judged as if fixed", quoted(&facts.open_inputs))
+            })
+        }),
+        ..NOTE
+    },
+    Rule {
+        id: "network.wildcard",
+        sentence: |_| "Only an input's first dimension may be left open in the file.".into(),
+        source: "TensorRT's headers; TensorRT issue 4413",
+        certainty: |cx| stated_from(cx, 7, 1, "stated from 7.1 on"),
+        fix: "export the model with fixed sizes",
+        cure: Cure::Exact,
+        test: Test::Network(|facts, _| {
+            when(!facts.open_pictures.is_empty(), || {
+                let inputs = quoted(&facts.open_pictures);
+                format!("more than the batch of {inputs} is open, which has failed builds even with --shapes")
             })
         }),
         ..NOTE
@@ -197,6 +233,10 @@ pub(super) const RULES: &[Rule] = &[
         ..NOTE
     },
 ];
+
+fn quoted(names: &[String]) -> String {
+    names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+}
 
 fn mebibytes(bytes: usize) -> String {
     if bytes < 1 << 20 {

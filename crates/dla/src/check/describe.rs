@@ -13,6 +13,8 @@ use tenon_ir::{
 enum Family {
     /// Each node is a layer.
     Direct,
+    /// The same, if the window slides over two dimensions.
+    Window,
     /// The same, and reshaping is the operator's own work.
     Shuffle,
     Concat,
@@ -44,8 +46,8 @@ fn family(op: &str) -> Family {
         | "AveragePool"
         | "AvgPool"
         | "MaxPool"
-        | "Pool"
-        | "Activation"
+        | "Pool" => Family::Window,
+        "Activation"
         | "Unary"
         | "Clip"
         | "PRelu"
@@ -125,12 +127,17 @@ fn without_nodes(graph: &Graph, written: &SourceLayer) -> Vec<Layer> {
 fn parts(graph: &Graph, written: &SourceLayer, nodes: &[&Node]) -> Vec<Layer> {
     let mut parts: Vec<_> = nodes.iter().map(|node| Layer::of_node(graph, node)).collect();
     match family(&written.op) {
-        Family::Direct | Family::Shuffle | Family::Concat => {}
+        Family::Window if rank(written) > 4 => return foreign(written, &format!("{}-D ", rank(written) - 2), ""),
+        Family::Window if !parts.iter().all(is_window_step) => return foreign(written, "", " that gives indices"),
+        Family::Direct | Family::Window | Family::Shuffle | Family::Concat => {}
         Family::Dense => dense(written, &mut parts),
         Family::Scale => scale(written, &mut parts),
         Family::Pool => parts.iter_mut().for_each(global_pool),
         Family::Lrn if parts.iter().any(|part| matches!(part.kind, Kind::Lrn { .. })) => {}
         Family::Lrn => return as_written(written, Kind::Lrn { window: 0, across_channels: false }),
+        Family::Resize if !parts.iter().all(|part| matches!(part.kind, Kind::Resize { .. })) => {
+            return foreign(written, "", " but a nearest or linear one of the height and width");
+        }
         Family::Resize => parts.iter_mut().for_each(|part| mark_by_size(written, part)),
         Family::Pad => match written.attributes.get("mode") {
             Some(Attribute::Text(mode)) if mode == "wrap" => return as_written(written, Kind::Pad(Fill::Wrap)),
@@ -140,9 +147,23 @@ fn parts(graph: &Graph, written: &SourceLayer, nodes: &[&Node]) -> Vec<Layer> {
         Family::Quantized => return as_written(written, Kind::Quantized),
         Family::Input => return Vec::new(),
         Family::Foreign if is_one_step(nodes) => {}
-        Family::Foreign => return as_written(written, Kind::Other(written.op.clone())),
+        Family::Foreign => return foreign(written, "", ""),
     }
     parts
+}
+
+fn rank(written: &SourceLayer) -> usize {
+    written.outputs.iter().find_map(|output| output.ty.as_ref()).map_or(0, |ty| ty.shape.len())
+}
+
+/// A pool's indices are lowered to searches and comparisons.
+fn is_window_step(part: &Layer) -> bool {
+    !matches!(part.kind, Kind::Other(_) | Kind::Comparison { .. })
+}
+
+/// A form of an operator that the DLA lacks, in words that go before and after its name.
+fn foreign(written: &SourceLayer, before: &str, after: &str) -> Vec<Layer> {
+    as_written(written, Kind::Other(format!("{before}{}{after}", written.op)))
 }
 
 /// One function or one reduction, which the rules know by what it computes.

@@ -1,16 +1,24 @@
 //! From a model's layers as written to their predicted placement.
 
 mod describe;
+mod early_end;
 mod edges;
 mod flow;
 mod neighbours;
 mod partition;
 
+use tenon_dla_rules::buffer::Demand;
 use tenon_dla_rules::{Context, Finding, Grade, Layer, NetworkFacts, Precision, Target};
 use tenon_ir::Graph;
 
 use crate::{LayerReport, Placement, Report};
 use flow::Flow;
+
+/// An input whose size the file leaves open.
+pub struct OpenInput {
+    pub name: String,
+    pub only_batch_is_open: bool,
+}
 
 /// Judges an imported graph, on which no pass has run, as TensorRT would receive its file.
 pub fn check(graph: &Graph, target: Target, precision: Precision) -> Report {
@@ -18,7 +26,7 @@ pub fn check(graph: &Graph, target: Target, precision: Precision) -> Report {
 }
 
 /// A graph's shapes are fixed, so only the caller knows which inputs the file left open.
-pub fn check_with_open_inputs(graph: &Graph, target: Target, precision: Precision, open_inputs: Vec<String>) -> Report {
+pub fn check_with_open_inputs(graph: &Graph, target: Target, precision: Precision, open: Vec<OpenInput>) -> Report {
     let cx = Context::new(target, precision);
     let mut parts = describe::layers(graph);
     neighbours::merge(graph, &mut parts);
@@ -36,17 +44,20 @@ pub fn check_with_open_inputs(graph: &Graph, target: Target, precision: Precisio
         };
         let (written, producers) = (&graph.source.layers[position], flow.producers[position].clone());
         let (name, op) = (written.name.clone(), written.op.clone());
-        layers.push(LayerReport { name, op, device, subgraph: None, findings, parts, producers });
+        let banks = parts.iter().find_map(|part| Demand::of(part, precision)).map(Demand::banks);
+        layers.push(LayerReport { name, op, device, subgraph: None, findings, banks, parts, producers });
     }
     let (subgraphs, cuts) = partition::divide(graph, &flow, &mut layers, &cx);
     layers.iter_mut().filter(|layer| layer.device == Placement::Gpu).for_each(drop_notes);
 
     let edges = edges::describe(graph, &flow, &layers, &cx);
+    let early_end = early_end::propose(&flow, &layers);
     let (dla_subgraphs, findings) = (subgraphs.len(), Vec::new());
-    let mut report = Report { target, precision, fits: false, dla_subgraphs, findings, layers, subgraphs, cuts, edges };
+    let mut report = Report { target, precision, fits: false, dla_subgraphs, findings, layers, subgraphs, cuts, edges, early_end };
     let (dla_layers, gpu_layers) = (report.count(Placement::Dla), report.count(Placement::Gpu));
-    report.findings =
-        cx.judge_network(&NetworkFacts { opset: graph.source.opset, open_inputs, dla_layers, gpu_layers });
+    let open_pictures = open.iter().filter(|input| !input.only_batch_is_open).map(|it| it.name.clone()).collect();
+    let (opset, open_inputs) = (graph.source.opset, open.into_iter().map(|input| input.name).collect());
+    report.findings = cx.judge_network(&NetworkFacts { opset, open_inputs, open_pictures, dla_layers, gpu_layers });
     let fits = report.all_findings().all(|finding| finding.grade == Grade::Note);
     Report { fits, ..report }
 }

@@ -3,6 +3,7 @@
 //! TensorRT's own method is not published. Here each layer joins the earliest subgraph that its inputs allow, which
 //! gives the fewest subgraphs.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use tenon_dla_rules::{Context, Grade, Kind, SubgraphFacts, batch_of};
@@ -14,6 +15,7 @@ use crate::{Cut, LayerReport, Placement, Subgraph};
 /// Layers that could form one subgraph, in running order.
 struct Candidate {
     members: Vec<usize>,
+    stage: usize,
     facts: SubgraphFacts,
 }
 
@@ -26,24 +28,43 @@ pub(super) fn divide(
 ) -> (Vec<Subgraph>, Vec<Cut>) {
     let stages = stages(layers);
     let mut causes = causes(flow, layers, &stages);
+    let candidates = candidates(&stages, &tensor_bytes(graph, flow, layers, cx), flow, layers, cx);
+
+    let mut by_claim: Vec<_> = candidates.iter().collect();
+    if cx.limits.keeps_largest_subgraphs {
+        by_claim.sort_by_key(|candidate| Reverse(candidate.members.len()));
+    }
+    let mut admitted = 0;
+    for Candidate { members, facts, .. } in by_claim {
+        admitted += usize::from(admit(members, &SubgraphFacts { number: admitted + 1, ..*facts }, layers, cx));
+    }
+
+    let (mut subgraphs, mut cuts) = (Vec::new(), Vec::new());
+    for candidate in &candidates {
+        cuts.extend(causes.remove(&candidate.stage).map(|layers| Cut { after_subgraph: subgraphs.len(), layers }));
+        if layers[candidate.members[0]].device == Placement::Dla {
+            subgraphs.push(number(candidate, subgraphs.len() + 1, layers));
+        }
+    }
+    (subgraphs, cuts)
+}
+
+/// In running order.
+fn candidates(stages: &[usize], sizes: &[usize], flow: &Flow, layers: &[LayerReport], cx: &Context) -> Vec<Candidate> {
     let mut members = BTreeMap::<_, Vec<_>>::new();
     for (position, layer) in layers.iter().enumerate().filter(|(_, layer)| layer.device == Placement::Dla) {
         members.entry((stages[position], batch_of(&layer.parts[0].output))).or_default().push(position);
     }
-
-    let sizes = tensor_bytes(graph, flow, layers, cx);
-    let (mut subgraphs, mut cuts, mut before) = (Vec::new(), Vec::new(), None);
+    let mut candidates: Vec<Candidate> = Vec::new();
     for ((stage, batch), members) in members {
-        cuts.extend(causes.remove(&stage).map(|layers| Cut { after_subgraph: subgraphs.len(), layers }));
-        let mut batch_before = before.replace((stage, batch)).filter(|before| before.0 == stage).map(|before| before.1);
-        for Candidate { members, facts } in cut_to_size(&members, &sizes, flow, cx) {
-            let weight_bytes = members.iter().map(|&member| weight_bytes(&layers[member], cx)).sum();
-            let (number, batch_before) = (subgraphs.len() + 1, batch_before.take());
-            let facts = SubgraphFacts { number, batch, batch_before, weight_bytes, ..facts };
-            subgraphs.extend(place(Candidate { members, facts }, layers, cx));
+        for mut piece in cut_to_size(&members, stage, sizes, flow, cx) {
+            let batch_before = candidates.last().filter(|last| last.stage == stage).map(|last| last.facts.batch);
+            let weight_bytes = piece.members.iter().map(|&member| weight_bytes(&layers[member], cx)).sum();
+            piece.facts = SubgraphFacts { batch, batch_before, weight_bytes, ..piece.facts };
+            candidates.push(piece);
         }
     }
-    (subgraphs, cuts)
+    candidates
 }
 
 /// For each layer, the most times that a path to it has left the DLA.
@@ -95,7 +116,7 @@ fn weight_bytes(layer: &LayerReport, cx: &Context) -> usize {
 }
 
 /// A piece ends with the layer whose result would bring its total over the limit, since that result then leaves it.
-fn cut_to_size(members: &[usize], sizes: &[usize], flow: &Flow, cx: &Context) -> Vec<Candidate> {
+fn cut_to_size(members: &[usize], stage: usize, sizes: &[usize], flow: &Flow, cx: &Context) -> Vec<Candidate> {
     let inner_bytes = |member: usize| {
         let is_read_inside = flow.readers[member].iter().any(|reader| members.binary_search(reader).is_ok());
         if is_read_inside { sizes[member] } else { 0 }
@@ -110,7 +131,8 @@ fn cut_to_size(members: &[usize], sizes: &[usize], flow: &Flow, cx: &Context) ->
     let whole = members.iter().map(|&member| inner_bytes(member)).sum();
     let candidate = |(index, piece): (usize, &[usize])| {
         let (uncut_bytes, live_bytes) = ((index > 0).then_some(whole), live_bytes(piece, sizes, flow));
-        Candidate { members: piece.into(), facts: SubgraphFacts { uncut_bytes, live_bytes, ..Default::default() } }
+        let facts = SubgraphFacts { uncut_bytes, live_bytes, ..Default::default() };
+        Candidate { members: piece.into(), stage, facts }
     };
     members.split_inclusive(overflows).enumerate().map(candidate).collect()
 }
@@ -128,29 +150,20 @@ fn live_bytes(members: &[usize], sizes: &[usize], flow: &Flow) -> usize {
     most
 }
 
-/// A refusal is reported on every member, and anything milder on the first.
-fn place(Candidate { members, facts }: Candidate, layers: &mut [LayerReport], cx: &Context) -> Option<Subgraph> {
-    let (refusals, others): (Vec<_>, _) =
-        cx.judge_subgraph(&facts).into_iter().partition(|it| it.grade == Grade::Fails);
-    let (&first, &last) = (members.first()?, members.last()?);
-    layers[first].findings.extend(others);
-    for &member in &members {
-        let layer = &mut layers[member];
-        layer.findings.extend(refusals.iter().cloned());
-        match refusals.is_empty() {
-            true => layer.subgraph = Some(facts.number),
-            false => layer.device = Placement::Gpu,
-        }
+/// A refusal is reported on every member, and moves it to the GPU. Anything milder is reported on the first.
+fn admit(members: &[usize], facts: &SubgraphFacts, layers: &mut [LayerReport], cx: &Context) -> bool {
+    let (refusals, others): (Vec<_>, _) = cx.judge_subgraph(facts).into_iter().partition(|it| it.grade == Grade::Fails);
+    layers[members[0]].findings.extend(others);
+    for &member in members.iter().filter(|_| !refusals.is_empty()) {
+        layers[member].findings.extend(refusals.iter().cloned());
+        layers[member].device = Placement::Gpu;
     }
-    let SubgraphFacts { number, batch, weight_bytes, live_bytes, .. } = facts;
-    let [first, last] = [first, last].map(|position| layers[position].name.clone());
-    refusals.is_empty().then_some(Subgraph {
-        number,
-        first,
-        last,
-        layer_count: members.len(),
-        batch,
-        weight_bytes,
-        live_bytes,
-    })
+    refusals.is_empty()
+}
+
+fn number(Candidate { members, facts, .. }: &Candidate, number: usize, layers: &mut [LayerReport]) -> Subgraph {
+    members.iter().for_each(|&member| layers[member].subgraph = Some(number));
+    let [first, last] = [0, members.len() - 1].map(|index| layers[members[index]].name.clone());
+    let SubgraphFacts { batch, weight_bytes, live_bytes, .. } = *facts;
+    Subgraph { number, first, last, layer_count: members.len(), batch, weight_bytes, live_bytes }
 }

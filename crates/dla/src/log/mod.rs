@@ -1,15 +1,17 @@
 //! Reads a board's build log, explains its lines, and compares it with the prediction.
 
 mod builds;
+mod devices;
+mod explain;
 mod forms;
 mod names;
 
 use serde::Serialize;
-use tenon_dla_rules::{Grade, Target};
+use tenon_dla_rules::{Grade, Precision, Target};
 use tenon_ir::{Error, Graph, Result};
 
 use crate::{LayerReport, Placement, Report};
-use builds::Build;
+use builds::{Build, Remark};
 pub use forms::LineKind;
 use forms::Message;
 use names::{Named, Names};
@@ -25,6 +27,8 @@ pub struct LogReport {
     pub disagreements: Vec<BoardLayer>,
     pub dla_subgraphs: Option<usize>,
     pub build_failed: bool,
+    /// The prediction foresaw every device, the number of subgraphs, and whether the build could fail.
+    pub agrees: bool,
     /// What limits the comparison.
     pub notices: Vec<String>,
 }
@@ -95,14 +99,16 @@ impl<'a> Reading<'a> {
 
     /// For each line that should name layers, those that it does.
     fn mentions(&self) -> impl Iterator<Item = Vec<usize>> {
-        let with_subject = self.build.messages.iter().filter(|(.., message)| message.subject.is_some());
-        let placed = self.build.placed.iter().map(|(_, words)| self.names.within(words));
-        with_subject.map(|(.., message)| self.subject(message)).chain(placed).map(|named| self.layers(&named))
+        let with_subject = self.build.remarks.iter().filter(|remark| remark.message.subject.is_some());
+        let listings = self.build.listings.iter().filter(|listing| !listing.words.is_empty());
+        let listed = listings.map(|listing| self.names.within(listing.words));
+        with_subject.map(|remark| self.subject(&remark.message)).chain(listed).map(|named| self.layers(&named))
     }
 
-    /// Lines that name this model's layers, less those that do not.
-    fn fitness(&self) -> isize {
-        self.mentions().map(|layers| if layers.is_empty() { -1 } else { 1 }).sum()
+    /// The share of its lines that name this model's layers, in tenths, so that of similar builds the last wins.
+    fn fitness(&self) -> usize {
+        let names_layers: Vec<_> = self.mentions().map(|layers| !layers.is_empty()).collect();
+        (10 * names_layers.iter().filter(|&&names| names).count()).div_ceil(names_layers.len().max(1))
     }
 
     fn subject(&self, message: &Message<'a>) -> Vec<Named<'a>> {
@@ -129,58 +135,47 @@ impl<'a> Reading<'a> {
             disagreements.extend((!foresees(predicted, board)).then(|| layer.clone()));
             layers.push(layer);
         }
-        let line = |(line, text, message): &(usize, &str, Message<'a>)| {
+        let line = |Remark { line, text, message, .. }: &Remark<'a>| {
             let named = self.subject(message);
             let layers: Vec<_> = self.layers(&named).into_iter().map(|layer| &self.report.layers[layer]).collect();
-            let explanation = explain(message, &named, &layers);
+            let explanation = explain::explain(message, &named, &layers, self.uses_names, self.report);
             let layers = layers.iter().map(|layer| layer.name.clone()).collect();
             LogLine { line: *line, text: text.to_string(), kind: message.kind, layers, explanation }
         };
-        let lines: Vec<_> = self.build.messages.iter().map(line).collect();
+        let lines: Vec<_> = self.build.remarks.iter().map(line).collect();
+        let (dla_subgraphs, notices) = (self.build.subgraphs(), self.notices(!layers.is_empty()));
         let build_failed = lines.iter().any(|line| line.kind == LineKind::Fatal);
-        let notices = self.notices(!layers.is_empty());
-        LogReport { lines, layers, disagreements, dla_subgraphs: self.build.subgraphs(), build_failed, notices }
-    }
-
-    /// The strongest evidence comes first: a name in the final placement, then a warning, then a range of names.
-    fn devices(&self) -> Vec<Option<Placement>> {
-        let mut devices = vec![None; self.report.layers.len()];
-        let placed =
-            self.build.placed.iter().map(|(device, words)| (*device, words, self.layers(&self.names.within(words))));
-        let placed: Vec<_> = placed.collect();
-        for (device, _, layers) in &placed {
-            layers.iter().for_each(|&layer| devices[layer] = devices[layer].or(Some(*device)));
-        }
-        let refusals =
-            self.build.messages.iter().filter(|(.., it)| matches!(it.kind, LineKind::Fallback | LineKind::Fatal));
-        for (.., message) in refusals {
-            // Where the log lists the GPU's layers, a layer that was only warned about has been folded away.
-            let is_folded = message.kind == LineKind::Fallback && self.lists_gpu_layers();
-            let device = if is_folded { Placement::Folded } else { Placement::Gpu };
-            self.layers(&self.subject(message))
-                .iter()
-                .for_each(|&layer| devices[layer] = devices[layer].or(Some(device)));
-        }
-        for (device, _, layers) in placed.iter().filter(|(_, words, _)| words.contains("...")) {
-            let (Some(&first), Some(&last)) = (layers.iter().min(), layers.iter().max()) else { continue };
-            let inside = (first..last).filter(|&layer| self.report.layers[layer].device != Placement::Folded);
-            inside.for_each(|layer| devices[layer] = devices[layer].or(Some(*device)));
-        }
-        devices
-    }
-
-    fn lists_gpu_layers(&self) -> bool {
-        self.build.subgraphs().is_some() || !self.build.placed.is_empty()
+        let agrees = disagreements.is_empty()
+            && dla_subgraphs.is_none_or(|seen| seen == self.report.dla_subgraphs)
+            && !(build_failed && self.report.fits);
+        LogReport { lines, layers, disagreements, dla_subgraphs, build_failed, agrees, notices }
     }
 
     fn notices(&self, places_layers: bool) -> Vec<String> {
-        let (mut notices, target) = (Vec::new(), self.report.target);
+        let (mut notices, Report { target, precision, .. }) = (Vec::new(), self.report);
         let suits = |release| Target::new(target.chip(), release).is_ok_and(|own| own.release() == target.release());
         if let Some(release) = self.build.release.filter(|&release| !suits(release)) {
             notices.push(format!("the log is from TensorRT {release}, but the prediction is for {target}"));
         }
-        if !self.lists_gpu_layers() {
-            notices.push("the log lists no final placement, only warnings if any; build with --verbose".into());
+        if let Some(command) = self.build.command.filter(|command| command.contains("trtexec")) {
+            let has = |flag| command.contains(flag);
+            let built = if has("--int8") || has("--best") { Precision::Int8 } else { Precision::Fp16 };
+            if has("--loadEngine") {
+                notices.push("trtexec only loaded an engine; give the log of its build".into());
+            } else if !has("--useDLACore") {
+                notices.push("trtexec was not given --useDLACore, so it built for the GPU".into());
+            } else if built != *precision {
+                notices.push(format!("the build was in {built}, but the prediction is for {precision}"));
+            }
+            if has("--useCudaGraph") {
+                notices.push("--useCudaGraph does not work together with the DLA".into());
+            }
+        }
+        if !self.build.has_placement() {
+            notices.push(String::from(match self.silence_means_dla() {
+                true => "the log lists no placement, so layers with no warning are taken to be on the DLA",
+                false => "the log lists no placement, only warnings if any; build with --verbose, and save with 2>&1",
+            }));
         }
         if !self.uses_names && self.mentions().next().is_some() {
             notices.push(String::from(match places_layers {
@@ -192,26 +187,13 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// A layer at risk may go either way, and one that is folded on either side has no device to differ in.
+/// A layer that is folded on either side has no device to differ in.
 fn foresees(layer: &LayerReport, board: Placement) -> bool {
-    let is_at_risk = layer.findings.iter().any(|finding| finding.grade == Grade::AtRisk);
-    layer.device == board
-        || [layer.device, board].contains(&Placement::Folded)
-        || (is_at_risk && board == Placement::Gpu)
-}
-
-fn explain(message: &Message, named: &[Named], layers: &[&LayerReport]) -> String {
-    let findings = layers.iter().flat_map(|layer| &layer.findings).filter(|finding| finding.grade != Grade::Note);
-    let causes: Vec<_> = findings.map(|finding| format!("{} [{}]", finding.message, finding.rule)).collect();
-    let detail = match (layers, named) {
-        _ if message.subject.is_none() || message.kind == LineKind::Info => return message.meaning.into(),
-        _ if !causes.is_empty() => &causes.join("; "),
-        ([], []) => "the model has no layer of that name",
-        ([], [Named::Unnamed(..), ..]) => "the parser gave this layer no name, and it matches none of the model's",
-        _ if layers.iter().all(|layer| layer.device == Placement::Folded) => {
-            "it is a constant, shape arithmetic or a conversion, which costs no subgraph but may need --allowGPUFallback"
-        }
-        _ => "no rule of tenon's explains that",
-    };
-    format!("{}: {detail}", message.meaning)
+    let mut findings = layer.findings.iter();
+    match (layer.device, board) {
+        (Placement::Dla, Placement::Gpu) => findings.any(|finding| finding.grade == Grade::AtRisk),
+        // TensorRT may keep such a layer on the DLA, between two reshapes of its own on the GPU.
+        (Placement::Gpu, Placement::Dla) => findings.all(|finding| finding.rule == "tensor.rank"),
+        _ => true,
+    }
 }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use tenon_dla_rules::Kind;
-use tenon_ir::{Graph, OperandForm};
+use tenon_ir::{Graph, OperandForm, SourceOperand};
 
 use crate::{Placement, Report};
 
@@ -34,8 +34,8 @@ fn separates(character: char) -> bool {
 impl Names {
     pub fn new(graph: &Graph) -> Self {
         let layers = || graph.source.layers.iter().enumerate();
-        let constants =
-            layers().flat_map(|(_, layer)| &layer.inputs).filter(|input| input.form == OperandForm::Constant);
+        let is_constant = |input: &&SourceOperand| matches!(input.form, OperandForm::Constant | OperandForm::Folded);
+        let constants = layers().flat_map(|(_, layer)| &layer.inputs).filter(is_constant);
         // The ONNX parser calls a node that has no name after its first output.
         let by_output = layers().filter_map(|(position, layer)| {
             Some((format!("node_of_{}", layer.outputs.first()?.name), Named::Layer(position)))
@@ -63,12 +63,12 @@ impl Names {
         for (start, _) in text.char_indices() {
             let (before, rest) = text.split_at(start);
             let may_start = start == 0 || before.ends_with(separates) || before.ends_with("...");
-            if may_start
-                && start >= resume
-                && let Some((named, length)) = self.starting(rest).or_else(|| unnamed(rest))
+            // What is glued to a prefix, as in `squeeze_after_(Unnamed Layer* 20) [Scale]`, names nothing.
+            if start >= resume
+                && let Some((named, length)) = may_start.then(|| self.starting(rest)).flatten().or_else(|| unnamed(rest))
             {
                 resume = start + length;
-                found.push((named, resume));
+                found.extend((may_start && !is_copy(before, &text[resume..])).then_some((named, resume)));
             }
         }
         found
@@ -81,6 +81,13 @@ impl Names {
             Some((*may_end.then(|| self.known.get(name))??, length))
         })
     }
+}
+
+/// Whether the words around a name make it that of a step which only moves the layer's input or result.
+fn is_copy(before: &str, after: &str) -> bool {
+    let step = before.rsplit(", ").next().unwrap_or(before);
+    let endings = [" copy", " input reformatter", " output reformatter", " to nvm", " from nvm"];
+    step.contains("Reformatting CopyNode") || endings.iter().any(|ending| after.starts_with(ending))
 }
 
 /// Reads `(Unnamed Layer* 74) [Convolution]`.
