@@ -19,6 +19,7 @@ use tenon_dla::OpenInput;
 use tenon_formats::DeclaredTensor;
 use tenon_ir::Result;
 
+pub use tenon_dla::estimate::{Board, Bottleneck, Estimate, Figures, LayerTime};
 pub use tenon_dla::{
     BoardLayer, Cut, Direction, EarlyEnd, Edge, LayerReport, LineKind, LogLine, LogReport, Placement, Report, Subgraph,
 };

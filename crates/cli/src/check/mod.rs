@@ -1,5 +1,6 @@
 //! `tenon check`: which layers TensorRT will place on the DLA, and why the others miss it.
 
+mod estimate;
 mod log;
 pub mod text;
 
@@ -67,12 +68,16 @@ pub struct Check {
     dla: TargetOptions,
 
     #[command(flatten)]
+    board: estimate::BoardOptions,
+
+    #[command(flatten)]
     options: ModelOptions,
 }
 
 impl Check {
     pub fn execute(&self) -> Result<Report> {
         let (target, precision) = (self.dla.target()?, self.dla.precision()?);
+        let module = self.board.board(target.chip())?;
         if open::is_engine(&self.model)? {
             return Err(Error::input("model.format", "this is an engine, not a model")
                 .file(&self.model)
@@ -93,6 +98,7 @@ impl Check {
         report.extend(json!({"basis": text::BASIS, "notices": network.notices()}));
         report.is_negative = !placement.fits;
         text::describe(&mut report, &placement, self.all);
+        estimate::add(&mut report, &network, &placement, module, self.all)?;
         if let Some(board) = board {
             report.extend(json!({"log": board}));
             report.is_negative |= board.shows_trouble();

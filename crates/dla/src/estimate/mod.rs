@@ -8,6 +8,8 @@ mod schedule;
 mod tests;
 mod work;
 
+use std::fmt;
+
 use serde::Serialize;
 use tenon_dla_rules::{Chip, Context, Layer, Precision, batch_of};
 use tenon_ir::{Error, Result};
@@ -79,6 +81,16 @@ pub enum Bottleneck {
     Memory,
     /// The layer is so small that starting it takes longer than running it.
     Overhead,
+}
+
+impl fmt::Display for Bottleneck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Compute => "compute",
+            Self::Memory => "memory",
+            Self::Overhead => "overhead",
+        })
+    }
 }
 
 /// One layer on the DLA of the chip's usual board, fused with nothing. It does not ask whether the DLA accepts it.

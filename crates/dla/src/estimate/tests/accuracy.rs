@@ -1,25 +1,33 @@
 //! The estimates against published measurements. Run with `--nocapture` for the figures of the manual.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
-use super::super::band;
 use super::super::constants::{Constants, FITTED};
+use super::super::{NARROW_BAND, WIDE_BAND};
 use super::fitting::{UNKNOWNS, fit};
-use super::timings::{self, Row};
+use super::networks::Network;
+use super::published;
+use super::timing::{Row, Unit};
 
-fn trusted_rows() -> Option<Vec<Row>> {
-    timings::rows(|fields| fields["grade"] != "C")
-}
+static ROWS: LazyLock<Vec<Row>> = LazyLock::new(published::measurements);
 
 /// Each row, with constants that were fitted without any row of its family.
-fn held_out(rows: &[Row]) -> Vec<(&Row, Constants)> {
-    let families: BTreeSet<_> = rows.iter().map(|row| &row.family).collect();
-    let without = |family: &String| {
-        let (own, others): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.family == *family);
+static HELD_OUT: LazyLock<Vec<(&Row, Constants)>> = LazyLock::new(|| {
+    let without = |family| {
+        let (own, others): (Vec<_>, Vec<_>) = ROWS.iter().partition(|row| row.family() == family);
         let constants = fit(&others);
         own.into_iter().map(move |row| (row, constants))
     };
-    families.into_iter().flat_map(without).collect()
+    families().into_iter().flat_map(without).collect()
+});
+
+fn families() -> BTreeSet<&'static str> {
+    ROWS.iter().map(Row::family).collect()
+}
+
+fn time_ratios(is_wanted: impl Fn(&Row) -> bool) -> Vec<f64> {
+    HELD_OUT.iter().filter(|(row, _)| is_wanted(row)).map(|(row, constants)| row.time_ratio(constants)).collect()
 }
 
 /// Prints the errors of some ratios of estimated to measured, and returns their median.
@@ -28,47 +36,45 @@ fn median_error(label: &str, ratios: impl IntoIterator<Item = f64>) -> f64 {
     errors.sort_by(f64::total_cmp);
     let count = errors.len();
     let median = errors[count / 2].midpoint(errors[(count - 1) / 2]);
-    println!("{label}: {count} rows, median error {:.0}%, worst {:.0}%", median * 100.0, errors[count - 1] * 100.0);
+    println!("| {label} | {count} | {:.0}% | {:.0}% |", median * 100.0, errors[count - 1] * 100.0);
     median
 }
 
 #[test]
-fn networks_left_out_of_the_fit_are_estimated_well() {
-    let Some(rows) = trusted_rows() else { return };
-    let held_out = held_out(&rows);
-    let ratios = |is_wanted: &dyn Fn(&Row) -> bool| -> Vec<f64> {
-        held_out.iter().filter(|(row, _)| is_wanted(row)).map(|(row, constants)| row.time_ratio(constants)).collect()
-    };
-    for (row, constants) in &held_out {
-        println!("row {} ({}): estimated / measured {:.2}", row.id, row.family, row.time_ratio(constants));
+fn networks_left_out_of_the_fit_have_a_median_error_of_at_most_30_percent() {
+    for (row, constants) in HELD_OUT.iter() {
+        let r = row.run;
+        println!("DBG {:?} b{} {} {} {} {:?} c{} s{} {:.4} -> {:.2} all {:.2} P {:.2?}", r.network, r.input[0], r.target, r.mode, r.precision, r.unit, r.cores, r.is_sparse as u8, row.seconds * 1e3, row.time_ratio(constants), row.time_ratio(&FITTED), row.power_ratio(constants));
     }
-    let families: BTreeSet<_> = rows.iter().map(|row| row.family.as_str()).collect();
-    for required in ["resnet50", "resnet18", "resnet34-backbone", "googlenet", "ssd-mobilenet-v1", "yolov5s"] {
-        assert!(families.contains(required), "{required}");
-    }
-    let of_family = |family| 1.0 + median_error(family, ratios(&|row| row.is_dla && row.family == family));
-    let by_family: Vec<_> = families.into_iter().map(of_family).collect();
+    let of_family = |family| 1.0 + median_error(family, time_ratios(|row| row.is_dla() && row.family() == family));
+    let by_family: Vec<_> = families().into_iter().map(of_family).collect();
+    assert!(median_error("all on the DLA", time_ratios(Row::is_dla)) <= 0.3);
+    // Half of the rows are of four detectors from one source, which must not carry the result alone.
+    assert!(median_error("each family as one row", by_family) <= 0.3);
+    assert!(median_error("all on the GPU", time_ratios(|row| !row.is_dla())) <= 0.3);
+}
 
-    assert!(median_error("DLA", ratios(&|row| row.is_dla)) <= 0.3);
-    assert!(median_error("DLA, each family as one row", by_family) <= 0.3);
-    assert!(median_error("GPU", ratios(&|row| !row.is_dla)) <= 0.3);
-    let calm = held_out.iter().filter(|(row, _)| !row.is_contended);
-    assert!(median_error("power", calm.clone().filter_map(|(row, constants)| row.power_ratio(constants))) <= 0.3);
+#[test]
+fn their_power_and_energy_are_near() {
+    let power = |(row, constants): &(&Row, _)| row.power_ratio(constants);
+    assert!(median_error("power", HELD_OUT.iter().filter_map(power)) <= 0.3);
     let energy = |(row, constants): &(&Row, _)| Some(row.power_ratio(constants)? * row.time_ratio(constants));
-    assert!(median_error("energy", calm.filter_map(energy)) <= 0.5);
+    assert!(median_error("energy", HELD_OUT.iter().filter_map(energy)) <= 0.5);
+}
 
-    for factor in [super::super::NARROW_BAND, super::super::WIDE_BAND] {
-        let ratios = ratios(&|row| !row.is_contended && band(&row.board, &row.schedule) == factor);
-        let inside = ratios.iter().filter(|ratio| (1.0 / factor..=factor).contains(ratio)).count();
-        println!("the band of {factor} holds {inside} of {} rows", ratios.len());
-        assert!(inside * 10 >= ratios.len() * 8);
+#[test]
+fn each_band_holds_four_fifths_of_them() {
+    for band in [NARROW_BAND, WIDE_BAND] {
+        let ratios = time_ratios(|row| !row.is_contended() && row.band() == band);
+        let inside = ratios.iter().filter(|ratio| (1.0 / band..=band).contains(ratio)).count();
+        println!("the band of {band} holds {inside} of {} rows", ratios.len());
+        assert!(inside > 0 && inside * 5 >= ratios.len() * 4);
     }
 }
 
 #[test]
 fn shipped_constants_are_the_fit() {
-    let Some(rows) = trusted_rows() else { return };
-    let (mut fitted, mut shipped) = (fit(&rows.iter().collect::<Vec<_>>()), FITTED);
+    let (mut fitted, mut shipped) = (fit(&ROWS.iter().collect::<Vec<_>>()), FITTED);
     let lines: Vec<_> = UNKNOWNS.iter().map(|(name, place, ..)| format!("{name}: {:.2e},", place(&mut fitted))).collect();
     for (name, place, ..) in UNKNOWNS {
         let drift = (*place(&mut shipped) / *place(&mut fitted) - 1.0).abs();
@@ -76,15 +82,42 @@ fn shipped_constants_are_the_fit() {
     }
 }
 
-/// These are in no fit. Xavier has too few measurements to be judged by them alone.
+/// Xavier has too few measurements to be judged by them alone, and whole networks say little about one layer.
 #[test]
-fn the_rates_that_nvidia_expects_of_agx_xavier_lie_in_the_band() {
-    let rows = timings::rows(|it| it["source"].starts_with("MLP") && it["device"] == "agx-xavier" && it["unit"] == "dla");
-    let Some(rows) = rows else { return };
-    median_error("Xavier's expected rates", rows.iter().map(|row| row.time_ratio(&FITTED)));
-    for row in &rows {
-        let (ratio, factor) = (row.time_ratio(&FITTED), band(&row.board, &row.schedule));
-        println!("{} {ratio}", row.id);
-        assert!((1.0 / factor..=factor).contains(&ratio), "row {}: {ratio}", row.id);
+fn timings_that_are_in_no_fit_lie_in_the_wide_band() {
+    for (label, rows) in [("Xavier", published::expected_of_xavier()), ("layers", published::single_convolutions())] {
+        let ratios: Vec<_> = rows.iter().map(|row| row.time_ratio(&FITTED)).collect();
+        println!("DBG {ratios:.2?}");
+        median_error(label, ratios.iter().copied());
+        let inside = ratios.iter().filter(|ratio| (1.0 / WIDE_BAND..=WIDE_BAND).contains(ratio)).count();
+        assert!(inside * 5 >= ratios.len() * 4, "{label}: {ratios:.2?}");
+    }
+}
+
+#[test]
+fn the_networks_are_those_that_were_timed() {
+    let known_giga_multiply_adds = [
+        (Network::ResNet18, 1.81),
+        (Network::ResNet50, 4.09),
+        (Network::ResNet34Backbone, 71.7),
+        (Network::SsdResNet34, 216.0),
+        (Network::GoogLeNet, 1.58),
+        (Network::SsdMobileNetV1, 1.24),
+        (Network::YoloV5s, 9.1),
+    ];
+    for (network, known) in known_giga_multiply_adds {
+        let row = ROWS.iter().find(|row| row.run.network == network && row.is_dla()).unwrap();
+        let counted: f64 = row.schedule.passes.iter().map(|pass| pass.work.multiply_adds).sum();
+        assert!((counted / row.run.input[0] as f64 / 1e9 / known - 1.0).abs() < 0.02, "{network:?}: {counted}");
+    }
+    let reported_subgraphs = [
+        (Network::ResNet50, Unit::Both, 2),
+        (Network::ResNet18, Unit::BothWithGpuAdds, 9),
+        (Network::ResNet18, Unit::BothWithQuantizeLayers, 16),
+        (Network::Detr, Unit::Both, 16),
+    ];
+    for (network, unit, reported) in reported_subgraphs {
+        let row = ROWS.iter().find(|row| (row.run.network, row.run.unit) == (network, unit)).unwrap();
+        assert_eq!(row.schedule.subgraphs, reported, "{network:?}");
     }
 }

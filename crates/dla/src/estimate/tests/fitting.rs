@@ -1,7 +1,7 @@
 //! Fits the constants to rows of timings: a robust loss on logarithms, minimised one constant at a time.
 
 use super::super::constants::Constants;
-use super::timings::Row;
+use super::timing::Row;
 
 /// A constant's name and place, its guess, and the most that physics allows.
 pub type Unknown = (&'static str, fn(&mut Constants) -> &mut f64, f64, f64);
@@ -43,11 +43,11 @@ fn loss(ratio: f64) -> f64 {
 
 /// The GPU first, then the DLA, then power: each stage needs the one before it, and is not bent to suit the next.
 pub fn fit(rows: &[&Row]) -> Constants {
-    let usable = |test: fn(&Row) -> bool| rows.iter().copied().filter(|row| !row.is_contended && test(row)).collect();
+    let usable = |test: fn(&Row) -> bool| rows.iter().copied().filter(|row| !row.is_contended() && test(row)).collect();
     let mut constants = GUESS;
     let (is_power, is_gpu) = (|name: &str| name.contains("watts"), |name: &str| name.starts_with("gpu"));
-    descend(&mut constants, is_gpu, usable(|row| !row.is_dla), Row::time_ratio);
-    descend(&mut constants, |name| !is_gpu(name) && !is_power(name), usable(|row| row.is_dla), Row::time_ratio);
+    descend(&mut constants, is_gpu, usable(|row| !row.is_dla()), Row::time_ratio);
+    descend(&mut constants, |name| !is_gpu(name) && !is_power(name), usable(Row::is_dla), Row::time_ratio);
     descend(&mut constants, is_power, usable(|row| row.watts.is_some()), |row, all| row.power_ratio(all).unwrap());
     constants
 }
@@ -55,7 +55,7 @@ pub fn fit(rows: &[&Row]) -> Constants {
 /// Each family has the same weight, however many rows it has.
 fn descend(constants: &mut Constants, is_free: impl Fn(&str) -> bool, rows: Vec<&Row>, ratio: fn(&Row, &Constants) -> f64) {
     let free: Vec<_> = UNKNOWNS.iter().filter(|unknown| is_free(unknown.0)).collect();
-    let weight = |row: &&Row| 1.0 / rows.iter().filter(|other| other.family == row.family).count() as f64;
+    let weight = |row: &&Row| 1.0 / rows.iter().filter(|other| other.family() == row.family()).count() as f64;
     let weights: Vec<_> = rows.iter().map(weight).collect();
     let total = |mut trial: Constants| {
         let pull: f64 = free.iter().map(|(_, place, guess, _)| (*place(&mut trial) / guess).ln().powi(2)).sum();

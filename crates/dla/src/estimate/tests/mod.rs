@@ -1,5 +1,7 @@
 mod accuracy;
+mod behaviour;
 mod fitting;
 mod net;
 mod networks;
-mod timings;
+mod published;
+mod timing;

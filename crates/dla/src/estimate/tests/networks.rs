@@ -16,40 +16,81 @@ const RESNET_18: &[usize] = &[2, 2, 2, 2];
 const RESNET_34_AND_50: &[usize] = &[3, 4, 6, 3];
 const STRIDES: &[usize] = &[1, 2, 2, 2];
 
-/// Adds the layers of the network that the timings call `name`. A classifier is as PyTorch exports it, unless
-/// `is_prepared` says that its head was rewritten for the DLA.
-pub fn describe(name: &str, is_prepared: bool, net: &mut Net, x: ValueId) {
-    match name {
-        "resnet18" => {
-            let stages = resnet(net, x, Block::Basic, RESNET_18, STRIDES);
-            classifier(net, stages[3], is_prepared);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Network {
+    ResNet18,
+    ResNet50,
+    ResNet50Body,
+    ResNet50Head,
+    Detr,
+    ResNet34Backbone,
+    RetinaNetResNet34,
+    SsdResNet34,
+    RetinaNetResNeXt50,
+    MobileNetV1,
+    SsdMobileNetV1,
+    GoogLeNet,
+    YoloV5s,
+    EightConvolutions,
+    Convolution { channels: usize, kernel: usize, stride: usize, groups: usize },
+    Dense(usize),
+    Softmax,
+}
+
+impl Network {
+    /// Networks that share a backbone are left out of a fit together, or each would be judged by its near copy.
+    pub fn family(self) -> &'static str {
+        match self {
+            Self::ResNet18 => "ResNet-18",
+            Self::ResNet50 | Self::ResNet50Body | Self::ResNet50Head | Self::Detr => "ResNet-50",
+            Self::ResNet34Backbone | Self::RetinaNetResNet34 | Self::SsdResNet34 => "ResNet-34 backbone",
+            Self::RetinaNetResNeXt50 => "RetinaNet ResNeXt-50",
+            Self::MobileNetV1 | Self::SsdMobileNetV1 => "SSD-MobileNetV1",
+            Self::GoogLeNet => "GoogLeNet",
+            Self::YoloV5s => "YOLOv5s",
+            Self::EightConvolutions | Self::Convolution { .. } => "convolutions",
+            Self::Dense(_) => "dense layers",
+            Self::Softmax => "softmax",
         }
-        "resnet50" => {
-            let stages = resnet(net, x, Block::Bottleneck, RESNET_34_AND_50, STRIDES);
-            classifier(net, stages[3], is_prepared);
-        }
-        "resnet50-body" => _ = resnet(net, x, Block::Bottleneck, RESNET_34_AND_50, STRIDES),
-        "resnet34-backbone" => _ = resnet(net, x, Block::Basic, RESNET_34_AND_50, STRIDES),
-        "retinanet-resnet34" => retinanet(net, x, Block::Basic, 80),
-        "retinanet-resnext50" => retinanet(net, x, Block::Grouped, 264),
-        "ssd-resnet34" => ssd_resnet34(net, x),
-        "mobilenet-v1" => {
-            let [_, features] = mobilenet(net, x);
-            classifier(net, features, true);
-        }
-        "ssd-mobilenet-v1" => ssd_mobilenet(net, x),
-        "googlenet" => googlenet(net, x, is_prepared),
-        "yolov5s" => yolov5s(net, x),
-        "detr-resnet50" => detr(net, x),
-        "conv3x3-64-x8" => {
-            let y = (0..8).fold(x, |y, _| net.conv_relu(y, 64, 3, 1));
-            if !is_prepared {
-                net.add(y, x);
+    }
+
+    /// A classifier is as PyTorch exports it, unless `is_prepared` says that its head was rewritten for the DLA.
+    pub fn describe(self, is_prepared: bool, net: &mut Net, x: ValueId) {
+        match self {
+            Self::ResNet18 => {
+                let stages = resnet(net, x, Block::Basic, RESNET_18, STRIDES);
+                classifier(net, stages[3], is_prepared);
             }
+            Self::ResNet50 => {
+                let stages = resnet(net, x, Block::Bottleneck, RESNET_34_AND_50, STRIDES);
+                classifier(net, stages[3], is_prepared);
+            }
+            Self::ResNet50Body => _ = resnet(net, x, Block::Bottleneck, RESNET_34_AND_50, STRIDES),
+            Self::ResNet50Head => _ = net.conv(x, 1000, 1, 1),
+            Self::Detr => detr(net, x),
+            Self::ResNet34Backbone => _ = resnet(net, x, Block::Basic, RESNET_34_AND_50, STRIDES),
+            Self::RetinaNetResNet34 => retinanet(net, x, Block::Basic, 80),
+            Self::SsdResNet34 => ssd_resnet34(net, x),
+            Self::RetinaNetResNeXt50 => retinanet(net, x, Block::Grouped, 264),
+            Self::MobileNetV1 => {
+                let [_, features] = mobilenet(net, x);
+                classifier(net, features, true);
+            }
+            Self::SsdMobileNetV1 => ssd_mobilenet(net, x),
+            Self::GoogLeNet => googlenet(net, x, is_prepared),
+            Self::YoloV5s => yolov5s(net, x),
+            Self::EightConvolutions => {
+                let y = (0..8).fold(x, |y, _| net.conv_relu(y, 64, 3, 1));
+                if !is_prepared {
+                    net.add(y, x);
+                }
+            }
+            Self::Convolution { channels, kernel, stride, groups } => {
+                net.conv_with(x, channels, [kernel, stride, kernel / 2, groups]);
+            }
+            Self::Dense(outputs) => _ = net.conv(x, outputs, 1, 1),
+            Self::Softmax => _ = net.softmax(x, 3),
         }
-        "softmax" => _ = net.softmax(x, 3),
-        _ if name.starts_with("fc-") => _ = net.conv(x, name.rsplit('-').next().unwrap().parse().unwrap(), 1, 1),
-        _ => panic!("`{name}` is not described"),
     }
 }
 
