@@ -8,6 +8,8 @@ use crate::{Chip, Release, Target};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
     pub opset: u32,
+    /// The one lower bound here, where the parser states one.
+    pub lowest_opset: Option<u32>,
     pub has_int8: bool,
     pub batch: usize,
     /// Channels, height and width.
@@ -88,6 +90,7 @@ impl Limits {
                 8 => 17,
                 _ => 20,
             },
+            lowest_opset: since(10, 0).then_some(9),
             has_int8: since(5, 1),
             batch: if since(8, 4) { 4096 } else { 32 },
             extent: 8192,

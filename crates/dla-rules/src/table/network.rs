@@ -164,19 +164,21 @@ pub(super) const RULES: &[Rule] = &[
     },
     Rule {
         id: "network.opset",
-        sentence: |cx| format!("The ONNX parser knows opsets up to {}.", cx.limits.opset),
+        sentence: |cx| format!("The ONNX parser knows opsets {}.", opsets(cx)),
         source: "onnx-tensorrt's list of operators",
         certainty: |cx| match cx.target.since(10, 3) {
             true => Certainty::Unconfirmed("stated for 10.0 and 10.1"),
             false => stated_from(cx, 7, 0, "recalled for releases before 7.0"),
         },
-        fix: "export the model at a lower opset",
+        fix: "export the model at an opset that the parser knows",
         cure: Cure::Exact,
         test: Test::Network(|facts, cx| {
-            let (opset, limit) = (facts.opset?, cx.limits.opset);
-            let breach =
-                when(opset > limit.into(), || format!("the model has opset {opset}; the parser knows {limit}"));
-            Some(breach?.nearest(format!("opset {limit}")))
+            let opset = facts.opset?;
+            let nearest = opset.clamp(cx.limits.lowest_opset.unwrap_or(0).into(), cx.limits.opset.into());
+            let breach = when(nearest != opset, || {
+                format!("the model has opset {opset}, but this release's parser knows those {}", opsets(cx))
+            });
+            Some(breach?.nearest(format!("opset {nearest}")))
         }),
         ..NOTE
     },
@@ -233,6 +235,13 @@ pub(super) const RULES: &[Rule] = &[
         ..NOTE
     },
 ];
+
+fn opsets(cx: &Context) -> String {
+    match cx.limits.lowest_opset {
+        Some(lowest) => format!("from {lowest} to {}", cx.limits.opset),
+        None => format!("up to {}", cx.limits.opset),
+    }
+}
 
 fn quoted(names: &[String]) -> String {
     names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
