@@ -17,6 +17,8 @@ pub struct Board {
     #[serde(skip)]
     pub(super) chip: Chip,
     #[serde(skip)]
+    pub(super) dram_hertz: f64,
+    #[serde(skip)]
     pub(super) dram_bytes_per_second: f64,
     /// Dense INT8, with a multiply-add counted as two operations.
     #[serde(skip)]
@@ -101,6 +103,7 @@ impl Module {
             dla_mhz,
             sparse_weights: false,
             chip: self.chip,
+            dram_hertz: memory_mhz * 1e6,
             // Two transfers in each cycle.
             dram_bytes_per_second: memory_mhz * 2e6 * self.dram_bus_bytes,
             gpu_tops,

@@ -9,7 +9,7 @@ pub(super) struct Constants {
     /// The rates of Orin's units for pooling and single elements, over those of Xavier.
     pub orin_int8_element_gain: f64,
     pub orin_fp16_element_gain: f64,
-    /// What one core can read or write in a cycle of its own clock.
+    /// What one core can read or write in a cycle of the memory's clock.
     pub port_bytes: f64,
     /// The share of the memory's peak rate that the DLA's cores reach together.
     pub dram_share: f64,
@@ -33,19 +33,19 @@ pub(super) struct Constants {
 
 /// The test `shipped_constants_are_the_fit` prints these.
 pub(super) const FITTED: Constants = Constants {
-    array_share: 0.9,
-    sparse_speedup: 1.5,
-    orin_int8_element_gain: 4.0,
-    orin_fp16_element_gain: 1.0,
-    port_bytes: 64.0,
-    dram_share: 0.5,
-    pass_cycles: 5000.0,
-    subgraph_seconds: 1e-4,
-    first_release_slowdown: 2.0,
-    gpu_array_share: 0.5,
-    gpu_dram_share: 0.7,
-    gpu_kernel_seconds: 1e-5,
-    host_watts: 2.0,
-    orin_core_watts_per_ghz: 3.0,
-    orin_gpu_watts_per_tops: 0.25,
+    array_share: 1.0,
+    sparse_speedup: 1.46,
+    orin_int8_element_gain: 9.17,
+    orin_fp16_element_gain: 1.36,
+    port_bytes: 17.1,
+    dram_share: 0.484,
+    pass_cycles: 13400.0,
+    subgraph_seconds: 8.56e-5,
+    first_release_slowdown: 2.52,
+    gpu_array_share: 0.246,
+    gpu_dram_share: 0.975,
+    gpu_kernel_seconds: 7.86e-6,
+    host_watts: 1.81,
+    orin_core_watts_per_ghz: 4.25,
+    orin_gpu_watts_per_tops: 0.292,
 };

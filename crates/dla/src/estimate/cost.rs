@@ -12,6 +12,9 @@ const XAVIER_CORE_WATTS_PER_GHZ: f64 = 1.5 / 1.395;
 /// From the module's rating of about 30 TOPS in 30 W.
 const XAVIER_GPU_WATTS_PER_TOPS: f64 = 1.0;
 
+/// What a core moves in a cycle of its own clock: the open NVDLA's memory interface has 512 bits.
+const INTERFACE_BYTES: f64 = 64.0;
+
 /// A board that runs one engine on each of `cores` DLA cores at once.
 #[derive(Clone, Copy)]
 pub(super) struct Machine<'a> {
@@ -55,9 +58,13 @@ impl Machine<'_> {
         };
         let speedup = if board.sparse_weights && work.can_be_sparse { constants.sparse_speedup } else { 1.0 };
         let cycles = (work.array_cycles / constants.array_share / speedup).max(work.element_cycles / element_gain);
-        let dram_rate = board.dram_bytes_per_second * constants.dram_share / self.cores as f64;
-        let memory = (work.dla_read_bytes + work.dla_written_bytes) / dram_rate.min(constants.port_bytes * hertz);
+        let port_rate = (constants.port_bytes * board.dram_hertz).min(INTERFACE_BYTES * hertz);
+        let memory = work.dla_bytes() / port_rate.min(self.shared_dram_rate());
         Limits { compute: cycles / hertz, memory, overhead: constants.pass_cycles / hertz }
+    }
+
+    fn shared_dram_rate(&self) -> f64 {
+        self.board.dram_bytes_per_second * self.constants.dram_share
     }
 
     pub fn gpu_kernel(&self, work: &Work, precision: Precision) -> Limits {
@@ -79,6 +86,10 @@ impl Machine<'_> {
                 None => time.gpu += self.gpu_kernel(&pass.work, pass.precision).seconds(),
             }
         }
+        // Two engines seldom need the memory at the same moment, so only their total traffic is bounded.
+        let on_dla = schedule.passes.iter().filter(|pass| pass.subgraph.is_some());
+        let traffic = on_dla.map(|pass| pass.work.dla_bytes()).sum::<f64>() * self.cores as f64;
+        time.dla = time.dla.max(traffic / self.shared_dram_rate());
         // Even a network with no work copies its input to its output.
         if schedule.passes.is_empty() {
             time.gpu = self.constants.gpu_kernel_seconds;

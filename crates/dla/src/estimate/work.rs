@@ -126,6 +126,10 @@ impl Work {
         }
     }
 
+    pub fn dla_bytes(&self) -> f64 {
+        self.dla_read_bytes + self.dla_written_bytes
+    }
+
     /// Takes in a layer that works on each result before it is stored, so that it is neither written nor read back.
     pub fn fuse(&mut self, next: Self) {
         self.element_cycles = self.element_cycles.max(next.element_cycles);

@@ -53,7 +53,7 @@ fn the_figures_agree_with_each_other_on_every_board() {
             let [least, most] = one_core.latency_band_ms;
             assert!(least < one_core.latency_ms && one_core.latency_ms < most);
             let gain = two_cores.map(|two| two.pictures_per_second / one_core.pictures_per_second);
-            assert!(gain.is_none_or(|gain| 1.0 < gain && gain < 2.0), "{board:?}");
+            assert!(gain.is_none_or(|gain| 1.0 < gain && gain <= 2.0), "{board:?}");
         }
         assert!(is_near(network_seconds(&report) * 1e3, usual(&report).one_core.latency_ms));
     }

@@ -19,7 +19,7 @@ unknowns! {
     sparse_speedup: 2.0, at most 2.0;
     orin_int8_element_gain: 4.0, at most 64.0;
     orin_fp16_element_gain: 1.0, at most 64.0;
-    port_bytes: 64.0, at most 256.0;
+    port_bytes: 16.0, at most 64.0;
     dram_share: 0.5, at most 1.0;
     pass_cycles: 5000.0, at most 1e6;
     subgraph_seconds: 1e-4, at most 1e-2;

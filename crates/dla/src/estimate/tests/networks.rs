@@ -59,7 +59,8 @@ impl Network {
         match self {
             Self::ResNet18 => {
                 let stages = resnet(net, x, Block::Basic, RESNET_18, STRIDES);
-                classifier(net, stages[3], is_prepared);
+                // Its source counts 9 subgraphs for 8 additions, so the head made no cut.
+                classifier(net, stages[3], true);
             }
             Self::ResNet50 => {
                 let stages = resnet(net, x, Block::Bottleneck, RESNET_34_AND_50, STRIDES);

@@ -13,7 +13,7 @@ use crate::{LayerReport, Placement, Report};
 /// Where the layers ran.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unit {
-    /// All in one subgraph, with the network's head rewritten or cut off to that end.
+    /// All on the DLA, with the network's head rewritten or cut off to that end.
     Dla,
     Gpu,
     /// The network as exported, with what the DLA refuses on the GPU.
@@ -79,7 +79,7 @@ impl Run {
         self.network.describe(self.unit == Unit::Dla, &mut net, input);
         let report = net.check(self.target.parse().unwrap(), self.precision);
         if self.unit == Unit::Dla {
-            assert_eq!((report.dla_subgraphs, report.count(Placement::Gpu)), (1, 0), "{self:?}");
+            assert_eq!(report.count(Placement::Gpu), 0, "{self:?}");
         }
         report
     }
