@@ -2,6 +2,7 @@
 
 mod answers;
 mod caffe;
+mod check;
 mod convert;
 mod inputs;
 mod onnx;

@@ -2,13 +2,13 @@
 
 use prost::encoding::{bytes, uint64};
 
-fn field(tag: u32, content: impl Into<Vec<u8>>) -> Vec<u8> {
+pub fn field(tag: u32, content: impl Into<Vec<u8>>) -> Vec<u8> {
     let mut encoded = Vec::new();
     bytes::encode(tag, &content.into(), &mut encoded);
     encoded
 }
 
-fn number(tag: u32, value: u64) -> Vec<u8> {
+pub fn number(tag: u32, value: u64) -> Vec<u8> {
     let mut encoded = Vec::new();
     uint64::encode(tag, &value, &mut encoded);
     encoded

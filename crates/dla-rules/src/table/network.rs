@@ -99,10 +99,10 @@ pub(super) const RULES: &[Rule] = &[
         test: Test::Network(|_, cx| {
             let (pool, limit) = (cx.target.pools().sram, cx.limits.sram_bytes);
             let size = mebibytes(pool);
-            when(pool > limit, || format!("dlaSRAM is {size}, but the chip has only {}", mebibytes(limit))).or(when(
-                pool < Pools::default().sram,
-                || format!("with a dlaSRAM of {size}, more tensors spill to DRAM, which is slower"),
-            ))
+            when(pool > limit, || format!("dlaSRAM is {size}, but the chip has only {}", mebibytes(limit)))
+                .or(when(pool < Pools::default().sram, || {
+                    format!("with a dlaSRAM of {size}, more tensors spill to DRAM, which is slower")
+                }))
         }),
         ..NOTE
     },

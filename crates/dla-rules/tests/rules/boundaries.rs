@@ -256,7 +256,11 @@ fn normalisers(audit: &mut Audit) {
     for windows in [[3, 1], [5, 4], [7, 8], [9, 11]] {
         audit.limit("lrn.window", "orin", windows.map(|window| plain(Kind::Lrn { window, across_channels: true })));
     }
-    audit.limit("lrn.window", "orin", [true, false].map(|across_channels| plain(Kind::Lrn { window: 5, across_channels })));
+    audit.limit(
+        "lrn.window",
+        "orin",
+        [true, false].map(|across_channels| plain(Kind::Lrn { window: 5, across_channels })),
+    );
 }
 
 fn resizes(audit: &mut Audit) {

@@ -51,7 +51,8 @@ fn row(rule: &Rule) -> String {
     };
     let cure = if rule.cure == Cure::Exact { "; `tenon fit` has a rewrite" } else { "" };
     let Rule { id, grade, fix, source, .. } = rule;
-    format!("| `{id}`<br>{grade}{precision} | {limits} | {fix}{cure} | {source}<br>{certainties} |").replace("_*", "_\\*")
+    format!("| `{id}`<br>{grade}{precision} | {limits} | {fix}{cure} | {source}<br>{certainties} |")
+        .replace("_*", "_\\*")
 }
 
 /// Each different text, after the targets that have it.

@@ -16,7 +16,7 @@ pub(super) fn propose(flow: &Flow, layers: &[LayerReport]) -> Option<EarlyEnd> {
     for position in (0..layers.len()).rev().filter(|&position| layers[position].device == Placement::Gpu) {
         let added = followers(position, flow, &in_tail);
         let feeds_only_tail = added.len() == 1 && !flow.is_result(position);
-        let cost = added.iter().map(|&layer| work[layer]).sum();
+        let cost: usize = added.iter().map(|&layer| work[layer]).sum();
         if cost <= allowance && (is_lasting(&layers[position]) || feeds_only_tail) {
             allowance -= cost;
             added.into_iter().for_each(|layer| in_tail[layer] = true);

@@ -53,7 +53,8 @@ pub fn check_with_open_inputs(graph: &Graph, target: Target, precision: Precisio
     let edges = edges::describe(graph, &flow, &layers, &cx);
     let early_end = early_end::propose(&flow, &layers);
     let (dla_subgraphs, findings) = (subgraphs.len(), Vec::new());
-    let mut report = Report { target, precision, fits: false, dla_subgraphs, findings, layers, subgraphs, cuts, edges, early_end };
+    let mut report =
+        Report { target, precision, fits: false, dla_subgraphs, findings, layers, subgraphs, cuts, edges, early_end };
     let (dla_layers, gpu_layers) = (report.count(Placement::Dla), report.count(Placement::Gpu));
     let open_pictures = open.iter().filter(|input| !input.only_batch_is_open).map(|it| it.name.clone()).collect();
     let (opset, open_inputs) = (graph.source.opset, open.into_iter().map(|input| input.name).collect());

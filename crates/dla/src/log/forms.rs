@@ -86,7 +86,12 @@ impl Message<'_> {
     pub fn unknown(line: &str) -> Option<Self> {
         let is_warning = ["[W]", "[E]", "WARNING:", "ERROR:"].iter().any(|mark| line.contains(mark));
         let meaning = "it is about the DLA, but tenon does not know this message";
-        (is_warning && line.contains("DLA")).then_some(Self { kind: Reason, meaning, subject: None, subject_leads: false })
+        (is_warning && line.contains("DLA")).then_some(Self {
+            kind: Reason,
+            meaning,
+            subject: None,
+            subject_leads: false,
+        })
     }
 }
 

@@ -65,7 +65,8 @@ impl Names {
             let may_start = start == 0 || before.ends_with(separates) || before.ends_with("...");
             // What is glued to a prefix, as in `squeeze_after_(Unnamed Layer* 20) [Scale]`, names nothing.
             if start >= resume
-                && let Some((named, length)) = may_start.then(|| self.starting(rest)).flatten().or_else(|| unnamed(rest))
+                && let Some((named, length)) =
+                    may_start.then(|| self.starting(rest)).flatten().or_else(|| unnamed(rest))
             {
                 resume = start + length;
                 found.extend((may_start && !is_copy(before, &text[resume..])).then_some((named, resume)));
