@@ -57,7 +57,7 @@ fn summarise(report: &mut Report, placement: &dla::Report, estimate: &Estimate, 
         (format!("1 DLA core{helper}"), Some(estimate.one_core).filter(|_| uses_dla)),
         (format!("2 DLA cores{helper}"), estimate.two_cores),
         ("GPU alone".into(), Some(estimate.gpu)),
-        ("1 DLA core, int8".into(), in_int8.map(|estimate| estimate.one_core).filter(|_| uses_dla)),
+        ("1 DLA core in int8".into(), in_int8.map(|estimate| estimate.one_core).filter(|_| uses_dla)),
     ];
     let rows: Vec<_> = rows.into_iter().filter_map(|(label, figures)| Some(row(label, figures?))).collect();
     let [label, latency, band, rate, energy] =

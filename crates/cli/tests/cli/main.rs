@@ -4,6 +4,7 @@ mod answers;
 mod caffe;
 mod check;
 mod convert;
+mod estimates;
 mod inputs;
 mod onnx;
 mod refusals;

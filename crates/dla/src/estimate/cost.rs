@@ -79,7 +79,8 @@ impl Machine<'_> {
     }
 
     pub fn time(&self, schedule: &Schedule) -> Time {
-        let mut time = Time { submission: schedule.subgraphs as f64 * self.constants.subgraph_seconds, ..Time::default() };
+        let mut time =
+            Time { submission: schedule.subgraphs as f64 * self.constants.subgraph_seconds, ..Time::default() };
         for pass in &schedule.passes {
             match pass.subgraph {
                 Some(_) => time.dla += self.dla_pass(&pass.work, pass.precision).seconds(),

@@ -1,5 +1,7 @@
 //! Joins a network's layers into the passes that the DLA makes over memory, and the kernels that the GPU runs.
 
+use std::collections::BTreeMap;
+
 use tenon_dla_rules::{Context, Kind, Layer, Precision};
 
 use super::work::{Work, is_free_on_dla};
@@ -25,6 +27,13 @@ pub(super) struct Schedule {
     pub subgraphs: usize,
 }
 
+impl Pass {
+    /// A kernel that nothing can join.
+    pub fn on_gpu(layer: usize, precision: Precision, work: Work) -> Self {
+        Self { layer, subgraph: None, precision, work, is_open: false, has_second_tensor: false }
+    }
+}
+
 impl Schedule {
     /// With each layer where the report places it.
     pub fn placed(report: &Report) -> Self {
@@ -32,7 +41,9 @@ impl Schedule {
     }
 
     pub fn mixed(report: &Report, precision: impl Fn(&LayerReport) -> Precision) -> Self {
-        let passes = passes(report, |layer| layer.subgraph.filter(|_| layer.device == Placement::Dla), precision);
+        let mut passes = passes(report, |layer| layer.subgraph.filter(|_| layer.device == Placement::Dla), precision);
+        passes.extend(conversions(report));
+        passes.sort_by_key(|pass| pass.layer);
         Self { passes, subgraphs: report.dla_subgraphs }
     }
 
@@ -80,12 +91,39 @@ fn passes(
             } else {
                 let is_open = is_pointwise(part) || work.multiply_adds > 0.0;
                 last = Some(passes.len());
-                passes.push(Pass { layer: position, subgraph, precision: cx.precision, work, is_open, has_second_tensor });
+                passes.push(Pass {
+                    layer: position,
+                    subgraph,
+                    precision: cx.precision,
+                    work,
+                    is_open,
+                    has_second_tensor,
+                });
             }
         }
         ends.push(last);
     }
     passes
+}
+
+/// One for each result that crosses between the DLA and the GPU, counted with the first GPU layer that touches it.
+fn conversions(report: &Report) -> Vec<Pass> {
+    let cx = Context::new(report.target, report.precision);
+    let mut crossings = BTreeMap::new();
+    for (position, layer) in report.layers.iter().enumerate() {
+        for &producer in &layer.producers {
+            match (report.layers[producer].device, layer.device) {
+                (Placement::Dla, Placement::Gpu) => _ = crossings.entry(producer).or_insert(position),
+                (Placement::Gpu, Placement::Dla) => _ = crossings.insert(producer, producer),
+                _ => {}
+            }
+        }
+    }
+    let conversion = |(producer, gpu_layer): (usize, usize)| {
+        let work = Work::conversion(&report.layers[producer].parts.last()?.output, cx.precision.bytes(), &cx);
+        Some(Pass::on_gpu(gpu_layer, cx.precision, work))
+    };
+    crossings.into_iter().filter_map(conversion).collect()
 }
 
 fn is_pointwise(part: &Layer) -> bool {

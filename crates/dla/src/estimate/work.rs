@@ -38,6 +38,8 @@ struct Array {
     pixels: f64,
     /// Whether it takes a kernel's whole row at once from a picture of few channels.
     has_picture_mode: bool,
+    /// Xavier's rates on MobileNets are those of a grouped convolution run as a full one with zeros in its weights.
+    skips_other_groups: bool,
 }
 
 impl Array {
@@ -49,7 +51,7 @@ impl Array {
             (Chip::Orin, Precision::Int8) => (64.0, 64.0, 2.0, true),
             (Chip::Orin, Precision::Fp16) => (32.0, 8.0, 1.0, false),
         };
-        Self { channels, kernels, pixels, has_picture_mode }
+        Self { channels, kernels, pixels, has_picture_mode, skips_other_groups: cx.target.chip() == Chip::Orin }
     }
 }
 
@@ -66,8 +68,12 @@ impl Product {
     fn of(layer: &Layer) -> Option<Self> {
         let ([_, channels, height, width], [_, kernels, ..]) = (picture(layer.input()), picture(&layer.output));
         let positions = |shape: &[usize], depth: f64| elements(shape) / depth.max(1.0);
-        let windowed = |positions, kernel: [usize; 2], groups: usize| {
-            Self { positions, kernel: kernel.map(|it| it as f64), channels, kernels, groups: groups.max(1) as f64 }
+        let windowed = |positions, kernel: [usize; 2], groups: usize| Self {
+            positions,
+            kernel: kernel.map(|it| it as f64),
+            channels,
+            kernels,
+            groups: groups.max(1) as f64,
         };
         let outputs = positions(&layer.output, kernels);
         Some(match &layer.kind {
@@ -88,7 +94,10 @@ impl Product {
 
     fn cycles(&self, array: &Array, reads_picture: bool) -> f64 {
         // Small groups share the array, which then takes the channels of them all.
-        let groups_at_once = (array.kernels * self.groups / self.kernels.max(1.0)).ceil().min(self.groups);
+        let groups_at_once = match array.skips_other_groups {
+            true => (array.kernels * self.groups / self.kernels.max(1.0)).ceil().min(self.groups),
+            false => self.groups,
+        };
         let row = match reads_picture {
             true => (self.kernel[1] * PICTURE_LANES / array.channels).ceil(),
             false => self.kernel[1] * (self.channels / self.groups * groups_at_once / array.channels).ceil(),
@@ -123,6 +132,15 @@ impl Work {
             dla_written_bytes: spilled_bytes(&layer.output, cx),
             gpu_read_bytes: (weights + tensors) * element_bytes,
             gpu_written_bytes: elements(&layer.output) * element_bytes,
+        }
+    }
+
+    /// The GPU's copy of a tensor between the DLA's format and another, whose elements take `other_bytes`.
+    pub fn conversion(shape: &[usize], other_bytes: usize, cx: &Context) -> Self {
+        Self {
+            gpu_read_bytes: stored_elements(shape, cx) * cx.precision.bytes() as f64,
+            gpu_written_bytes: elements(shape) * other_bytes as f64,
+            ..Self::default()
         }
     }
 

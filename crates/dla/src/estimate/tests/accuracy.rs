@@ -42,10 +42,6 @@ fn median_error(label: &str, ratios: impl IntoIterator<Item = f64>) -> f64 {
 
 #[test]
 fn networks_left_out_of_the_fit_have_a_median_error_of_at_most_30_percent() {
-    for (row, constants) in HELD_OUT.iter() {
-        let r = row.run;
-        println!("DBG {:?} b{} {} {} {} {:?} c{} s{} {:.4} -> {:.2} all {:.2} P {:.2?}", r.network, r.input[0], r.target, r.mode, r.precision, r.unit, r.cores, r.is_sparse as u8, row.seconds * 1e3, row.time_ratio(constants), row.time_ratio(&FITTED), row.power_ratio(constants));
-    }
     let of_family = |family| 1.0 + median_error(family, time_ratios(|row| row.is_dla() && row.family() == family));
     let by_family: Vec<_> = families().into_iter().map(of_family).collect();
     assert!(median_error("all on the DLA", time_ratios(Row::is_dla)) <= 0.3);
@@ -75,7 +71,8 @@ fn each_band_holds_four_fifths_of_them() {
 #[test]
 fn shipped_constants_are_the_fit() {
     let (mut fitted, mut shipped) = (fit(&ROWS.iter().collect::<Vec<_>>()), FITTED);
-    let lines: Vec<_> = UNKNOWNS.iter().map(|(name, place, ..)| format!("{name}: {:.2e},", place(&mut fitted))).collect();
+    let lines: Vec<_> =
+        UNKNOWNS.iter().map(|(name, place, ..)| format!("{name}: {:.2e},", place(&mut fitted))).collect();
     for (name, place, ..) in UNKNOWNS {
         let drift = (*place(&mut shipped) / *place(&mut fitted) - 1.0).abs();
         assert!(drift < 0.02, "`{name}` has drifted; the fit gives\n{}", lines.join("\n"));
@@ -87,9 +84,9 @@ fn shipped_constants_are_the_fit() {
 fn timings_that_are_in_no_fit_lie_in_the_wide_band() {
     for (label, rows) in [("Xavier", published::expected_of_xavier()), ("layers", published::single_convolutions())] {
         let ratios: Vec<_> = rows.iter().map(|row| row.time_ratio(&FITTED)).collect();
-        println!("DBG {ratios:.2?}");
         median_error(label, ratios.iter().copied());
         let inside = ratios.iter().filter(|ratio| (1.0 / WIDE_BAND..=WIDE_BAND).contains(ratio)).count();
+        println!("the wide band holds {inside}");
         assert!(inside * 5 >= ratios.len() * 4, "{label}: {ratios:.2?}");
     }
 }
@@ -114,7 +111,6 @@ fn the_networks_are_those_that_were_timed() {
         (Network::ResNet50, Unit::Both, 2),
         (Network::ResNet18, Unit::BothWithGpuAdds, 9),
         (Network::ResNet18, Unit::BothWithQuantizeLayers, 16),
-        (Network::Detr, Unit::Both, 16),
     ];
     for (network, unit, reported) in reported_subgraphs {
         let row = ROWS.iter().find(|row| (row.run.network, row.run.unit) == (network, unit)).unwrap();

@@ -53,7 +53,12 @@ pub fn fit(rows: &[&Row]) -> Constants {
 }
 
 /// Each family has the same weight, however many rows it has.
-fn descend(constants: &mut Constants, is_free: impl Fn(&str) -> bool, rows: Vec<&Row>, ratio: fn(&Row, &Constants) -> f64) {
+fn descend(
+    constants: &mut Constants,
+    is_free: impl Fn(&str) -> bool,
+    rows: Vec<&Row>,
+    ratio: fn(&Row, &Constants) -> f64,
+) {
     let free: Vec<_> = UNKNOWNS.iter().filter(|unknown| is_free(unknown.0)).collect();
     let weight = |row: &&Row| 1.0 / rows.iter().filter(|other| other.family() == row.family()).count() as f64;
     let weights: Vec<_> = rows.iter().map(weight).collect();

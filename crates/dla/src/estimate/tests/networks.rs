@@ -274,6 +274,7 @@ fn cross_stage(net: &mut Net, x: ValueId, channels: usize, depth: usize, has_sho
     net.conv_silu(both, channels, 1, 1)
 }
 
+/// The export that was timed made 16 subgraphs. This one makes fewer, so its timings on the DLA are badly missed.
 fn detr(net: &mut Net, x: ValueId) {
     let features = resnet(net, x, Block::Bottleneck, RESNET_34_AND_50, STRIDES)[3];
     let mut memory = net.conv(features, 256, 1, 1);

@@ -27,7 +27,10 @@ const AGX_XAVIER: Run = Run { target: "xavier@7.1.3", module: "agx-xavier", ..AG
 
 /// The measurements to which the constants are fitted.
 pub fn measurements() -> Vec<Row> {
-    [nvidia_detectors(), nvidia_yolov5(), quantization_guide(), googlenet(), turing_pi()].into_iter().flatten().collect()
+    [nvidia_detectors(), nvidia_yolov5(), quantization_guide(), googlenet(), turing_pi()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// NVIDIA/Deep-Learning-Accelerator-SW: its README, and a user's runs of the same commands in its issue 29.
@@ -62,7 +65,8 @@ fn nvidia_yolov5() -> Vec<Row> {
     };
     // The second has more of its head in FP16 than the estimate is told of.
     let mut rows = vec![at_batch(1).took(2.4), Run { has_fp16_head: true, ..at_batch(1) }.took(4.46)];
-    let times = [(1, 3.82, 1.82), (2, 7.68, 2.91), (4, 15.17, 4.99), (8, 30.92, 9.19), (12, 46.71, 13.27), (16, 62.54, 16.87)];
+    let times =
+        [(1, 3.82, 1.82), (2, 7.68, 2.91), (4, 15.17, 4.99), (8, 30.92, 9.19), (12, 46.71, 13.27), (16, 62.54, 16.87)];
     for (batch, dla, gpu) in times {
         rows.push(Run { has_fp16_head: true, ..at_batch(batch) }.took(dla));
         rows.push(Run { unit: Unit::Gpu, ..at_batch(batch) }.took(gpu));
@@ -91,7 +95,9 @@ fn quantization_guide() -> Vec<Row> {
     let body = Run { network: ResNet50Body, ..dla };
     rows.extend([1.08323, 1.27815, 1.37053, 1.1336, 1.4196].map(|time| body.took(time)));
     rows.extend([17.4681, 17.405, 17.5524].map(|time| Run { precision: Fp16, ..body }.took(time)));
-    for (precision, head, detr_mixed, detr_gpu) in [(Int8, 0.0991634, 78.4756, 9.42871), (Fp16, 0.162423, 398.64, 13.2754)] {
+    for (precision, head, detr_mixed, detr_gpu) in
+        [(Int8, 0.0991634, 78.4756, 9.42871), (Fp16, 0.162423, 398.64, 13.2754)]
+    {
         rows.push(Run { network: ResNet50Head, input: [1, 2048, 1, 1], precision, ..dla }.took(head));
         let detr = Run { network: Detr, input: [1, 3, 800, 1066], precision, ..mixed };
         rows.extend([detr.took(detr_mixed), Run { unit: Unit::Gpu, ..detr }.took(detr_gpu)]);
@@ -125,7 +131,8 @@ fn turing_pi() -> Vec<Row> {
     ];
     let mut rows = vec![Run { unit: Unit::Gpu, ..resnet }.took(0.734).drawing(22.47 - IDLE_WATTS)];
     for (run, figures) in with_power {
-        let on_cores = |((time, watts), cores): ((_, f64), _)| Run { cores, ..run }.took(time).drawing(watts - IDLE_WATTS);
+        let on_cores =
+            |((time, watts), cores): ((_, f64), _)| Run { cores, ..run }.took(time).drawing(watts - IDLE_WATTS);
         rows.extend(figures.into_iter().zip(1..).map(on_cores));
     }
     let single_layers = [
@@ -152,7 +159,7 @@ pub fn expected_of_xavier() -> Vec<Row> {
     rates.map(|(network, input, rate)| Run { network, input, unit: Unit::Both, ..AGX_XAVIER }.at_rate(rate)).into()
 }
 
-/// branes-ai/graphs. Each includes the conversion of its input and output, which the estimate leaves out.
+/// branes-ai/graphs. The formats at the edges are not stated, and are taken to be TensorRT's default.
 pub fn single_convolutions() -> Vec<Row> {
     // Channels in and out, kernel, stride, groups and the input's width; then milliseconds in FP16 and in INT8.
     let times = [
@@ -173,7 +180,7 @@ pub fn single_convolutions() -> Vec<Row> {
     ];
     let in_both = |([depth, channels, kernel, stride, groups, width], fp16, int8): ([usize; 6], f64, f64)| {
         let network = Network::Convolution { channels, kernel, stride, groups };
-        let run = Run { network, input: [1, depth, width, width], ..AGX_ORIN };
+        let run = Run { network, input: [1, depth, width, width], unit: Unit::DlaWithFp32Edges, ..AGX_ORIN };
         [Run { precision: Fp16, ..run }.took(fp16), run.took(int8)]
     };
     times.into_iter().flat_map(in_both).collect()

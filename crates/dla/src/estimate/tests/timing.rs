@@ -1,10 +1,11 @@
 //! One published timing, set up as its source describes it.
 
-use tenon_dla_rules::{Kind, Precision, Target};
+use tenon_dla_rules::{Context, Kind, Precision, Target};
 
 use super::super::constants::Constants;
 use super::super::cost::Machine;
-use super::super::schedule::Schedule;
+use super::super::schedule::{Pass, Schedule};
+use super::super::work::Work;
 use super::super::{Board, band};
 use super::net::Net;
 use super::networks::Network;
@@ -15,6 +16,8 @@ use crate::{LayerReport, Placement, Report};
 pub enum Unit {
     /// All on the DLA, with the network's head rewritten or cut off to that end.
     Dla,
+    /// The same, with an input and an output in FP32, which the GPU converts.
+    DlaWithFp32Edges,
     Gpu,
     /// The network as exported, with what the DLA refuses on the GPU.
     Both,
@@ -62,7 +65,13 @@ impl Run {
             layer.parts.iter().any(|part| matches!(part.kind, Kind::Conv(_))) && !report.layers.iter().any(is_read)
         };
         let precision = |layer: &_| if self.has_fp16_head && is_head(layer) { Precision::Fp16 } else { self.precision };
-        let schedule = if self.unit == Unit::Gpu { Schedule::on_gpu(&report) } else { Schedule::mixed(&report, precision) };
+        let mut schedule =
+            if self.unit == Unit::Gpu { Schedule::on_gpu(&report) } else { Schedule::mixed(&report, precision) };
+        if self.unit == Unit::DlaWithFp32Edges {
+            let cx = Context::new(report.target, self.precision);
+            let conversions = report.edges.iter().map(|edge| Work::conversion(&edge.shape, size_of::<f32>(), &cx));
+            schedule.passes.extend(conversions.map(|work| Pass::on_gpu(0, self.precision, work)));
+        }
         let board = Board::find(report.target.chip(), Some(self.module), Some(self.mode)).unwrap();
         let (board, target) = (board.with_sparse_weights(self.is_sparse), report.target);
         Row { run: self, seconds: milliseconds / 1e3, watts: None, schedule, board, target }
