@@ -1,4 +1,4 @@
-//! Time and energy. A pass takes as long as the slowest of its units and its memory, plus a fixed overhead.
+//! Time and energy, from counted work and fitted constants.
 
 use tenon_dla_rules::{Chip, Precision, Target};
 
@@ -32,22 +32,18 @@ pub(super) struct Time {
     pub submission: f64,
 }
 
-/// The seconds that a pass would take if each were its only limit.
+/// The seconds that a pass would take if each were its only limit, and those that it takes.
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(super) struct Cost {
     pub compute: f64,
     pub memory: f64,
     pub overhead: f64,
-}
-
-impl Limits {
-    pub fn seconds(self) -> f64 {
-        self.compute.max(self.memory) + self.overhead
-    }
+    pub seconds: f64,
 }
 
 impl Machine<'_> {
-    pub fn dla_pass(&self, work: &Work, precision: Precision) -> Limits {
+    /// The DLA is a pipeline, which runs at the pace of its slowest stage.
+    pub fn dla_pass(&self, work: &Work, precision: Precision) -> Cost {
         let Self { board, constants, .. } = self;
         let slowdown = if self.target.since(6, 0) { 1.0 } else { constants.first_release_slowdown };
         let hertz = board.dla_mhz * 1e6 / slowdown;
@@ -60,22 +56,23 @@ impl Machine<'_> {
         let cycles = (work.array_cycles / constants.array_share / speedup).max(work.element_cycles / element_gain);
         let port_rate = (constants.port_bytes * board.dram_hertz).min(INTERFACE_BYTES * hertz);
         let memory = work.dla_bytes() / port_rate.min(self.shared_dram_rate());
-        Limits { compute: cycles / hertz, memory, overhead: constants.pass_cycles / hertz }
+        let (compute, overhead) = (cycles / hertz, constants.pass_cycles / hertz);
+        Cost { compute, memory, overhead, seconds: compute.max(memory) + overhead }
     }
 
     fn shared_dram_rate(&self) -> f64 {
         self.board.dram_bytes_per_second * self.constants.dram_share
     }
 
-    pub fn gpu_kernel(&self, work: &Work, precision: Precision) -> Limits {
+    /// A kernel loads, multiplies and stores largely in turn, so the times add.
+    pub fn gpu_kernel(&self, work: &Work, precision: Precision) -> Cost {
         let Self { board, constants, .. } = self;
         let multiply_add_rate = board.gpu_tops * 1e12 / 2.0 / precision.bytes() as f64 * constants.gpu_array_share;
         let dram_rate = board.dram_bytes_per_second * constants.gpu_dram_share;
-        Limits {
-            compute: work.multiply_adds / multiply_add_rate,
-            memory: (work.gpu_read_bytes + work.gpu_written_bytes) / dram_rate,
-            overhead: constants.gpu_kernel_seconds,
-        }
+        let compute = work.multiply_adds / multiply_add_rate;
+        let memory = (work.gpu_read_bytes + work.gpu_written_bytes) / dram_rate;
+        let overhead = constants.gpu_kernel_seconds;
+        Cost { compute, memory, overhead, seconds: compute + memory + overhead }
     }
 
     pub fn time(&self, schedule: &Schedule) -> Time {
@@ -83,8 +80,8 @@ impl Machine<'_> {
             Time { submission: schedule.subgraphs as f64 * self.constants.subgraph_seconds, ..Time::default() };
         for pass in &schedule.passes {
             match pass.subgraph {
-                Some(_) => time.dla += self.dla_pass(&pass.work, pass.precision).seconds(),
-                None => time.gpu += self.gpu_kernel(&pass.work, pass.precision).seconds(),
+                Some(_) => time.dla += self.dla_pass(&pass.work, pass.precision).seconds,
+                None => time.gpu += self.gpu_kernel(&pass.work, pass.precision).seconds,
             }
         }
         // Two engines seldom need the memory at the same moment, so only their total traffic is bounded.

@@ -17,7 +17,7 @@ use tenon_ir::{Error, Result};
 use crate::{Direction, Placement, Report};
 pub use board::Board;
 use constants::FITTED;
-use cost::{Limits, Machine};
+use cost::{Cost, Machine};
 use schedule::Schedule;
 use work::{Work, is_free_on_dla};
 
@@ -96,7 +96,7 @@ impl fmt::Display for Bottleneck {
 /// One layer on the DLA of the chip's usual board, fused with nothing. It does not ask whether the DLA accepts it.
 pub fn layer_seconds(layer: &Layer, cx: &Context) -> f64 {
     let machine = Machine { board: &Board::usual(cx.target.chip()), target: cx.target, constants: &FITTED, cores: 1 };
-    if is_free_on_dla(layer, cx) { 0.0 } else { machine.dla_pass(&Work::of(layer, false, cx), cx.precision).seconds() }
+    if is_free_on_dla(layer, cx) { 0.0 } else { machine.dla_pass(&Work::of(layer, false, cx), cx.precision).seconds }
 }
 
 /// One run on one core of the chip's usual board, with the layers that miss the DLA on the GPU.
@@ -156,18 +156,18 @@ fn band(board: &Board, schedule: &Schedule) -> f64 {
 
 fn layer_times(report: &Report, machine: Machine, schedule: &Schedule) -> Vec<LayerTime> {
     let layer_time = |passes: &[schedule::Pass]| {
-        let limits = passes.iter().map(|pass| match pass.subgraph {
+        let costs = passes.iter().map(|pass| match pass.subgraph {
             Some(_) => machine.dla_pass(&pass.work, pass.precision),
             None => machine.gpu_kernel(&pass.work, pass.precision),
         });
-        let sum = |part: fn(Limits) -> f64| limits.clone().map(part).sum::<f64>();
+        let sum = |part: fn(Cost) -> f64| costs.clone().map(part).sum::<f64>();
         let limited_by = match [sum(|it| it.compute), sum(|it| it.memory), sum(|it| it.overhead)] {
             [compute, memory, overhead] if overhead > compute.max(memory) => Bottleneck::Overhead,
             [compute, memory, _] if memory > compute => Bottleneck::Memory,
             _ => Bottleneck::Compute,
         };
         let layer = &report.layers[passes[0].layer];
-        LayerTime { name: layer.name.clone(), device: layer.device, latency_ms: sum(Limits::seconds) * 1e3, limited_by }
+        LayerTime { name: layer.name.clone(), device: layer.device, latency_ms: sum(|it| it.seconds) * 1e3, limited_by }
     };
     schedule.passes.chunk_by(|a, b| a.layer == b.layer).map(layer_time).collect()
 }

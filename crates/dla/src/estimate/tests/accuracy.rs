@@ -82,11 +82,16 @@ fn shipped_constants_are_the_fit() {
 /// Xavier has too few measurements to be judged by them alone, and whole networks say little about one layer.
 #[test]
 fn timings_that_are_in_no_fit_lie_in_the_wide_band() {
-    for (label, rows) in [("Xavier", published::expected_of_xavier()), ("layers", published::single_convolutions())] {
+    let sets = [
+        ("Xavier's DLA", published::expected_of_xavier(Unit::Both)),
+        ("Xavier's GPU", published::expected_of_xavier(Unit::Gpu)),
+        ("single convolutions", published::single_convolutions()),
+    ];
+    for (label, rows) in sets {
         let ratios: Vec<_> = rows.iter().map(|row| row.time_ratio(&FITTED)).collect();
         median_error(label, ratios.iter().copied());
         let inside = ratios.iter().filter(|ratio| (1.0 / WIDE_BAND..=WIDE_BAND).contains(ratio)).count();
-        println!("the wide band holds {inside}");
+        println!("the wide band holds {inside} of {ratios:.2?}");
         assert!(inside * 5 >= ratios.len() * 4, "{label}: {ratios:.2?}");
     }
 }

@@ -149,14 +149,19 @@ fn turing_pi() -> Vec<Row> {
 }
 
 /// NVIDIA's configurations in mlcommons/inference_results_v0.5, v1.1 and v2.0: rates that it expected, not results.
-pub fn expected_of_xavier() -> Vec<Row> {
+pub fn expected_of_xavier(unit: Unit) -> Vec<Row> {
+    // The picture's width; then the batch and the pictures a second, on one DLA core and on the GPU.
     let rates = [
-        (ResNet50, [32, 3, 224, 224], 396.0),
-        (MobileNetV1, [32, 3, 224, 224], 632.0),
-        (SsdResNet34, [1, 3, 1200, 1200], 10.0),
-        (SsdMobileNetV1, [32, 3, 300, 300], 335.0),
+        (ResNet50, 224, (32, 396.0), (64, 1478.33)),
+        (MobileNetV1, 224, (32, 632.0), (512, 5635.33)),
+        (SsdResNet34, 1200, (1, 10.0), (2, 35.1243)),
+        (SsdMobileNetV1, 300, (32, 335.0), (128, 2250.0)),
     ];
-    rates.map(|(network, input, rate)| Run { network, input, unit: Unit::Both, ..AGX_XAVIER }.at_rate(rate)).into()
+    let row = |(network, width, on_dla, on_gpu)| {
+        let (batch, rate) = if unit == Unit::Gpu { on_gpu } else { on_dla };
+        Run { network, input: [batch, 3, width, width], unit, ..AGX_XAVIER }.at_rate(rate)
+    };
+    rates.map(row).into()
 }
 
 /// branes-ai/graphs. The formats at the edges are not stated, and are taken to be TensorRT's default.
