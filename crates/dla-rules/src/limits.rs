@@ -17,6 +17,8 @@ pub struct Limits {
     pub subgraphs: usize,
     /// Whether the subgraphs within that budget are those with the most layers, rather than the first.
     pub keeps_largest_subgraphs: bool,
+    /// After this many subgraphs, a dense layer alone gets none.
+    pub subgraphs_before_lone_dense: Option<usize>,
     /// All the tensors inside one subgraph together.
     pub subgraph_bytes: Option<usize>,
     pub has_pools: bool,
@@ -96,6 +98,7 @@ impl Limits {
             extent: 8192,
             subgraphs: if since(8, 5) { 16 } else { 8 },
             keeps_largest_subgraphs: since(10, 0),
+            subgraphs_before_lone_dense: (target.release() == Release::new(8, 4)).then_some(5),
             subgraph_bytes: is_widened.then_some((1 << 30) - 1),
             has_pools: since(8, 4),
             sram_bytes: if is_xavier { 4 << 20 } else { 1 << 20 },

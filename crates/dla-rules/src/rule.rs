@@ -18,8 +18,8 @@ pub enum Grade {
     Fails,
 }
 
-/// What `tenon fit` can do about a finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+/// What `tenon fit` can do about a finding, from the most to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cure {
     /// A rewrite keeps the weights and the answers.
@@ -69,6 +69,8 @@ pub struct SubgraphFacts {
     /// The most that its inner tensors take at one time.
     pub live_bytes: usize,
     pub weight_bytes: usize,
+    /// It holds only a dense layer, with its bias.
+    pub is_lone_dense: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

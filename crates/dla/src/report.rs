@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use tenon_dla_rules::buffer::Banks;
-use tenon_dla_rules::{Binding, Finding, Layer, Precision, Target};
+use tenon_dla_rules::{Binding, Cure, Finding, Grade, Layer, Precision, Target};
 
 /// A prediction from published rules and public reports. Nothing in it was tried on a board.
 #[derive(Clone, Debug, Serialize)]
@@ -118,6 +118,13 @@ impl Report {
 
     pub fn count(&self, device: Placement) -> usize {
         self.layers.iter().filter(|layer| layer.device == device).count()
+    }
+}
+
+impl LayerReport {
+    /// What `tenon fit` can do about the hardest of its findings. `None` if none is worse than a note.
+    pub fn cure(&self) -> Option<Cure> {
+        self.findings.iter().filter(|finding| finding.grade != Grade::Note).map(|finding| finding.cure).max()
     }
 }
 

@@ -26,6 +26,10 @@ pub use export::export_onnx;
 pub use options::ImportOptions;
 pub use outline::{DeclaredTensor, Outline};
 
+/// Among the notices of a model that was given no weights.
+pub const RANDOM_WEIGHTS_NOTICE: &str =
+    "the weights are random, so the results mean nothing; give the trained ones with `--weights`";
+
 /// Reads a model of any known format. The graph is verified and has no dead code.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Graph> {
     let import = || {

@@ -1,7 +1,9 @@
 //! `tenon check`: which layers TensorRT will place on the DLA, and why the others miss it.
 
 mod estimate;
+mod findings;
 mod log;
+mod page;
 pub mod text;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +12,7 @@ use clap::Args;
 use serde_json::json;
 use tenon::dla::{Precision, Target};
 use tenon::{Error, Network, Result};
+use tenon_formats::RANDOM_WEIGHTS_NOTICE;
 use tenon_ir::file;
 
 use crate::describe::Report;
@@ -91,14 +94,17 @@ impl Check {
         let placement = network.check(target, precision)?;
         let compare = |path| network.compare_log(&placement, &read_text(path)?).map_err(|error| error.file(path));
         let board = self.log.as_deref().map(compare).transpose()?;
-        network.notices().iter().for_each(|notice| console::note(notice));
+        // No rule reads a weight.
+        let notices = Vec::from_iter(network.notices().iter().filter(|notice| *notice != RANDOM_WEIGHTS_NOTICE));
+        notices.iter().for_each(|notice| console::note(notice));
 
         let mut report = Report::new();
         report.extend(json!(placement));
-        report.extend(json!({"basis": text::BASIS, "notices": network.notices()}));
+        report.extend(json!({"basis": text::BASIS, "notices": notices}));
         report.is_negative = !placement.fits;
         text::describe(&mut report, &placement, self.all);
         estimate::add(&mut report, &network, &placement, module, self.all)?;
+        text::verdict(&mut report, &placement);
         if let Some(board) = board {
             report.extend(json!({"log": board}));
             report.is_negative |= board.shows_trouble();
@@ -108,8 +114,8 @@ impl Check {
     }
 }
 
-/// A serial console leaves stray bytes in a log, which spoil only the lines that they are in.
+/// A serial console leaves colours in a log, and stray bytes, which spoil only the lines that they are in.
 fn read_text(path: &Path) -> Result<String> {
     let bytes = file::read(path).map_err(|error| error.help("check the file's path and permissions"))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(anstream::adapter::strip_str(&encoding_rs::UTF_8.decode(&bytes).0).to_string())
 }

@@ -1,168 +1,104 @@
-//! A predicted placement as text, with repeats grouped so that a large network reads in one screen.
+//! A predicted placement as text, in as much detail as one screen holds.
 
-use std::cmp::Reverse;
-
-use tenon::dla::{self, Certainty, Cure, Direction, Finding, Grade, Placement};
+use tenon::dla::{self, Cure, Direction, Placement};
 use tenon_ir::format_shape;
 
-use crate::describe::{self, Report};
+use super::findings::{self, OVER_BUDGET};
+use super::page::{Page, any_of, count, group, some_names};
+use crate::describe::Report;
 
 pub const BASIS: &str = "predicted from published rules, not tried on a board";
 
-/// How many names, messages, subgraphs or edges stand for the rest.
-const FEW: usize = 3;
+/// What a screen of 50 lines leaves, after the heading, the estimate and the verdict.
+const HEIGHT: usize = 37;
 
-/// A finding, with the name of its layer or edge if it has one.
-type Located<'a> = (Option<&'a String>, &'a Finding);
+/// How many of each kind stand for the rest.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Detail {
+    pub names: usize,
+    /// For each rule.
+    pub messages: usize,
+    pub subgraphs: usize,
+    pub has_help: bool,
+}
+
+impl Detail {
+    const FULL: Self = Self { names: usize::MAX, messages: usize::MAX, subgraphs: usize::MAX, has_help: true };
+    /// Even the last names every rule that is broken.
+    const SHORTER: [Self; 5] = [
+        Self { names: 4, messages: 6, subgraphs: 5, has_help: true },
+        Self { names: 3, messages: 3, subgraphs: 2, has_help: true },
+        Self { names: 3, messages: 2, subgraphs: 1, has_help: true },
+        Self { names: 2, messages: 1, subgraphs: 1, has_help: true },
+        Self { names: 2, messages: 1, subgraphs: 1, has_help: false },
+    ];
+
+    pub fn is_full(self) -> bool {
+        self == Self::FULL
+    }
+}
 
 pub fn describe(report: &mut Report, placement: &dla::Report, in_full: bool) {
-    let shown = if in_full { usize::MAX } else { FEW };
     let [on_dla, on_gpu, folded] = [Placement::Dla, Placement::Gpu, Placement::Folded].map(|it| placement.count(it));
     report.field("target", format!("{}, {}; {BASIS}", placement.target, placement.precision));
     let subgraphs = count(placement.dla_subgraphs, "subgraph");
     report.field("layers", format!("{on_dla} on the DLA in {subgraphs}, {on_gpu} on the GPU, {folded} folded"));
     if in_full {
         layer_table(report, placement);
+        return body(placement, Detail::FULL).add_to(report);
     }
-
-    let mut by_rule = group(located(placement), |(_, finding)| finding.rule);
-    // Layers that are only over the budget of subgraphs follow the layers that caused it.
-    by_rule.sort_by_key(|group| (Reverse(group[0].1.grade), group[0].1.rule == "subgraph.budget"));
-    let (notes, blockers): (Vec<_>, Vec<_>) = by_rule.iter().partition(|group| group[0].1.grade == Grade::Note);
-    blockers.iter().for_each(|group| blocker(report, group, shown));
-
-    report.line("");
-    partition(report, placement, shown);
-    edges(report, placement, shown);
-    notes.iter().for_each(|group| note(report, group, shown));
-    report.field("verdict", verdict(placement));
+    let [longer @ .., shortest] = Detail::SHORTER.map(|detail| body(placement, detail));
+    longer.into_iter().find(|page| page.height() <= HEIGHT).unwrap_or(shortest).add_to(report);
 }
 
-fn located(placement: &dla::Report) -> impl Iterator<Item = Located<'_>> {
-    let layers = placement.layers.iter().map(|layer| (Some(&layer.name), &layer.findings));
-    let edges = placement.edges.iter().map(|edge| (Some(&edge.name), &edge.findings));
-    let owners = [(None, &placement.findings)].into_iter().chain(layers).chain(edges);
-    // An edge's formats are printed with the edge.
-    let all = owners.flat_map(|(name, findings)| findings.iter().map(move |finding| (name, finding)));
-    all.filter(|(_, finding)| finding.rule != "edge.format")
+fn body(placement: &dla::Report, detail: Detail) -> Page {
+    let mut page = Page::default();
+    findings::blockers(&mut page, placement, detail);
+    page.gap();
+    partition(&mut page, placement, detail);
+    edges(&mut page, placement, detail);
+    findings::notes(&mut page, placement, detail);
+    page
 }
 
-/// Groups come in the order of their first items.
-pub(super) fn group<T, K: PartialEq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
-    let mut groups: Vec<Vec<T>> = Vec::new();
-    for item in items {
-        match groups.iter_mut().find(|group| key(&group[0]) == key(&item)) {
-            Some(group) => group.push(item),
-            None => groups.push(vec![item]),
-        }
-    }
-    groups
-}
-
-pub(super) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-pub(super) fn some_names<'a>(names: impl IntoIterator<Item = &'a String>, shown: usize) -> String {
-    let names: Vec<_> = names.into_iter().collect();
-    match names.split_at_checked(shown) {
-        Some((first, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", describe::names(first.iter().copied()), rest.len())
-        }
-        _ => describe::names(names),
-    }
-}
-
-/// Findings with one message, under the names of their layers.
-fn message(same: &[Located], shown: usize) -> String {
-    match some_names(same.iter().filter_map(|(name, _)| *name), shown) {
-        names if names.is_empty() => same[0].1.message.clone(),
-        names => format!("{names}: {}", same[0].1.message),
-    }
-}
-
-fn blocker(report: &mut Report, findings: &[Located], shown: usize) {
-    let Finding { grade, rule, fix, certainty, .. } = findings[0].1;
-    report.line("");
-    report.line(&format!("{grade}[{rule}]: {}", cures(findings)));
-    let by_message = group(findings.iter().copied(), |&(_, finding)| &finding.message);
-    for same in by_message.iter().take(shown) {
-        report.line(&format!("  {}", message(same, shown)));
-        same[0].1.nearest.iter().for_each(|nearest| report.line(&format!("    would pass with {nearest}")));
-    }
-    if by_message.len() > shown {
-        let others = by_message[shown..].iter().flatten().filter_map(|(name, _)| *name);
-        report.line(&format!("  also {} (--all lists them)", some_names(others, shown)));
-    }
-    match certainty {
-        Certainty::Unconfirmed(doubt) => report.line(&format!("  help: {fix} (unconfirmed: {doubt})")),
-        _ => report.line(&format!("  help: {fix}")),
-    }
-}
-
-fn cures(findings: &[Located]) -> String {
-    let with = |cure| findings.iter().filter(|(_, finding)| finding.cure == cure).count();
-    match [with(Cure::Exact), with(Cure::Approximate), with(Cure::None)] {
-        [0, 0, _] => "`tenon fit` cannot cure this".into(),
-        [_, 0, 0] => "`tenon fit` can cure this".into(),
-        [0, _, 0] => "`tenon fit --approximate` can cure this, with other values".into(),
-        [exact, 0, _] => format!("`tenon fit` can cure {exact} of these {}", findings.len()),
-        [exact, more, _] => {
-            format!("`tenon fit` can cure {exact} of these {}, and {more} with --approximate", findings.len())
-        }
-    }
-}
-
-fn note(report: &mut Report, findings: &[Located], shown: usize) {
-    let Finding { rule, fix, certainty, .. } = findings[0].1;
-    let doubt = if matches!(certainty, Certainty::Unconfirmed(_)) { " (unconfirmed)" } else { "" };
-    let by_message = group(findings.iter().copied(), |&(_, finding)| &finding.message);
-    for same in by_message.iter().take(shown) {
-        report.field("note", format!("{}{doubt} [{rule}]", message(same, shown)));
-    }
-    if rule.starts_with("edge.") || shown > FEW {
-        report.field("", format!("help: {fix}"));
-    }
-}
-
-fn partition(report: &mut Report, placement: &dla::Report, shown: usize) {
-    let cuts_after = |report: &mut Report, subgraph| {
-        let cuts = placement.cuts.iter().filter(|cut| cut.after_subgraph == subgraph);
-        let causes = some_names(cuts.flat_map(|cut| &cut.layers), shown);
-        if !causes.is_empty() {
-            report.field("  cut by", causes);
-        }
+fn partition(page: &mut Page, placement: &dla::Report, detail: Detail) {
+    let causes = |is_meant: &dyn Fn(usize) -> bool| {
+        let cuts = placement.cuts.iter().filter(|cut| is_meant(cut.after_subgraph));
+        Some(some_names(cuts.flat_map(|cut| &cut.layers), detail.names)).filter(|names| !names.is_empty())
     };
-    // Two more, since a few lines cost less than the line that stands for them.
-    let shown_subgraphs = if placement.subgraphs.len() <= shown.saturating_add(2) { usize::MAX } else { shown };
-    for subgraph in placement.subgraphs.iter().take(shown_subgraphs) {
+    // One more subgraph takes no more room than the line that would stand for it.
+    let total = placement.subgraphs.len();
+    let shown = if total <= detail.subgraphs.saturating_add(1) { total } else { detail.subgraphs };
+    for subgraph in &placement.subgraphs[..shown] {
         let members = match subgraph.layer_count {
             1 => format!("`{}`", subgraph.first),
             layers => format!("`{}` to `{}`, {layers} layers", subgraph.first, subgraph.last),
         };
-        report.field("subgraph", format!("{}: {members}", subgraph.number));
-        cuts_after(report, subgraph.number);
+        page.field("subgraph", format!("{}: {members}", subgraph.number));
+        causes(&|after| after == subgraph.number).inspect(|names| page.field("  cut by", names));
     }
-    if let Some(rest) = placement.subgraphs.get(shown_subgraphs..) {
-        let later = placement.cuts.iter().filter(|cut| cut.after_subgraph > shown).flat_map(|cut| &cut.layers);
-        report.field("subgraph", format!("and {} more, cut by {}", rest.len(), some_names(later, shown)));
+    if shown < total {
+        let later = causes(&|after| after > shown).map(|names| format!(", cut by {names}")).unwrap_or_default();
+        page.field("subgraphs", format!("{} to {total}{later}", shown + 1));
     }
 }
 
-fn edges(report: &mut Report, placement: &dla::Report, shown: usize) {
+fn edges(page: &mut Page, placement: &dla::Report, detail: Detail) {
     let bound = placement.edges.iter().filter(|edge| !edge.bindings.is_empty());
     let formats = |edge: &dla::Edge| edge.bindings.iter().map(dla::Binding::spelling).collect::<Vec<_>>();
-    let is_brief = shown == FEW;
-    for same in group(bound, |&edge| (edge.direction, formats(edge), (!is_brief).then_some(&edge.name))) {
-        let (edge, names) = (same[0], some_names(same.iter().map(|edge| &edge.name), shown));
+    for same in group(bound, |&edge| (edge.direction, formats(edge), detail.is_full().then_some(&edge.name))) {
+        let (edge, names) = (same[0], some_names(same.iter().map(|edge| &edge.name), detail.names));
         let label = if edge.direction == Direction::Input { "input" } else { "output" };
-        let shape = if same.len() == 1 { format!(" {}", format_shape(&edge.shape)) } else { String::new() };
-        report.field(label, format!("{names}{shape}: the GPU converts it unless it is {}", formats(edge).join(" or ")));
-        for binding in edge.bindings.iter().filter(|_| !is_brief) {
+        let subject = match same.len() {
+            1 => format!("{names} {}: the GPU converts it", format_shape(&edge.shape)),
+            _ => format!("{names}: the GPU converts each"),
+        };
+        page.field(label, format!("{subject} unless it is {}", any_of(&formats(edge))));
+        for binding in edge.bindings.iter().filter(|_| detail.is_full()) {
             let dla::Binding { bytes, padding_bytes, lanes, strides, .. } = binding;
             let layout =
                 format!("{bytes} bytes, {padding_bytes} of them padding; {lanes} per pixel; strides {strides:?}");
-            report.field("", format!("{}: {layout}", binding.spelling()));
+            page.field("", format!("{}: {layout}", binding.spelling()));
         }
     }
 }
@@ -176,14 +112,41 @@ fn layer_table(report: &mut Report, placement: &dla::Report) {
     report.table(["layer", "operator", "device", ">subgraph", "findings"], placement.layers.iter().map(row));
 }
 
-fn verdict(placement: &dla::Report) -> String {
-    let is_blocker = |finding: &&Finding| finding.grade != Grade::Note;
-    let blocked = placement.layers.iter().filter(|layer| layer.findings.iter().any(|it| is_blocker(&it)));
-    let is_lasting =
-        |layer: &&dla::LayerReport| layer.findings.iter().filter(is_blocker).any(|it| it.cure != Cure::Exact);
-    match (blocked.clone().count(), blocked.filter(is_lasting).count()) {
-        _ if placement.fits => "fits".into(),
-        (all, 0) => format!("does not fit: {} in the way, which `tenon fit` can cure", count(all, "layer")),
-        (all, lasting) => format!("does not fit: {} in the way, {lasting} with no exact cure", count(all, "layer")),
+/// Ends with what to do next.
+pub fn verdict(report: &mut Report, placement: &dla::Report) {
+    if placement.fits {
+        return report.field("verdict", "fits");
     }
+    let is_victim = |layer: &&dla::LayerReport| layer.findings.iter().any(|finding| finding.rule == OVER_BUDGET);
+    let cures: Vec<_> = placement.layers.iter().filter(|it| !is_victim(it)).filter_map(|it| it.cure()).collect();
+    let [approximate, lasting] = [Cure::Approximate, Cure::None].map(|it| cures.iter().filter(|&&c| c == it).count());
+    let curable = match cures.len() - approximate - lasting {
+        0 => "which `tenon fit` cannot cure".into(),
+        all if all == cures.len() => "which `tenon fit` can cure".into(),
+        some => format!("of which `tenon fit` can cure {some}"),
+    };
+    let mut page = Page::default();
+    page.field("verdict", format!("does not fit: {} in the way, {curable}", count(cures.len(), "layer")));
+    let empty = placement.findings.iter().filter(|finding| finding.rule == "network.empty");
+    empty.for_each(|finding| page.field("", &finding.message));
+    if approximate > 0 {
+        page.field(
+            "help",
+            format!("`tenon fit --approximate` replaces {}, with other values", count(approximate, "layer")),
+        );
+    }
+    if approximate + lasting > 0 && placement.dla_subgraphs > 0 {
+        page.field("help", "`tenon fit --split` writes the DLA's parts and the others as files that chain");
+    }
+    page.add_to(report);
+    if let Some(end) = &placement.early_end {
+        let options: Vec<_> = end.outputs.iter().map(|name| format!("--output {}", quoted(name))).collect();
+        let tail = count(end.layers_left_out, "layer");
+        // On one line, to be copied.
+        report.field("help", format!("or leave out a tail of {tail} with {}", options.join(" ")));
+    }
+}
+
+fn quoted(name: &str) -> String {
+    shlex::try_quote(name).map_or_else(|_| name.into(), String::from)
 }

@@ -57,9 +57,10 @@ pub(super) const RULES: &[Rule] = &[
         test: Test::Layer(|layer, _| {
             let has_own_rule =
                 matches!(layer.kind, Kind::Reshape { .. } | Kind::Transpose(_) | Kind::Slice(_) | Kind::MatMul);
-            when(layer.output.len() < 4 && !has_own_rule && !is_foreign(layer), || {
+            let breach = when(layer.output.len() < 4 && !has_own_rule && !is_foreign(layer), || {
                 format!("{} has fewer than 4 dimensions, so the GPU must reshape it", format_shape(&layer.output))
-            })
+            });
+            Some(breach?.curable_if(layer.output.len() == 2))
         }),
         ..REFUSAL
     },

@@ -28,6 +28,24 @@ pub(super) const RULES: &[Rule] = &[
         ..REFUSAL
     },
     Rule {
+        id: "subgraph.lone-dense",
+        applies: |cx| cx.limits.subgraphs_before_lone_dense.is_some(),
+        sentence: |cx| {
+            let limit = any_of(cx.limits.subgraphs_before_lone_dense);
+            format!("After {limit} subgraphs, a dense layer that would be alone in another stays on the GPU.")
+        },
+        source: "NVIDIA's Jetson DLA tutorial",
+        certainty: |_| Certainty::Unconfirmed("made to match one log, which gives no cause"),
+        fix: "cure the layers that cause the cuts",
+        test: Test::Subgraph(|facts, cx| {
+            let limit = cx.limits.subgraphs_before_lone_dense?;
+            when(facts.is_lone_dense && facts.number > limit, || {
+                format!("after {limit} subgraphs, this release was seen to leave a lone dense layer on the GPU")
+            })
+        }),
+        ..REFUSAL
+    },
+    Rule {
         id: "subgraph.batch",
         sentence: |_| "A subgraph has one batch size.".into(),
         source: GUIDE,

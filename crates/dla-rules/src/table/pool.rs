@@ -78,7 +78,7 @@ pub(super) const RULES: &[Rule] = &[
         test: Test::Layer(|layer, cx| {
             let Kind::Reduce { kind, axes } = &layer.kind else { return None };
             let breach = when(*kind != Reduction::Max || !cx.limits.has_late_operators, || {
-                format!("it reaches TensorRT as a reduction ({kind:?}), which this DLA does not have")
+                format!("TensorRT sees a {kind:?} reduction, which this DLA lacks")
             });
             let is_spatial = layer.input().len() == 4 && axes.iter().all(|&axis| axis >= 2);
             Some(breach?.curable_if(match kind {

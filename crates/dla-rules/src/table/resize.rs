@@ -40,7 +40,7 @@ pub(super) const RULES: &[Rule] = &[
             let resize = resize(layer)?;
             let limit =
                 if resize.filter == Filter::Linear { cx.limits.linear_scale? } else { cx.limits.nearest_scale? };
-            let [down, across] = resize.scale;
+            let [down, across] = resize.scale.map(|scale| (scale * 1e3).round() / 1e3);
             let [rows, columns] = resize.scale.map(|scale| scale.round().clamp(1.0, limit as f32));
             let breach = when([rows, columns] != resize.scale, || {
                 format!("scale is {down}x{across}, but must be whole numbers from 1 to {limit}")

@@ -125,7 +125,7 @@ fn convolutions(audit: &mut Audit) {
     audit.limit("conv.buffer", "xavier@6.0", [11, 12].map(erfnet));
     audit.targets("conv.buffer", ["xavier@6.0 int8", "xavier@6.0"], erfnet(15));
     audit.limit("conv.buffer", "orin", [960, 961].map(|width| conv_over(256, width, kernel(1, 1))));
-    audit.limit("conv.buffer", "orin", [dense([1, 4096, 7, 7]), dense([1, 4096, 8, 8])]);
+    audit.limit("conv.buffer", "orin", [2048, 2049].map(|channels| dense([1, channels, 8, 8])));
     audit.limit("conv.buffer-group", "orin", [117, 118].map(|width| conv_over(512, width, kernel(3, 3))));
     audit.limit("conv.buffer-group", "orin", [dense([1, 512, 7, 7]), conv_over(512, 7, kernel(7, 7))]);
     audit.limit("conv.buffer-full", "xavier@6.0", [10, 11].map(erfnet));
@@ -323,6 +323,10 @@ fn subgraphs(audit: &mut Audit) {
     for (target, budget) in [("xavier@5.0", 8), ("xavier@8.4", 8), ("xavier@8.5", 16), ("orin", 16)] {
         audit.limit("subgraph.budget", target, [budget, budget + 1].map(|number| SubgraphFacts { number, ..none }));
     }
+    let lone_dense = |number| SubgraphFacts { number, is_lone_dense: true, ..none };
+    audit.limit("subgraph.lone-dense", "orin@8.4", [5, 6].map(lone_dense));
+    audit.limit("subgraph.lone-dense", "orin@8.4", [SubgraphFacts { number: 6, ..none }, lone_dense(6)]);
+    audit.targets("subgraph.lone-dense", ["orin@8.5", "orin@8.4"], lone_dense(6));
     audit.limit("subgraph.batch", "orin", [1, 2].map(|batch| SubgraphFacts { batch, batch_before: Some(1), ..none }));
     let totalling = |bytes| SubgraphFacts { uncut_bytes: Some(bytes), ..none };
     audit.limit("subgraph.size", "xavier@7.1", [1024 * MIB - 1, 1024 * MIB].map(totalling));

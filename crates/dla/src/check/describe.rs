@@ -91,6 +91,7 @@ fn without_nodes(graph: &Graph, written: &SourceLayer) -> Vec<Layer> {
     let kind = match written.op.as_str() {
         "PriorBox" => Kind::Other(written.op.clone()),
         "Identity" if is_computed && graph.source.format == "onnx" => Kind::Other(written.op.clone()),
+        op if is_computed && family(op) == Family::Quantized => Kind::Quantized,
         op if is_computed && family(op) == Family::Concat => Kind::Concat { axis: 1 },
         _ => return Vec::new(),
     };

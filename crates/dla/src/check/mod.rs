@@ -1,5 +1,6 @@
 //! From a model's layers as written to their predicted placement.
 
+mod cures;
 mod describe;
 mod early_end;
 mod edges;
@@ -49,6 +50,7 @@ pub fn check_with_open_inputs(graph: &Graph, target: Target, precision: Precisio
     }
     let (subgraphs, cuts) = partition::divide(graph, &flow, &mut layers, &cx);
     layers.iter_mut().filter(|layer| layer.device == Placement::Gpu).for_each(drop_notes);
+    cures::refine(&flow, &cuts, &mut layers);
 
     let edges = edges::describe(graph, &flow, &layers, &cx);
     let early_end = early_end::propose(&flow, &layers);

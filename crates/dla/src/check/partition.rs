@@ -60,7 +60,10 @@ fn candidates(stages: &[usize], sizes: &[usize], flow: &Flow, layers: &[LayerRep
         for mut piece in cut_to_size(&members, stage, sizes, flow, cx) {
             let batch_before = candidates.last().filter(|last| last.stage == stage).map(|last| last.facts.batch);
             let weight_bytes = piece.members.iter().map(|&member| weight_bytes(&layers[member], cx)).sum();
-            piece.facts = SubgraphFacts { batch, batch_before, weight_bytes, ..piece.facts };
+            let mut parts = piece.members.iter().flat_map(|&member| &layers[member].parts);
+            let is_lone_dense = parts.next().is_some_and(|first| first.kind == Kind::Dense)
+                && parts.all(|part| matches!(part.kind, Kind::Scale { .. }));
+            piece.facts = SubgraphFacts { batch, batch_before, weight_bytes, is_lone_dense, ..piece.facts };
             candidates.push(piece);
         }
     }

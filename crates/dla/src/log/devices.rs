@@ -33,10 +33,11 @@ impl<'a> Reading<'a> {
             devices.give(named(listing), if rest_was_dropped { Placement::Gpu } else { listing.device });
         }
         // Where the log lists the GPU's layers, a layer that was only warned about has been folded away.
-        let warned = if build.has_placement() { Placement::Folded } else { Placement::Gpu };
-        devices.give(of_kind(LineKind::Fallback).flat_map(subject), warned);
-
         let is_unfolded = |&layer: &usize| self.report.layers[layer].device != Placement::Folded;
+        let warned = || of_kind(LineKind::Fallback).flat_map(subject);
+        devices.give(warned().filter(|layer| !build.has_placement() && is_unfolded(layer)), Placement::Gpu);
+        devices.give(warned(), Placement::Folded);
+
         for listing in build.listings.iter().filter(|listing| listing.words.contains("...")) {
             let ends = named(listing);
             if let (Some(&first), Some(&last)) = (ends.iter().min(), ends.iter().max()) {

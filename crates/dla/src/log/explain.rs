@@ -2,11 +2,11 @@
 
 use tenon_dla_rules::Grade;
 
-use super::forms::{LineKind, Message, ONE_GRAPH};
+use super::forms::{LineKind, Message, ONE_GRAPH, REFUSED};
 use super::names::Named;
 use crate::{LayerReport, Placement, Report};
 
-const FOLDED: &str = "a constant, shape arithmetic or a conversion, which is folded but may need --allowGPUFallback";
+const FOLDED: &str = "it is a constant or a reshape, and is folded away if --allowGPUFallback is on";
 /// How the ONNX parser's names for its own layers begin.
 const ADDED_BY_PARSER: [&str; 3] = ["ONNXTRT_", "reshape_before_", "reshape_after_"];
 
@@ -29,6 +29,9 @@ pub(super) fn explain(
     };
     let findings = layers.iter().flat_map(|layer| &layer.findings).filter(|finding| finding.grade != Grade::Note);
     let causes: Vec<_> = findings.map(|finding| format!("{} [{}]", finding.message, finding.rule)).collect();
+    if !causes.is_empty() && (message.kind == LineKind::Reason || message.meaning == REFUSED) {
+        return causes.join("; ");
+    }
     let is_added = ADDED_BY_PARSER.iter().any(|prefix| subject.starts_with(prefix));
     let detail = match (layers, named) {
         _ if !causes.is_empty() => &causes.join("; "),
@@ -40,5 +43,5 @@ pub(super) fn explain(
         _ if layers.iter().all(|layer| layer.device == Placement::Folded) => FOLDED,
         _ => "no rule of tenon's explains that",
     };
-    format!("{}: {detail}", message.meaning)
+    format!("{}; {detail}", message.meaning)
 }

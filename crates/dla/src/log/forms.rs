@@ -37,6 +37,7 @@ const FORMS: &[(LineKind, &str, &str)] = &[
     (Fallback, "Layer '<L>' (*): Unsupported on DLA", REFUSED),
     (Fallback, "Validation failed for DLA layer: <L>. Switching to GPU", COMPILER),
     (Fallback, "Int8 precision type. Switching <L> device type to GPU", "the layer is not in FP16 or INT8"),
+    (Fallback, "Node: <L> cannot run in INT8 mode due to missing scale", "its tensors have no INT8 scales"),
     (Fallback, "subgraphs per DLA core. Switching to GPU for layer <L>", OVER_BUDGET),
     (Fatal, "DLA validation failed for layer: <L>", COMPILER),
     (Info, "Splitting DLA subgraph at: <L> because", "the refused layer cuts its subgraph in two"),
@@ -64,7 +65,7 @@ const FORMS: &[(LineKind, &str, &str)] = &[
     (Info, "Layer(Reformat):", "the GPU converts a tensor's format"),
 ];
 
-const REFUSED: &str = "the DLA refused it";
+pub(super) const REFUSED: &str = "the DLA refused it";
 const NO_FALLBACK: &str = "the DLA refused it, and GPU fallback is off";
 const COMPILER: &str = "it passed TensorRT's checks, but the DLA's compiler refused it";
 const UNSUPPORTED: &str = "the DLA lacks this form of the layer";

@@ -28,7 +28,8 @@ pub struct LogReport {
     pub dla_subgraphs: Option<usize>,
     pub build_failed: bool,
     /// The prediction foresaw every device, the number of subgraphs, and whether the build could fail.
-    pub agrees: bool,
+    /// `None` if the log gives nothing to compare.
+    pub agrees: Option<bool>,
     /// What limits the comparison.
     pub notices: Vec<String>,
 }
@@ -148,6 +149,7 @@ impl<'a> Reading<'a> {
         let agrees = disagreements.is_empty()
             && dla_subgraphs.is_none_or(|seen| seen == self.report.dla_subgraphs)
             && !(build_failed && self.report.fits);
+        let agrees = (!agrees || !layers.is_empty()).then_some(agrees);
         LogReport { lines, layers, disagreements, dla_subgraphs, build_failed, agrees, notices }
     }
 

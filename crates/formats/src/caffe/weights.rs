@@ -69,9 +69,7 @@ impl<'a> Weights<'a> {
     pub fn finish(&self) -> Result<Option<String>> {
         match (self.were_missed, self.allows_random) {
             (false, _) => Ok(None),
-            (true, true) => Ok(Some(
-                "the weights are random, so the results mean nothing; give the trained ones with `--weights`".into(),
-            )),
+            (true, true) => Ok(Some(crate::RANDOM_WEIGHTS_NOTICE.into())),
             (true, false) => Err(Error::input("caffe.weights", "a prototxt holds no weights, and none were given")
                 .help("add `--weights FILE.caffemodel`, or `--random-weights` if the results do not matter")),
         }

@@ -1,0 +1,110 @@
+//! Findings as text, grouped by rule and then by message.
+
+use std::cmp::Reverse;
+
+use tenon::dla::{self, Certainty, Cure, Finding, Grade};
+
+use super::page::{Page, WIDTH, count, group, some_names};
+use super::text::Detail;
+
+/// The rule of layers that are refused only because of others.
+pub const OVER_BUDGET: &str = "subgraph.budget";
+
+#[derive(Clone, Copy)]
+struct Located<'a> {
+    /// Of its layer or edge.
+    name: Option<&'a String>,
+    finding: &'a Finding,
+    /// What `fit` can do for the whole layer.
+    cure: Cure,
+}
+
+/// The worst rules come first.
+fn by_rule(placement: &dla::Report) -> Vec<Vec<Located<'_>>> {
+    let layers = placement.layers.iter().map(|layer| (Some(&layer.name), &layer.findings, layer.cure()));
+    let edges = placement.edges.iter().map(|edge| (Some(&edge.name), &edge.findings, None));
+    let owners = [(None, &placement.findings, None)].into_iter().chain(layers).chain(edges);
+    let all = owners.flat_map(|(name, findings, cure)| {
+        findings.iter().map(move |finding| Located { name, finding, cure: cure.unwrap_or(finding.cure) })
+    });
+    // An edge's formats are printed with the edge, and an empty DLA with the verdict.
+    let listed = all.filter(|it| !matches!(it.finding.rule, "edge.format" | "network.empty"));
+    let mut groups = group(listed, |it| it.finding.rule);
+    groups.sort_by_key(|group| (group[0].finding.rule == OVER_BUDGET, Reverse(group[0].finding.grade)));
+    groups
+}
+
+pub fn blockers(page: &mut Page, placement: &dla::Report, detail: Detail) {
+    let groups = by_rule(placement).into_iter().filter(|group| group[0].finding.grade != Grade::Note);
+    for (index, findings) in groups.enumerate() {
+        if index == 0 || detail.has_help {
+            page.gap();
+        }
+        blocker(page, &findings, detail);
+    }
+}
+
+fn blocker(page: &mut Page, findings: &[Located], detail: Detail) {
+    let Finding { grade, rule, fix, certainty, .. } = findings[0].finding;
+    let doubt = if let Certainty::Unconfirmed(doubt) = certainty { Some(doubt) } else { None };
+    let doubted = match doubt {
+        Some(doubt) if detail.is_full() => format!(" (unconfirmed: {doubt})"),
+        Some(_) => " (the rule is unconfirmed)".into(),
+        None => String::new(),
+    };
+    page.paragraph("", 2, &format!("{grade}[{rule}]: {}{doubted}", cures(findings)));
+
+    let by_message = group(findings.iter().copied(), |it| &it.finding.message);
+    let (shown, others) = by_message.split_at(by_message.len().min(detail.messages));
+    for same in shown {
+        let message = message(same, detail);
+        match same[0].finding.nearest.as_ref().map(|nearest| format!("would pass with {nearest}")) {
+            None => page.paragraph("  ", 4, &message),
+            Some(nearest) if format!("  {message} ({nearest})").chars().count() <= WIDTH => {
+                page.paragraph("  ", 4, &format!("{message} ({nearest})"));
+            }
+            Some(nearest) => [("  ", message), ("    ", nearest)].iter().for_each(|it| page.paragraph(it.0, 4, &it.1)),
+        }
+    }
+    if !others.is_empty() && detail.messages > 1 {
+        let names = others.iter().flatten().filter_map(|it| it.name);
+        page.paragraph("  ", 4, &format!("also {}", some_names(names, detail.names)));
+    }
+    if detail.has_help {
+        page.paragraph("  ", 4, &format!("help: {fix}"));
+    }
+}
+
+/// Findings with one message, under the names of their layers.
+fn message(same: &[Located], detail: Detail) -> String {
+    match some_names(same.iter().filter_map(|it| it.name), detail.names) {
+        names if names.is_empty() => same[0].finding.message.clone(),
+        names => format!("{names}: {}", same[0].finding.message),
+    }
+}
+
+fn cures(findings: &[Located]) -> String {
+    let (layers, with) = (count(findings.len(), "layer"), |cure| findings.iter().filter(|it| it.cure == cure).count());
+    match [with(Cure::Exact), with(Cure::Approximate), with(Cure::None)] {
+        _ if findings[0].finding.rule == OVER_BUDGET => layers,
+        [0, 0, _] => format!("{layers}, which `tenon fit` cannot cure"),
+        [_, 0, 0] => format!("{layers}, which `tenon fit` can cure"),
+        [0, _, 0] => format!("{layers}, which `tenon fit` can only approximate"),
+        [exact, 0, _] => format!("{layers}, of which `tenon fit` can cure {exact}"),
+        [exact, more, _] => format!("{layers}, of which `tenon fit` can cure {exact} and approximate {more}"),
+    }
+}
+
+pub fn notes(page: &mut Page, placement: &dla::Report, detail: Detail) {
+    for findings in by_rule(placement).iter().filter(|group| group[0].finding.grade == Grade::Note) {
+        let Finding { rule, fix, certainty, .. } = findings[0].finding;
+        let doubt = if matches!(certainty, Certainty::Unconfirmed(_)) { ", unconfirmed" } else { "" };
+        for same in group(findings.iter().copied(), |it| &it.finding.message).iter().take(detail.messages) {
+            page.field("note", format!("{} [{rule}{doubt}]", message(same, detail)));
+        }
+        // A conversion at an edge passes here, but stops a build that has no fallback.
+        if rule.starts_with("edge.") || detail.is_full() {
+            page.field("", format!("help: {fix}"));
+        }
+    }
+}
