@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use tenon::dla::{self, Certainty, Cure, Finding, Grade};
 
-use super::page::{Page, WIDTH, count, group, some_names};
+use super::page::{Page, count, group, some_names};
 use super::text::Detail;
 
 /// The rule of layers that are refused only because of others.
@@ -37,7 +37,7 @@ fn by_rule(placement: &dla::Report) -> Vec<Vec<Located<'_>>> {
 pub fn blockers(page: &mut Page, placement: &dla::Report, detail: Detail) {
     let groups = by_rule(placement).into_iter().filter(|group| group[0].finding.grade != Grade::Note);
     for (index, findings) in groups.enumerate() {
-        if index == 0 || detail.has_help {
+        if index == 0 || detail.messages > 1 {
             page.gap();
         }
         blocker(page, &findings, detail);
@@ -58,13 +58,12 @@ fn blocker(page: &mut Page, findings: &[Located], detail: Detail) {
     let (shown, others) = by_message.split_at(by_message.len().min(detail.messages));
     for same in shown {
         let message = message(same, detail);
-        match same[0].finding.nearest.as_ref().map(|nearest| format!("would pass with {nearest}")) {
-            None => page.paragraph("  ", 4, &message),
-            Some(nearest) if format!("  {message} ({nearest})").chars().count() <= WIDTH => {
-                page.paragraph("  ", 4, &format!("{message} ({nearest})"));
-            }
-            Some(nearest) => [("  ", message), ("    ", nearest)].iter().for_each(|it| page.paragraph(it.0, 4, &it.1)),
-        }
+        let nearest = match &same[0].finding.nearest {
+            None => String::new(),
+            Some(nearest) if message.ends_with(')') => format!("; would pass with {nearest}"),
+            Some(nearest) => format!(" (would pass with {nearest})"),
+        };
+        page.paragraph("  ", 4, &(message + &nearest));
     }
     if !others.is_empty() && detail.messages > 1 {
         let names = others.iter().flatten().filter_map(|it| it.name);

@@ -5,7 +5,7 @@ use textwrap::{Options, WordSeparator, WordSplitter};
 use crate::console::printable;
 use crate::describe::{self, Report};
 
-pub const WIDTH: usize = 120;
+const WIDTH: usize = 120;
 /// As in [`Report::field`].
 const LABEL_WIDTH: usize = 11;
 /// A short list of names ends before it passes this many characters.

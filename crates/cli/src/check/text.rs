@@ -58,6 +58,9 @@ fn body(placement: &dla::Report, detail: Detail) -> Page {
     partition(&mut page, placement, detail);
     edges(&mut page, placement, detail);
     findings::notes(&mut page, placement, detail);
+    if detail.messages == 1 {
+        page.field("note", "only one case of each rule is shown; --all lists the others");
+    }
     page
 }
 
@@ -143,7 +146,7 @@ pub fn verdict(report: &mut Report, placement: &dla::Report) {
         let options: Vec<_> = end.outputs.iter().map(|name| format!("--output {}", quoted(name))).collect();
         let tail = count(end.layers_left_out, "layer");
         // On one line, to be copied.
-        report.field("help", format!("or leave out a tail of {tail} with {}", options.join(" ")));
+        report.field("help", format!("to leave out a tail of {tail}, add {}", options.join(" ")));
     }
 }
 

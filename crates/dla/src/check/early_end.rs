@@ -17,7 +17,8 @@ pub(super) fn propose(flow: &Flow, layers: &[LayerReport]) -> Option<EarlyEnd> {
         let added = followers(position, flow, &in_tail);
         let feeds_only_tail = added.len() == 1 && !flow.is_result(position);
         let cost: usize = added.iter().map(|&layer| work[layer]).sum();
-        if cost <= allowance && (is_lasting(&layers[position]) || feeds_only_tail) {
+        let is_light = cost <= allowance && !added.iter().flat_map(|&layer| &layers[layer].parts).any(is_filter);
+        if is_light && (is_lasting(&layers[position]) || feeds_only_tail) {
             allowance -= cost;
             added.into_iter().for_each(|layer| in_tail[layer] = true);
         }
@@ -28,6 +29,11 @@ pub(super) fn propose(flow: &Flow, layers: &[LayerReport]) -> Option<EarlyEnd> {
     let layers_left_out = in_tail.iter().filter(|&&is_in| is_in).count();
     let keeps_dla = layers.iter().zip(&in_tail).any(|(layer, is_in)| layer.device == Placement::Dla && !is_in);
     (layers_left_out > 0 && keeps_dla).then_some(EarlyEnd { outputs, layers_left_out })
+}
+
+/// Such a layer is part of the network proper, however little work it does.
+fn is_filter(part: &Layer) -> bool {
+    matches!(part.kind, Kind::Conv(conv) if conv.window.kernel != [1, 1]) || matches!(part.kind, Kind::Deconv(_))
 }
 
 fn is_lasting(layer: &LayerReport) -> bool {

@@ -36,7 +36,9 @@ impl Flow {
         let mut first_results = HashMap::new();
 
         for (position, layer) in layers.iter().enumerate() {
-            let computed = layer.inputs.iter().filter(|input| input.form == OperandForm::Tensor);
+            // A layer with constant results, such as PriorBox, reads only the shapes of its inputs.
+            let reads_values = layer.outputs.iter().any(|output| output.form == OperandForm::Tensor);
+            let computed = layer.inputs.iter().filter(|input| reads_values && input.form == OperandForm::Tensor);
             let origins: Vec<_> = computed.filter_map(|input| tensors.get(&*input.name).copied()).collect();
             let is_folded = parts[position].is_empty();
             for &origin in origins.iter().filter(|_| !is_folded) {

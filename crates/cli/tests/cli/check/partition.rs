@@ -4,7 +4,7 @@ use super::net::Net;
 use super::networks::*;
 use super::{list, rules};
 
-/// NVIDIA's DLA tutorial.
+/// NVIDIA's DLA tutorial. The 5 rests on `subgraph.lone-dense`, which was made to match this very log.
 #[test]
 fn the_tutorials_classifiers_have_5_2_and_1_subgraphs() {
     let target = "orin@8.4 --precision int8";
@@ -14,7 +14,10 @@ fn the_tutorials_classifiers_have_5_2_and_1_subgraphs() {
     assert_eq!([&grouped, &batched, &pooled].map(|checked| checked.subgraphs()), [5, 2, 1], "{}", grouped.text);
     assert_eq!(grouped.on("gpu").iter().filter(|name| name.starts_with("InstanceNormalization")).count(), 4);
     assert_eq!((batched.on("gpu"), batched.cuts()), (vec!["GlobalAveragePool_12"], vec![vec!["GlobalAveragePool_12"]]));
-    assert_eq!(batched.layer("Gemm_14")["subgraph"], 2);
+    assert_eq!(
+        (&grouped.layer("Gemm_34")["device"], &batched.layer("Gemm_14")["subgraph"]),
+        (&"gpu".into(), &2.into())
+    );
     pooled.assert_is_one_loadable();
     assert_eq!(rules(&pooled.json["edges"][1]), ["edge.format", "edge.reshape"]);
     pooled.says(&["`Conv_0` to `Gemm_14`", "32x10x1x1 into 32x10", "--allowGPUFallback"]);
