@@ -17,7 +17,7 @@ pub struct BoardOptions {
     #[arg(long, value_name = "NAME")]
     module: Option<String>,
 
-    /// The module's power mode, such as 15W; --all lists them [default: MAXN]
+    /// The module's power mode, such as 15W; --all lists them [default: the first listed]
     #[arg(long, value_name = "MODE")]
     power_mode: Option<String>,
 

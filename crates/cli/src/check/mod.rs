@@ -68,7 +68,7 @@ pub struct Check {
     dla: TargetOptions,
 
     #[command(flatten)]
-    board: estimate::BoardOptions,
+    module: estimate::BoardOptions,
 
     #[command(flatten)]
     options: ModelOptions,
@@ -77,7 +77,7 @@ pub struct Check {
 impl Check {
     pub fn execute(&self) -> Result<Report> {
         let (target, precision) = (self.dla.target()?, self.dla.precision()?);
-        let module = self.board.board(target.chip())?;
+        let module = self.module.board(target.chip())?;
         if open::is_engine(&self.model)? {
             return Err(Error::input("model.format", "this is an engine, not a model")
                 .file(&self.model)
@@ -99,6 +99,7 @@ impl Check {
         report.is_negative = !placement.fits;
         text::describe(&mut report, &placement, self.all);
         estimate::add(&mut report, &network, &placement, module, self.all)?;
+        report.field("verdict", text::verdict(&placement));
         if let Some(board) = board {
             report.extend(json!({"log": board}));
             report.is_negative |= board.shows_trouble();

@@ -35,7 +35,6 @@ pub fn describe(report: &mut Report, placement: &dla::Report, in_full: bool) {
     partition(report, placement, shown);
     edges(report, placement, shown);
     notes.iter().for_each(|group| note(report, group, shown));
-    report.field("verdict", verdict(placement));
 }
 
 fn located(placement: &dla::Report) -> impl Iterator<Item = Located<'_>> {
@@ -176,7 +175,7 @@ fn layer_table(report: &mut Report, placement: &dla::Report) {
     report.table(["layer", "operator", "device", ">subgraph", "findings"], placement.layers.iter().map(row));
 }
 
-fn verdict(placement: &dla::Report) -> String {
+pub fn verdict(placement: &dla::Report) -> String {
     let is_blocker = |finding: &&Finding| finding.grade != Grade::Note;
     let blocked = placement.layers.iter().filter(|layer| layer.findings.iter().any(|it| is_blocker(&it)));
     let is_lasting =

@@ -44,8 +44,11 @@ fn median_error(label: &str, ratios: impl IntoIterator<Item = f64>) -> f64 {
 fn networks_left_out_of_the_fit_have_a_median_error_of_at_most_30_percent() {
     let of_family = |family| 1.0 + median_error(family, time_ratios(|row| row.is_dla() && row.family() == family));
     let by_family: Vec<_> = families().into_iter().map(of_family).collect();
-    assert!(median_error("all on the DLA", time_ratios(Row::is_dla)) <= 0.3);
-    // Half of the rows are of four detectors from one source, which must not carry the result alone.
+    let error = median_error("all on the DLA", time_ratios(Row::is_dla));
+    assert!(error <= 0.3);
+    let claim = format!("the median error is {:.0}%", error * 100.0);
+    assert!(include_str!("../../../../../docs/estimates.md").contains(&claim), "the manual must say that {claim}");
+    // Half of the rows are from one source, which must not carry the result alone.
     assert!(median_error("each family as one row", by_family) <= 0.3);
     assert!(median_error("all on the GPU", time_ratios(|row| !row.is_dla())) <= 0.3);
 }
