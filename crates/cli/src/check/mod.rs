@@ -114,8 +114,8 @@ impl Check {
     }
 }
 
-/// A serial console leaves colours in a log, and stray bytes, which spoil only the lines that they are in.
+/// A console leaves colours in a log, and a web page no-break spaces. Stray bytes spoil only the lines that they are in.
 fn read_text(path: &Path) -> Result<String> {
     let bytes = file::read(path).map_err(|error| error.help("check the file's path and permissions"))?;
-    Ok(anstream::adapter::strip_str(&encoding_rs::UTF_8.decode(&bytes).0).to_string())
+    Ok(anstream::adapter::strip_str(&encoding_rs::UTF_8.decode(&bytes).0).to_string().replace('\u{a0}', " "))
 }

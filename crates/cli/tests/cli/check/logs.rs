@@ -184,7 +184,13 @@ fn a_log_reads_the_same_however_it_was_saved() {
         let expected = read(&net(), "orin@8.5", log).json;
         let utf16 = Vec::from_iter(format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes));
         let coloured = log.lines().map(|line| format!("\x1b[0;33m{line}\x1b[0m\n")).collect::<String>();
-        let texts = [log.replace('\n', "\r\n"), log.replace('\n', "\r"), format!("\u{feff}{log}"), coloured];
+        let texts = [
+            log.replace('\n', "\r\n"),
+            log.replace('\n', "\r"),
+            log.replace(' ', "\u{a0}"),
+            format!("\u{feff}{log}"),
+            coloured,
+        ];
         for saved in texts.map(String::into_bytes).into_iter().chain([utf16, [log.as_bytes(), b"\xff\0"].concat()]) {
             assert_eq!(read(&net(), "orin@8.5", saved).json, expected);
         }
