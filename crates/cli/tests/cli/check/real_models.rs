@@ -17,7 +17,7 @@ const DECONV: &str = "onnx/deconv_stride4.onnx";
 fn with_model(name: &str) -> Option<Sandbox> {
     let Some(folder) = env::var_os("TENON_DATA") else {
         // Unlike `eprintln!`, this is not captured.
-        writeln!(io::stderr(), "skipped: {name} needs TENON_DATA").unwrap();
+        _ = writeln!(io::stderr(), "skipped: {name} needs TENON_DATA");
         return None;
     };
     let sandbox = Sandbox::new();
