@@ -8,14 +8,22 @@ use crate::{Chip, Release, Target};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
     pub opset: u32,
+    /// The one lower bound here, where the parser states one.
+    pub lowest_opset: Option<u32>,
     pub has_int8: bool,
     pub batch: usize,
     /// Channels, height and width.
     pub extent: usize,
     pub subgraphs: usize,
+    /// Whether the subgraphs within that budget are those with the most layers, rather than the first.
+    pub keeps_largest_subgraphs: bool,
+    /// After this many subgraphs, a dense layer alone gets none.
+    pub subgraphs_before_lone_dense: Option<usize>,
     /// All the tensors inside one subgraph together.
     pub subgraph_bytes: Option<usize>,
     pub has_pools: bool,
+    /// Orin has this for each core; Xavier shares it among two cores and two vision accelerators.
+    pub sram_bytes: usize,
 
     pub conv_kernel: usize,
     pub conv_stride: usize,
@@ -84,12 +92,16 @@ impl Limits {
                 8 => 17,
                 _ => 20,
             },
+            lowest_opset: since(10, 0).then_some(9),
             has_int8: since(5, 1),
             batch: if since(8, 4) { 4096 } else { 32 },
             extent: 8192,
             subgraphs: if since(8, 5) { 16 } else { 8 },
+            keeps_largest_subgraphs: since(10, 0),
+            subgraphs_before_lone_dense: (target.release() == Release::new(8, 4)).then_some(5),
             subgraph_bytes: is_widened.then_some((1 << 30) - 1),
             has_pools: since(8, 4),
+            sram_bytes: if is_xavier { 4 << 20 } else { 1 << 20 },
 
             conv_kernel: widened(16, 32),
             conv_stride: 8,

@@ -18,8 +18,8 @@ pub enum Grade {
     Fails,
 }
 
-/// What `tenon fit` can do about a finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+/// What `tenon fit` can do about a finding, from the most to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cure {
     /// A rewrite keeps the weights and the answers.
@@ -59,7 +59,7 @@ pub struct Finding {
 /// One DLA subgraph, for the rules about a whole one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SubgraphFacts {
-    /// Counted from 1, in running order.
+    /// Counted from 1, in the order in which subgraphs are given their places in a core's budget.
     pub number: usize,
     pub batch: usize,
     /// The batch of the subgraph that it would otherwise have joined.
@@ -69,6 +69,8 @@ pub struct SubgraphFacts {
     /// The most that its inner tensors take at one time.
     pub live_bytes: usize,
     pub weight_bytes: usize,
+    /// It holds only a dense layer, with its bias.
+    pub is_lone_dense: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -76,6 +78,8 @@ pub struct NetworkFacts {
     pub opset: Option<i64>,
     /// The inputs whose size the file leaves open.
     pub open_inputs: Vec<String>,
+    /// Those of them in which a dimension after the first is open.
+    pub open_pictures: Vec<String>,
     pub dla_layers: usize,
     pub gpu_layers: usize,
 }

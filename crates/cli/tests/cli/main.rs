@@ -2,7 +2,9 @@
 
 mod answers;
 mod caffe;
+mod check;
 mod convert;
+mod estimates;
 mod inputs;
 mod onnx;
 mod refusals;

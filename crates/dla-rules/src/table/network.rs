@@ -3,7 +3,7 @@
 use tenon_ir::format_shape;
 
 use super::*;
-use crate::{Binding, Chip, EdgeFacts, Precision};
+use crate::{Binding, Chip, EdgeFacts, Pools, Precision};
 
 const LESS_MEMORY: &str = "use a smaller batch or picture, or cut the network in two";
 const NOT_OFFLOADED: Certainty = Certainty::Unconfirmed("the subgraph is taken to move to the GPU");
@@ -11,7 +11,10 @@ const NOT_OFFLOADED: Certainty = Certainty::Unconfirmed("the subgraph is taken t
 pub(super) const RULES: &[Rule] = &[
     Rule {
         id: "subgraph.budget",
-        sentence: |cx| format!("A core takes {} subgraphs; later ones go to the GPU.", cx.limits.subgraphs),
+        sentence: |cx| {
+            let losers = if cx.limits.keeps_largest_subgraphs { "those with the fewest layers" } else { "later ones" };
+            format!("A core takes {} subgraphs; {losers} go to the GPU.", cx.limits.subgraphs)
+        },
         source: "public logs from Xavier and Orin; TensorRT's developer guide",
         certainty: |cx| match cx.target.release().major {
             8 => Certainty::Unconfirmed("logs show 8 up to 7.x and 16 in 10.3; the guide to 8.4 says 4 at once"),
@@ -21,6 +24,24 @@ pub(super) const RULES: &[Rule] = &[
         test: Test::Subgraph(|facts, cx| {
             let limit = cx.limits.subgraphs;
             when(facts.number > limit, || format!("the DLA could run it, but a core takes only {limit} subgraphs"))
+        }),
+        ..REFUSAL
+    },
+    Rule {
+        id: "subgraph.lone-dense",
+        applies: |cx| cx.limits.subgraphs_before_lone_dense.is_some(),
+        sentence: |cx| {
+            let limit = any_of(cx.limits.subgraphs_before_lone_dense);
+            format!("After {limit} subgraphs, a dense layer that would be alone in another stays on the GPU.")
+        },
+        source: "NVIDIA's Jetson DLA tutorial",
+        certainty: |_| Certainty::Unconfirmed("made to match one log, which gives no cause"),
+        fix: "cure the layers that cause the cuts",
+        test: Test::Subgraph(|facts, cx| {
+            let limit = cx.limits.subgraphs_before_lone_dense?;
+            when(facts.is_lone_dense && facts.number > limit, || {
+                format!("after {limit} subgraphs, this release was seen to leave a lone dense layer on the GPU")
+            })
         }),
         ..REFUSAL
     },
@@ -85,6 +106,25 @@ pub(super) const RULES: &[Rule] = &[
         ..REFUSAL
     },
     Rule {
+        id: "memory.sram",
+        applies: |cx| cx.limits.has_pools,
+        sentence: |cx| {
+            let limit = mebibytes(cx.limits.sram_bytes);
+            format!("dlaSRAM is at most the chip's {limit}. What does not fit it spills to DRAM, and still builds.")
+        },
+        source: "TensorRT's headers; NVIDIA's DLA FAQ",
+        fix: "leave dlaSRAM as it is",
+        test: Test::Network(|_, cx| {
+            let (pool, limit) = (cx.target.pools().sram, cx.limits.sram_bytes);
+            let size = mebibytes(pool);
+            when(pool > limit, || format!("dlaSRAM is {size}, but the chip has only {}", mebibytes(limit)))
+                .or(when(pool < Pools::default().sram, || {
+                    format!("with a dlaSRAM of {size}, more tensors spill to DRAM, which is slower")
+                }))
+        }),
+        ..NOTE
+    },
+    Rule {
         id: "edge.format",
         sentence: |cx| match cx.target.since(8, 0) {
             true => "Inputs and outputs are chw16, chw32 or dla_linear; a picture that feeds a convolution may be \
@@ -142,19 +182,21 @@ pub(super) const RULES: &[Rule] = &[
     },
     Rule {
         id: "network.opset",
-        sentence: |cx| format!("The ONNX parser knows opsets up to {}.", cx.limits.opset),
+        sentence: |cx| format!("The ONNX parser knows opsets {}.", opsets(cx)),
         source: "onnx-tensorrt's list of operators",
         certainty: |cx| match cx.target.since(10, 3) {
             true => Certainty::Unconfirmed("stated for 10.0 and 10.1"),
             false => stated_from(cx, 7, 0, "recalled for releases before 7.0"),
         },
-        fix: "export the model at a lower opset",
+        fix: "export the model at an opset that the parser knows",
         cure: Cure::Exact,
         test: Test::Network(|facts, cx| {
-            let (opset, limit) = (facts.opset?, cx.limits.opset);
-            let breach =
-                when(opset > limit.into(), || format!("the model has opset {opset}; the parser knows {limit}"));
-            Some(breach?.nearest(format!("opset {limit}")))
+            let opset = facts.opset?;
+            let nearest = opset.clamp(cx.limits.lowest_opset.unwrap_or(0).into(), cx.limits.opset.into());
+            let breach = when(nearest != opset, || {
+                format!("the model has opset {opset}, but this release's parser knows those {}", opsets(cx))
+            });
+            Some(breach?.nearest(format!("opset {nearest}")))
         }),
         ..NOTE
     },
@@ -166,8 +208,22 @@ pub(super) const RULES: &[Rule] = &[
         cure: Cure::Exact,
         test: Test::Network(|facts, _| {
             when(!facts.open_inputs.is_empty(), || {
-                let inputs = facts.open_inputs.iter().map(|name| format!("`{name}`"));
-                format!("the file leaves the size of {} open; it was judged as if fixed", any_of(inputs))
+                format!("the file leaves the size of {} open; it was judged as if fixed", quoted(&facts.open_inputs))
+            })
+        }),
+        ..NOTE
+    },
+    Rule {
+        id: "network.wildcard",
+        sentence: |_| "Only an input's first dimension may be left open in the file.".into(),
+        source: "TensorRT's headers; TensorRT issue 4413",
+        certainty: |cx| stated_from(cx, 7, 1, "stated from 7.1 on"),
+        fix: "export the model with fixed sizes",
+        cure: Cure::Exact,
+        test: Test::Network(|facts, _| {
+            when(!facts.open_pictures.is_empty(), || {
+                let inputs = quoted(&facts.open_pictures);
+                format!("more than the batch of {inputs} is open, which has failed builds even with --shapes")
             })
         }),
         ..NOTE
@@ -197,6 +253,17 @@ pub(super) const RULES: &[Rule] = &[
         ..NOTE
     },
 ];
+
+fn opsets(cx: &Context) -> String {
+    match cx.limits.lowest_opset {
+        Some(lowest) => format!("from {lowest} to {}", cx.limits.opset),
+        None => format!("up to {}", cx.limits.opset),
+    }
+}
+
+fn quoted(names: &[String]) -> String {
+    names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+}
 
 fn mebibytes(bytes: usize) -> String {
     if bytes < 1 << 20 {
