@@ -97,7 +97,7 @@ fn percentiles<const N: usize>(times: impl Iterator<Item = Duration>, percents: 
 impl Bench {
     pub fn execute(&self) -> Result<Report> {
         let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs, MissingWeights::Invent)?;
-        let engine = opened.into_engine(&self.options)?;
+        let engine = opened.into_engine(self.options.builder()?.placeholder_scales(true))?;
         // Zeros would draw less power than real data, and so run at a higher clock.
         let fill = |(seed, (port, given)): (u64, (Port, Option<Tensor>))| {
             (port.name, given.unwrap_or_else(|| seeded_tensor(&TensorType::new(port.dtype, port.shape), seed)))

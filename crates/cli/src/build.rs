@@ -5,11 +5,17 @@ use std::time::Instant;
 
 use clap::Args;
 use serde_json::json;
-use tenon::{Device, Error, Network, Result};
+use tenon::int8::{BudgetChoice, LayerCost, Method};
+use tenon::{Builder, Device, Error, Network, Precision, Result};
 
 use crate::describe::{self, Report};
+use crate::inputs::samples::{DataOptions, Samples};
 use crate::options::EngineOptions;
-use crate::{destination, open};
+use crate::{calibrate, destination, open};
+
+/// Each of the search's trials, about two for each layer, runs them all.
+const BUDGET_SAMPLES: usize = 16;
+const COSTLIEST_SHOWN: usize = 8;
 
 #[derive(Args)]
 pub struct Build {
@@ -24,23 +30,36 @@ pub struct Build {
     #[arg(long, value_name = "ARCH", help_heading = "Engine")]
     gpu_arch: Option<String>,
 
+    /// Keep the fewest layers out of INT8 that bring the relative error on --data down to this, such as 0.05
+    #[arg(long, value_name = "ERROR", help_heading = "Engine", requires = "data")]
+    error_budget: Option<f64>,
+
     #[command(flatten)]
     options: EngineOptions,
+
+    #[command(flatten)]
+    data: DataOptions,
 }
 
 impl Build {
     pub fn execute(&self) -> Result<Report> {
         let start = Instant::now();
-        if open::is_engine(&self.model)? {
-            return Err(Error::input("model.format", "this is an engine, not a model")
-                .file(&self.model)
-                .help("build from the model that it was made of"));
-        }
-        destination::check(&self.engine, open::files(&self.model, &self.options.model)?.iter().map(PathBuf::as_path))?;
-        let network = Network::load_with(&self.model, &self.options.load_options())?;
-        let mut builder = self.options.builder();
+        open::refuse_engine(&self.model, "build from the model that it was made of")?;
+        let (read, samples) = (open::files(&self.model, &self.options.model)?, self.data.find_any()?);
+        let read =
+            read.iter().chain(&self.options.calibration).chain(samples.iter().flat_map(|samples| &samples.files));
+        destination::check(&self.engine, read.map(PathBuf::as_path))?;
+        let options = samples
+            .iter()
+            .try_fold(self.options.load_options(), |options, samples| samples.hint_shapes(options, &self.model))?;
+        let network = Network::load_with(&self.model, &options)?;
+        let mut builder = self.options.builder()?;
         if let Some(arch) = &self.gpu_arch {
             builder = builder.gpu_arch(arch).device(self.options.device.unwrap_or(Device::Cuda));
+        }
+        let mut choice = None;
+        if let Some(samples) = &samples {
+            (builder, choice) = self.learn_from(samples, builder, &network)?;
         }
         let engine = open::with_progress(builder, |builder| builder.build(&network))?;
         engine.save(&self.engine)?;
@@ -59,6 +78,65 @@ impl Build {
         let (path, size) = (self.engine.to_string_lossy(), describe::bytes(file_bytes));
         report.field("saved", format!("{path} ({size}), built in {:.2} s", time.as_secs_f64()));
         report.extend(json!({"file": path, "file_bytes": file_bytes, "build_ms": describe::milliseconds(time)}));
+        choice.iter().for_each(|choice| describe_choice(choice, &mut report));
         Ok(report)
     }
+
+    /// Calibrates unless there is a cache, and then meets any budget.
+    fn learn_from(
+        &self,
+        samples: &Samples,
+        mut builder: Builder,
+        network: &Network,
+    ) -> Result<(Builder, Option<BudgetChoice>)> {
+        let has_cache = self.options.calibration.is_some();
+        if self.options.precision.iter().any(|precision| *precision != Precision::Int8)
+            || (has_cache && self.error_budget.is_none())
+        {
+            return Err(Error::input(
+                "option",
+                "`--data` serves only to calibrate for INT8, or to meet `--error-budget`",
+            )
+            .help("leave it out"));
+        }
+        if !has_cache {
+            let (scales, _) = calibrate::find_scales(&builder, network, samples, Method::default())?;
+            builder = builder.precision(Precision::Int8).scales(scales);
+        }
+        let Some(budget) = self.error_budget else { return Ok((builder, None)) };
+        let few = samples.few(BUDGET_SAMPLES, &network.inputs())?;
+        let (builder, choice) = open::showing_progress(builder).meet_budget(network, budget, &few)?;
+        Ok((builder, Some(choice)))
+    }
+}
+
+fn describe_choice(BudgetChoice { layers, precision, plain_error, error, .. }: &BudgetChoice, report: &mut Report) {
+    let kept: Vec<_> = layers.iter().filter(|cost| cost.is_kept).map(|cost| format!("{}:fp16", cost.layer)).collect();
+    report.line("");
+    report.field(
+        "error",
+        format!(
+            "{error:.2e}, with {} of {} layers in {precision}; {plain_error:.2e} with none",
+            kept.len(),
+            layers.len()
+        ),
+    );
+    let flag = format!("--layerPrecisions={}", kept.join(","));
+    let flags = shlex::try_quote(&flag)
+        .ok()
+        .filter(|_| !kept.is_empty())
+        .map(|flag| format!("--int8 --fp16 --precisionConstraints=obey {flag}"));
+    flags.iter().for_each(|flags| report.field("trtexec", flags));
+    let shown = layers.iter().enumerate().filter(|(rank, cost)| cost.is_kept || *rank < COSTLIEST_SHOWN);
+    let row = |(_, cost): (_, &LayerCost)| {
+        [
+            format!("{:.2e}", cost.error),
+            (if cost.is_kept { *precision } else { Precision::Int8 }).to_string(),
+            cost.layer.clone(),
+        ]
+    };
+    report.table([">error alone", "runs in", "layer"], shown.map(row));
+    let layers: Vec<_> =
+        layers.iter().map(|cost| json!({"name": cost.layer, "error": cost.error, "kept": cost.is_kept})).collect();
+    report.extend(json!({"budget": {"error": error, "plain_error": plain_error, "precision": precision, "layers": layers, "trtexec": flags}}));
 }

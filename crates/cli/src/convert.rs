@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
+use tenon::int8::Scales;
 use tenon::{Error, Network, Result};
 
 use crate::describe::{self, Report};
@@ -23,25 +24,29 @@ pub struct Convert {
     #[arg(long, value_name = "N")]
     opset: Option<u32>,
 
+    /// Write a Q/DQ model with these INT8 scales
+    #[arg(long, value_name = "CACHE")]
+    calibration: Option<PathBuf>,
+
     #[command(flatten)]
     options: ModelOptions,
 }
 
 impl Convert {
     pub fn execute(&self) -> Result<Report> {
-        if open::is_engine(&self.model)? {
-            return Err(Error::input("model.format", "this is an engine, not a model")
-                .file(&self.model)
-                .help("convert the model that it was made of"));
-        }
-        destination::check(&self.onnx, open::files(&self.model, &self.options)?.iter().map(PathBuf::as_path))?;
+        open::refuse_engine(&self.model, "convert the model that it was made of")?;
+        let read = open::files(&self.model, &self.options)?;
+        destination::check(&self.onnx, read.iter().chain(&self.calibration).map(PathBuf::as_path))?;
         destination::check_extension(&self.onnx, "convert", "onnx")?;
         let network = Network::load_with(&self.model, &self.options.load_options())?;
         if network.shapes().len() > 1 {
             return Err(Error::input("option", "several shapes were given, but the ONNX file is written for one")
                 .help("convert the model once for each shape"));
         }
-        let opset = network.save_onnx(&self.onnx, self.opset)?;
+        let opset = match &self.calibration {
+            Some(cache) => network.save_quantised_onnx(&self.onnx, self.opset, &Scales::load(cache)?)?,
+            None => network.save_onnx(&self.onnx, self.opset)?,
+        };
         network.notices().iter().for_each(|notice| console::note(notice));
 
         let mut report = Report::new();

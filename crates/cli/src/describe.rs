@@ -75,6 +75,21 @@ impl Report {
             true => self.field("target", format!("{device}, {precision}")),
             false => self.field("target", format!("{device} ({target}), {precision}")),
         }
+        let own: serde_json::Map<_, _> =
+            info.layer_precisions.iter().map(|(layer, own)| (layer.clone(), json!(own))).collect();
+        if !own.is_empty() {
+            self.field(
+                "mixed",
+                format!(
+                    "a precision of their own for {}",
+                    tenon_ir::list_names(&Vec::from_iter(own.keys().cloned()), "layers")
+                ),
+            );
+        }
+        if info.placeholder_scales {
+            self.field("scales", "placeholders, for timing only");
+        }
+        self.extend(json!({"layer_precisions": own, "placeholder_scales": info.placeholder_scales}));
     }
 
     pub fn ports(&mut self, inputs: &[Port], outputs: &[Port]) {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::{Value, json};
+use tenon::int8::Scales;
 use tenon::{EngineInfo, Error, Layer, Network, Result};
 use tenon_formats::{DeclaredTensor, Outline};
 
@@ -27,10 +28,10 @@ const OBSTACLES: [&str; 10] = [
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A model or an engine
+    /// A model, an engine or a calibration cache
     file: PathBuf,
 
-    /// List a model's layers, or an engine's steps
+    /// List a model's layers, an engine's steps or a cache's scales
     #[arg(long)]
     layers: bool,
 
@@ -47,9 +48,31 @@ impl Inspect {
         let mut report = Report::new();
         match open::is_engine(&self.file)? {
             true => self.describe_engine(&mut report).map_err(|error| error.file(&self.file))?,
+            false if Scales::is_in(&self.file)? => self.describe_scales(&mut report)?,
             false => self.describe_model(&mut report)?,
         }
         Ok(report)
+    }
+
+    fn describe_scales(&self, report: &mut Report) -> Result<()> {
+        let scales = Scales::load(&self.file)?;
+        let range = |scale: f32| describe::number((127.0 * scale).into());
+        report.field("cache", format!("INT8 scales for {} tensors", scales.iter().len()));
+        let by_scale = |a: &(&str, f32), b: &(&str, f32)| a.1.total_cmp(&b.1);
+        for (label, found) in
+            [("narrowest", scales.iter().min_by(by_scale)), ("widest", scales.iter().max_by(by_scale))]
+        {
+            found.iter().for_each(|(name, scale)| report.field(label, format!("{name}: up to {}", range(*scale))));
+        }
+        if self.layers {
+            report.table(
+                [">scale", ">range", "tensor"],
+                scales.iter().map(|(name, scale)| [format!("{scale:.4e}"), range(scale), name.into()]),
+            );
+        }
+        let scales: serde_json::Map<_, _> = scales.iter().map(|(name, scale)| (name.into(), scale.into())).collect();
+        report.extend(json!({"kind": "calibration", "scales": scales}));
+        Ok(())
     }
 
     fn describe_engine(&self, report: &mut Report) -> Result<()> {

@@ -2,12 +2,14 @@
 
 mod bench;
 mod build;
+mod calibrate;
 mod check;
 mod classes;
 mod console;
 mod convert;
 mod describe;
 mod destination;
+mod eval;
 mod inputs;
 mod inspect;
 mod open;
@@ -45,10 +47,14 @@ enum Command {
     Run(run::Run),
     /// Measure latency and throughput, and the time of each step
     Bench(bench::Bench),
-    /// Describe a model or an engine
+    /// Describe a model, an engine or a calibration cache
     Inspect(inspect::Inspect),
     /// Predict which layers TensorRT places on a DLA, and say why the others miss it
     Check(check::Check),
+    /// Find INT8 scales from sample inputs
+    Calibrate(calibrate::Calibrate),
+    /// Measure accuracy on a folder of samples, for several precisions side by side
+    Eval(eval::Eval),
     /// Write a model of any format as an ONNX file
     Convert(convert::Convert),
 }
@@ -61,6 +67,8 @@ impl Command {
             Self::Bench(command) => command.execute(),
             Self::Inspect(command) => command.execute(),
             Self::Check(command) => command.execute(),
+            Self::Calibrate(command) => command.execute(),
+            Self::Eval(command) => command.execute(),
             Self::Convert(command) => command.execute(),
         }
     }

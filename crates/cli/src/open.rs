@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use indicatif::ProgressBar;
-use tenon::{Builder, Engine, EngineInfo, Network, Progress, Result};
+use tenon::{Builder, Engine, EngineInfo, Error, Network, Progress, Result};
 
 use crate::console;
 use crate::inputs::{InputOptions, Inputs};
@@ -36,7 +36,7 @@ impl Opened {
             if options.has_build_options() {
                 options.check_against(&EngineInfo::read(path)?).map_err(|error| error.file(path))?;
             }
-            let engine = with_progress(options.builder(), |builder| builder.load(path))?;
+            let engine = with_progress(options.builder()?, |builder| builder.load(path))?;
             let names: Vec<_> = engine.info().inputs.iter().map(|port| port.name.as_str()).collect();
             let inputs = inputs.read(&names)?.bind(options.model.choose_shapes(engine.info())?)?;
             return Ok((Self::Engine(engine), inputs));
@@ -52,9 +52,9 @@ impl Opened {
         Ok((Self::Model(network.into()), inputs))
     }
 
-    pub fn into_engine(self, options: &EngineOptions) -> Result<Engine> {
+    pub fn into_engine(self, builder: Builder) -> Result<Engine> {
         match self {
-            Self::Model(network) => with_progress(options.builder(), |builder| builder.build(&network)),
+            Self::Model(network) => with_progress(builder, |builder| builder.build(&network)),
             Self::Engine(engine) => Ok(engine),
         }
     }
@@ -64,22 +64,32 @@ pub fn is_engine(path: &Path) -> Result<bool> {
     EngineInfo::is_engine(path).map_err(|error| error.help("check the file's path and permissions"))
 }
 
+pub fn refuse_engine(path: &Path, help: &str) -> Result<()> {
+    match is_engine(path)? {
+        true => Err(Error::input("model.format", "this is an engine, not a model").file(path).help(help)),
+        false => Ok(()),
+    }
+}
+
 /// The engine, or the model and the files that hold its weights.
 pub fn files(path: &Path, options: &ModelOptions) -> Result<Vec<PathBuf>> {
     let external = if is_engine(path)? { Vec::new() } else { tenon_formats::external_files(path)? };
     Ok([path.into()].into_iter().chain(options.weights.clone()).chain(external).collect())
 }
 
-/// Shows a bar while an engine is built or loaded, and then the engine's notices.
-pub fn with_progress(builder: Builder, make: impl FnOnce(&Builder) -> Result<Engine>) -> Result<Engine> {
+/// The builder owns the bar, which is gone when the builder is.
+pub fn showing_progress(builder: Builder) -> Builder {
     let shown = Mutex::new(None::<ProgressBar>);
-    let show = move |Progress { stage, done, total, .. }| {
+    builder.on_progress(move |Progress { stage, done, total, .. }| {
         let mut shown = shown.lock().unwrap_or_else(PoisonError::into_inner);
         shown.take_if(|bar| bar.message() != stage);
         shown.get_or_insert_with(|| console::progress_bar(stage, total as u64)).set_position(done as u64);
-    };
-    // The builder owns the bar, so the bar is gone before anything else is printed.
-    let engine = make(&builder.on_progress(show))?;
+    })
+}
+
+/// Shows a bar while an engine is built or loaded, and then the engine's notices.
+pub fn with_progress(builder: Builder, make: impl FnOnce(&Builder) -> Result<Engine>) -> Result<Engine> {
+    let engine = make(&showing_progress(builder))?;
     engine.notices().iter().for_each(|notice| console::note(notice));
     Ok(engine)
 }

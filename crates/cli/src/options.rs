@@ -3,15 +3,16 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{ArgAction, Args};
+use tenon::int8::Scales;
 use tenon::{Builder, Device, EngineInfo, Error, InstructionSet, LoadOptions, Port, Precision, Result, ShapeSet};
 use tenon_ir::format_shape;
 
 use crate::describe;
 
 const DEVICES: [Device; 3] = [Device::Reference, Device::Cpu, Device::Cuda];
-const PRECISIONS: [Precision; 2] = [Precision::Fp32, Precision::Fp16];
+const PRECISIONS: [Precision; 3] = [Precision::Fp32, Precision::Fp16, Precision::Int8];
 const INSTRUCTION_SETS: [InstructionSet; 4] =
     [InstructionSet::Portable, InstructionSet::Neon, InstructionSet::Avx2, InstructionSet::Avx512];
 
@@ -60,6 +61,13 @@ fn parse_batches(text: &str) -> Result<[usize; 3], &'static str> {
         Some(&[min, opt, max]) => Ok([min, opt, max]),
         _ => Err("write one size, or the smallest, the usual and the largest, as in `1:4:16`"),
     }
+}
+
+fn parse_layer_precision(text: &str) -> Result<(String, Precision), &'static str> {
+    let parse = |(layers, name): (&str, &str)| {
+        Some((layers.into(), PRECISIONS.into_iter().find(|own| own.to_string() == name)?))
+    };
+    text.rsplit_once('=').and_then(parse).ok_or("write a name or pattern, `=`, and fp32, fp16 or int8")
 }
 
 /// How a model is read.
@@ -149,9 +157,17 @@ pub struct EngineOptions {
     #[arg(long, help_heading = "Engine", value_parser = one_of(&DEVICES))]
     pub device: Option<Device>,
 
-    /// How weights and activations are stored [default: fp32]
-    #[arg(long, help_heading = "Engine", value_parser = one_of(&PRECISIONS))]
-    precision: Option<Precision>,
+    /// How weights and activations are stored [default: fp32, or int8 with --calibration]
+    #[arg(long, help_heading = "Engine", action = ArgAction::Set, num_args = 1, value_parser = one_of(&PRECISIONS))]
+    pub precision: Vec<Precision>,
+
+    /// INT8 scales: a TensorRT calibration cache or an NVDLA table, as `tenon calibrate` writes
+    #[arg(long, help_heading = "Engine", value_name = "CACHE")]
+    pub calibration: Option<PathBuf>,
+
+    /// Give layers a precision of their own, by name or by a pattern such as 'head/*=fp16' (repeatable)
+    #[arg(long, help_heading = "Engine", value_name = "LAYERS=PRECISION", value_parser = parse_layer_precision)]
+    layer_precision: Vec<(String, Precision)>,
 
     /// CPU threads; results do not depend on it [default: all that the process may use]
     #[arg(long, help_heading = "Engine", value_name = "N")]
@@ -180,9 +196,22 @@ impl EngineOptions {
         self.batch.into_iter().fold(self.model.load_options(), set)
     }
 
-    pub fn builder(&self) -> Builder {
-        let mut builder =
-            Builder::new().device(self.device.unwrap_or_default()).precision(self.precision.unwrap_or_default());
+    pub fn builder(&self) -> Result<Builder> {
+        let implied = if self.calibration.is_some() { Precision::Int8 } else { Precision::Fp32 };
+        let mut builder = self.plain_builder().precision(self.precision.first().copied().unwrap_or(implied));
+        if let Some(path) = &self.calibration {
+            builder = builder.scales(Scales::load(path)?);
+        }
+        Ok(self.layer_precision.iter().fold(builder, |builder, (layers, own)| builder.layer_precision(layers, *own)))
+    }
+
+    pub fn mixes_precisions(&self) -> bool {
+        self.calibration.is_some() || !self.layer_precision.is_empty()
+    }
+
+    /// With none of the options that concern precision.
+    pub fn plain_builder(&self) -> Builder {
+        let mut builder = Builder::new().device(self.device.unwrap_or_default());
         if let Some(threads) = self.threads {
             builder = builder.threads(threads);
         }
@@ -202,7 +231,11 @@ impl EngineOptions {
     pub fn has_build_options(&self) -> bool {
         let ModelOptions { shapes, outputs, .. } = &self.model;
         let edits_model = !shapes.is_empty() || !outputs.is_empty() || self.model.chooses_weights();
-        self.device.is_some() || self.precision.is_some() || self.batch.is_some() || edits_model
+        self.device.is_some()
+            || !self.precision.is_empty()
+            || self.mixes_precisions()
+            || self.batch.is_some()
+            || edits_model
     }
 
     /// Refuses what an engine that is already built cannot honour.
@@ -212,7 +245,14 @@ impl EngineOptions {
         }
         let faults = [
             differs("--device", self.device, info.device),
-            differs("--precision", self.precision, info.precision),
+            self.precision.iter().find_map(|&asked| differs("--precision", Some(asked), info.precision)),
+            self.mixes_precisions().then(|| {
+                Error::input(
+                    "option.engine",
+                    "`--calibration` and `--layer-precision` apply to a model, and this is an engine",
+                )
+                .help("leave them out: an engine holds its own scales")
+            }),
             self.model.check_against(info).err(),
             self.batch.map(|_| {
                 Error::input("option.engine", "`--batch` applies to a model, and this is an engine")

@@ -42,7 +42,7 @@ impl Run {
         self.check_destinations(&inputs)?;
         let classes = self.classes.prepare(&inputs.outputs, self.frame(&inputs)?)?;
 
-        let engine = opened.into_engine(&self.options)?;
+        let engine = opened.into_engine(self.options.builder()?)?;
         let mut context = engine.context()?;
         given.iter().try_for_each(|(name, tensor)| context.set_input(name, tensor))?;
         let time = context.run()?;
@@ -73,7 +73,7 @@ impl Run {
     fn frame(&self, inputs: &Inputs) -> Result<Option<Frame>> {
         match (&inputs.paths[..], &inputs.tensors[..]) {
             ([path], [(_, Some(tensor))]) if matches!(tensors::sniff(path)?, FileKind::Picture) => {
-                Frame::new(path, tensor.ty(), self.inputs.preprocess().resize).map(Some)
+                Frame::new(path, tensor.ty(), self.inputs.pictures.preprocess().resize).map(Some)
             }
             _ => Ok(None),
         }
@@ -85,7 +85,15 @@ impl Run {
 
     fn check_destinations(&self, inputs: &Inputs) -> Result<()> {
         let network = open::files(&self.engine, &self.options.model)?;
-        let read = || inputs.paths.iter().chain(&self.classes.labels).chain(&network).map(PathBuf::as_path);
+        let read = || {
+            inputs
+                .paths
+                .iter()
+                .chain(&self.classes.labels)
+                .chain(&self.options.calibration)
+                .chain(&network)
+                .map(PathBuf::as_path)
+        };
         self.destinations().try_for_each(|path| destination::check(path, read()))?;
         self.save.iter().try_for_each(|path| destination::check_extension(path, "--save", "npz"))?;
         self.classes.mask.iter().try_for_each(|path| destination::check_extension(path, "--mask", "png"))

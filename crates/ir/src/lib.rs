@@ -17,7 +17,7 @@ mod verify;
 
 pub use custom::{CudaKernel, Custom, CustomLayer, CustomLayers, LayerBuffers, LayerCall, LayerError};
 pub use dtype::{DType, Element, Scalar};
-pub use error::{Diagnostic, Error, ErrorKind, Result};
+pub use error::{Diagnostic, Error, ErrorKind, Result, list_names};
 pub use graph::{Graph, LayerId, Node, Output, OutputRole, Value, ValueId};
 pub use grid::{Grid, Integer};
 pub use infer::{broadcast_shapes, infer};

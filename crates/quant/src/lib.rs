@@ -12,7 +12,7 @@ mod tensors;
 mod tidy;
 mod weights;
 
-use tenon_ir::{Error, Graph, Node, Result, verify};
+use tenon_ir::{Error, Graph, Node, Result, list_names, verify};
 
 pub use histogram::{Histogram, Method};
 pub use scales::Scales;
@@ -46,22 +46,9 @@ pub fn use_integers(graph: &mut Graph, allowed: Allowed<'_>, keeps_weights: bool
             "their inputs are not tensors of the model, their weights are not finite, or their sums could overflow"
         }
     };
-    Ok((!left.is_empty()).then(|| format!("{} stay in floating point: {cause}", list(&left, "layers"))))
+    Ok((!left.is_empty()).then(|| format!("{} stay in floating point: {cause}", list_names(&left, "layers"))))
 }
 
 fn check(graph: &Graph) -> Result<()> {
     verify(graph).map_err(|faults| Error::internal(format!("quantising broke the graph:\n{faults}")))
-}
-
-/// Such as ``5 layers (`a`, `b`, `c` and 2 more)``.
-pub fn list(names: &[String], noun: &str) -> String {
-    const SHOWN: usize = 8;
-    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("`{name}`")).collect();
-    let rest = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
-    format!(
-        "{} {} ({}{rest})",
-        names.len(),
-        if names.len() == 1 { noun.trim_end_matches('s') } else { noun },
-        shown.join(", ")
-    )
 }

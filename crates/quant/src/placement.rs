@@ -5,9 +5,9 @@
 
 use std::collections::HashMap;
 
-use tenon_ir::{Binary, DType, Error, Graph, Grid, Node, Op, Result, Unary, ValueId};
+use tenon_ir::{Binary, DType, Error, Graph, Grid, Node, Op, Result, Unary, ValueId, list_names};
 
-use crate::{Allowed, Scales, integers, list, source_tensors};
+use crate::{Allowed, Scales, integers, source_tensors};
 
 #[derive(Clone)]
 enum Scale {
@@ -76,10 +76,11 @@ fn byte_readers(graph: &Graph, scales: &[Scale], allowed: Allowed<'_>) -> Result
         };
     }
     if !missing.is_empty() {
-        return Err(Error::input("int8.scales", format!("there is no scale for {}", list(&missing, "tensors"))).help(
-            "if the cache was made for another model, make one with `tenon calibrate`; \
+        return Err(Error::input("int8.scales", format!("there is no scale for {}", list_names(&missing, "tensors")))
+            .help(
+                "if the cache was made for another model, make one with `tenon calibrate`; \
              or keep the layers that read them out of INT8 with `--layer-precision NAME=fp16`",
-        ));
+            ));
     }
 
     let (uses, mut is_read_unrounded) = (graph.use_counts(), vec![false; graph.values.len()]);

@@ -1,6 +1,6 @@
 //! Times every tactic of every step, to check the cost models that rank them. A tool for tenon's developers.
 //!
-//!     cargo run --release --example tactics -- cpu|cuda MODEL... > times.tsv
+//!     cargo run --release --example tactics -- cpu|cuda [int8] MODEL... > times.tsv
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,12 +18,21 @@ fn main() -> Result<()> {
         Some("cuda") => (tenon_cuda::backend(&tenon_cuda::device_arch()?, None)?, Precision::Fp16),
         _ => (tenon_cpu::backend(None), Precision::Fp32),
     };
+    let is_int8 = arguments.get(1).is_some_and(|word| word == "int8");
+    let (precision, models) =
+        (if is_int8 { Precision::Int8 } else { precision }, arguments.iter().skip(1 + usize::from(is_int8)));
     println!("model\tstep\tinput\toutput\ttaps\tresidual\trank\ttactic\tmicroseconds");
-    arguments.iter().skip(1).try_for_each(|model| sweep(&*backend, precision, Path::new(model)))
+    models.into_iter().try_for_each(|model| sweep(&*backend, precision, Path::new(model)))
 }
 
 fn sweep(backend: &dyn Backend, precision: Precision, model: &Path) -> Result<()> {
-    let graph = tenon_opt::optimise(&tenon_formats::import(model, &Default::default())?)?;
+    let original = tenon_formats::import(model, &Default::default())?;
+    let mut graph = tenon_opt::optimise(&original)?;
+    if precision == Precision::Int8 {
+        let scales = tenon_quant::source_tensors(&original).into_iter().map(|(name, _)| (name, 0.03)).collect();
+        tenon_quant::insert_roundings(&mut graph, &original, &scales, &|_, _| true)?;
+        tenon_quant::use_integers(&mut graph, &|_, _| true, false)?;
+    }
     let plan = Arc::new(lower(&graph, backend.layouts(precision), &tenon_runtime::range::shifts(&graph, &[]))?);
     let tactics = plan.steps.iter().map(|step| backend.tactics(step)).collect::<Result<Vec<_>>>()?;
     let mut kernels: Vec<CompiledKernel> = Vec::new();

@@ -12,7 +12,7 @@ use super::Classes;
 use crate::describe::{self, Report};
 
 const ROW: usize = 7;
-const DEFAULT_THRESHOLD: f32 = 0.5;
+pub const DEFAULT_THRESHOLD: f32 = 0.5;
 const OTHER_READINGS: [&str; 3] = ["top", "softmax", "mask"];
 
 #[derive(Args)]
@@ -58,16 +58,16 @@ pub fn has_rows(port: &Port) -> bool {
     port.dtype.is_float() && matches!(port.shape[..], [.., _, ROW])
 }
 
-struct Detection {
-    item: usize,
-    class: usize,
-    score: f32,
+pub struct Detection {
+    pub item: usize,
+    pub class: usize,
+    pub score: f32,
     /// Left, top, right and bottom, as shares of the network's input.
-    corners: [f32; 4],
+    pub corners: [f32; 4],
 }
 
 /// By item, and then best first. Padding, whose class is -1, is left out.
-fn read_rows(rows: &Tensor, output: &str, threshold: f32) -> Result<Vec<Detection>> {
+pub fn read_rows(rows: &Tensor, output: &str, threshold: f32) -> Result<Vec<Detection>> {
     let mut found = Vec::new();
     for (index, &[item, class, score, corners @ ..]) in rows.to_f32().as_chunks::<ROW>().0.iter().enumerate() {
         if class == -1.0 {

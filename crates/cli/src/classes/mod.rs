@@ -1,7 +1,7 @@
 //! Reading an output as classes: the best few of a classifier, a segmentation mask, or detections.
 
-mod detections;
-mod labels;
+pub mod detections;
+pub mod labels;
 
 use std::path::{Path, PathBuf};
 

@@ -1,6 +1,7 @@
 //! From `--input` arguments to the tensors that an engine takes.
 
 mod choice;
+pub mod samples;
 
 use std::path::{Path, PathBuf};
 
@@ -20,6 +21,13 @@ pub struct InputOptions {
     #[arg(long = "input", value_name = "[NAME=]FILE")]
     inputs: Vec<String>,
 
+    #[command(flatten)]
+    pub pictures: PictureOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct PictureOptions {
     /// Subtract this from a picture's pixels, which run from 0 to 255: one number, or one per channel
     #[arg(long, value_name = "M[,M,M]", value_delimiter = ',', allow_hyphen_values = true, value_parser = parse_number)]
     mean: Option<Vec<f32>>,
@@ -103,6 +111,13 @@ impl InputOptions {
                 }
             }
         }
+        self.pictures.check_use(sources.iter().any(|source| matches!(source.data, Data::Picture(_))))?;
+        Ok(Sources { sources, preprocess: self.pictures.preprocess() })
+    }
+}
+
+impl PictureOptions {
+    fn check_use(&self, has_picture: bool) -> Result<()> {
         let flags = [
             ("--mean", self.mean.is_some()),
             ("--scale", self.scale.is_some()),
@@ -110,12 +125,12 @@ impl InputOptions {
             ("--resize", self.resize.is_some()),
         ];
         if let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given)
-            && !sources.iter().any(|source| matches!(source.data, Data::Picture(_)))
+            && !has_picture
         {
             return Err(Error::input("option", format!("`{flag}` applies to pictures, but no input is a picture"))
                 .help("leave it out: tensors are used as they are"));
         }
-        Ok(Sources { sources, preprocess: self.preprocess() })
+        Ok(())
     }
 
     pub fn preprocess(&self) -> Preprocess {

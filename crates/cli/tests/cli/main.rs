@@ -6,6 +6,7 @@ mod check;
 mod convert;
 mod estimates;
 mod inputs;
+mod int8;
 mod onnx;
 mod refusals;
 mod reports;

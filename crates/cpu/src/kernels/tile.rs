@@ -224,8 +224,9 @@ impl Sweep {
                     }
                 }
             }
-            let outputs = pixels.outputs.get_unchecked(first..first + P);
-            let residuals = pixels.residuals.get_unchecked(first..first + P);
+            // Only a block that finishes has these.
+            let ends =
+                || (pixels.outputs.get_unchecked(first..first + P), pixels.residuals.get_unchecked(first..first + P));
             let (false, Some(Ending::Floats(finish))) = (D::ON_BYTES, &block.finish) else {
                 for p in 0..P {
                     for v in 0..V {
@@ -233,6 +234,7 @@ impl Sweep {
                     }
                 }
                 if let (true, Some(Ending::Integers(exit, [multipliers, bias]))) = (D::ON_BYTES, block.finish) {
+                    let (outputs, residuals) = ends();
                     let channels = block.first_channel..block.first_channel + block.channels;
                     exit.finish_sums(
                         s,
@@ -243,6 +245,7 @@ impl Sweep {
                 }
                 return;
             };
+            let (outputs, residuals) = ends();
             let (first_channel, last_lanes) = (block.first_channel, block.channels - (V - 1) * S::LANES);
             let (add_residual, min, max) = (finish.add_residual, finish.min, finish.max);
             macro_rules! store_pixels {

@@ -36,6 +36,12 @@ pub fn write_mask(path: &Path, scores: &Tensor, size: Option<[usize; 2]>) -> Res
     write().map_err(|error: Error| error.file(path))
 }
 
+/// The class of each pixel, as [`write_mask`] finds it.
+pub fn pixel_classes(scores: &Tensor) -> Result<Vec<usize>> {
+    let [channels, height, width] = planes(scores.ty())?;
+    classify(scores, channels, height * width)
+}
+
 /// How many classes [`write_mask`] tells apart in scores of this type; `None` for class numbers, which have no set count.
 pub fn mask_classes(scores: &TensorType) -> Result<Option<usize>> {
     let [channels, ..] = planes(scores)?;
