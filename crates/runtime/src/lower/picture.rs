@@ -1,10 +1,10 @@
 //! Steps that read channels-last pictures. A dense layer is one, with its rows as pixels.
 
-use tenon_ir::{Node, Op};
+use tenon_ir::{DType, Node, Op};
 
 use super::Lowering;
 use crate::placement::{Order, Storage};
-use crate::{Convolution, View, Work};
+use crate::{Convolution, Precision, View, Work};
 
 impl Lowering<'_> {
     pub(super) fn picture(&mut self, node: &Node) -> View {
@@ -13,20 +13,22 @@ impl Lowering<'_> {
         let as_picture = |view: &View| if is_dense { rows_as_picture(view) } else { Some(view.clone()) };
         let is_laid_out = |view: &View| as_picture(view).is_some_and(|view| view.is_channels_last());
         let (layouts, real) = (self.layouts, Storage::real(self.layouts, self.precision));
-        let as_stored = |view: View| view.grid.map_or(real, |grid| Storage::bytes(layouts, grid));
+        // On the way to a grid, rounding an operand to FP16 first would change the integers.
+        let as_stored = |view: View| match (view.grid, view.dtype) {
+            (Some(grid), _) => Storage::bytes(layouts, grid),
+            (None, DType::F16) => Storage::real(layouts, Precision::Fp16),
+            (None, _) => Storage::real(layouts, Precision::Fp32),
+        };
 
+        let (x, sums_integers) = (node.inputs[0], matches!(node.op, Op::Integer(_)));
         let mut sources = vec![match &node.op {
-            Op::Integer(integer) => (node.inputs[0], Storage::bytes(layouts, integer.grid)),
-            Op::Resize(_) => (node.inputs[0], as_stored(self.stored(node.inputs[0]))),
-            _ => (node.inputs[0], real),
+            Op::Integer(integer) => (x, Storage::bytes(layouts, integer.grid)),
+            Op::Resize(_) if node.epilogue.grid.or(self.stored(x).grid).is_some() => (x, as_stored(self.stored(x))),
+            _ => (x, real),
         }];
-        let sums_integers = matches!(node.op, Op::Integer(_));
         sources.extend(node.residual().map(|id| (id, if sums_integers { as_stored(self.stored(id)) } else { real })));
         let read = |(id, storage): (_, Storage)| {
-            // Rounding a residual to FP16 first would change the integers.
-            let suits =
-                |view: &View| storage.holds(view) || (sums_integers && storage == real && view.dtype.is_float());
-            as_picture(&self.view_that(id, order, storage, |view| suits(view) && is_laid_out(view)))
+            as_picture(&self.view_that(id, order, storage, |view| storage.holds(view) && is_laid_out(view)))
         };
         let mut inputs: Vec<_> = sources.into_iter().filter_map(read).collect();
 
