@@ -8,6 +8,7 @@ mod console;
 mod convert;
 mod describe;
 mod destination;
+mod fit;
 mod inputs;
 mod inspect;
 mod open;
@@ -49,6 +50,8 @@ enum Command {
     Inspect(inspect::Inspect),
     /// Predict which layers TensorRT places on a DLA, and say why the others miss it
     Check(check::Check),
+    /// Rewrite a model, keeping its weights and answers, so that a DLA takes it
+    Fit(fit::Fit),
     /// Write a model of any format as an ONNX file
     Convert(convert::Convert),
 }
@@ -61,6 +64,7 @@ impl Command {
             Self::Bench(command) => command.execute(),
             Self::Inspect(command) => command.execute(),
             Self::Check(command) => command.execute(),
+            Self::Fit(command) => command.execute(),
             Self::Convert(command) => command.execute(),
         }
     }

@@ -2,6 +2,7 @@
 
 mod check;
 pub mod estimate;
+pub mod fit;
 mod log;
 mod report;
 

@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use tenon_ir::{Error, Graph, Result, file, verify};
 
 pub use caffe::label_map;
-pub use export::export_onnx;
+pub use export::{OnnxFile, export_onnx};
 pub use options::ImportOptions;
 pub use outline::{DeclaredTensor, Outline};
 

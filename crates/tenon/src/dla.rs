@@ -20,6 +20,7 @@ use tenon_formats::DeclaredTensor;
 use tenon_ir::Result;
 
 pub use tenon_dla::estimate::{Board, Bottleneck, Estimate, Figures, LayerTime};
+pub use tenon_dla::fit::{Change, Rewrite};
 pub use tenon_dla::{
     BoardLayer, Cut, Direction, EarlyEnd, Edge, LayerReport, LineKind, LogLine, LogReport, Placement, Report, Subgraph,
 };
@@ -27,6 +28,7 @@ pub use tenon_dla_rules::buffer::Banks;
 pub use tenon_dla_rules::{Binding, Certainty, Chip, Cure, Finding, Grade, IoFormat, Precision, Release, Target};
 
 use crate::Network;
+pub use crate::fit::{Fit, FitOptions, Obstacle, Part};
 
 impl Network {
     /// Predicts the placement from published rules and public reports. It needs no board, and none was used.

@@ -28,6 +28,7 @@ mod builder;
 mod context;
 pub mod dla;
 mod engine;
+mod fit;
 mod info;
 mod network;
 mod port;

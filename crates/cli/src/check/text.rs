@@ -47,7 +47,7 @@ fn located(placement: &dla::Report) -> impl Iterator<Item = Located<'_>> {
 }
 
 /// Groups come in the order of their first items.
-pub(super) fn group<T, K: PartialEq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+pub fn group<T, K: PartialEq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
     let mut groups: Vec<Vec<T>> = Vec::new();
     for item in items {
         match groups.iter_mut().find(|group| key(&group[0]) == key(&item)) {
@@ -58,11 +58,11 @@ pub(super) fn group<T, K: PartialEq>(items: impl IntoIterator<Item = T>, key: im
     groups
 }
 
-pub(super) fn count(number: usize, noun: &str) -> String {
+pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub(super) fn some_names<'a>(names: impl IntoIterator<Item = &'a String>, shown: usize) -> String {
+pub fn some_names<'a>(names: impl IntoIterator<Item = &'a String>, shown: usize) -> String {
     let names: Vec<_> = names.into_iter().collect();
     match names.split_at_checked(shown) {
         Some((first, rest)) if !rest.is_empty() => {

@@ -20,10 +20,12 @@ use std::io::Write;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+use bytes::Bytes;
 use prost::Message;
-use tenon_ir::{Binary, DType, Error, Graph, Node, Op, OutputRole, Result};
+use tenon_ir::{Binary, DType, Error, Graph, Node, Op, OutputRole, Result, verify};
 
 use crate::refusals::Refusals;
+use crate::{ImportOptions, onnx};
 use idioms::Idiom;
 use writer::{Wire, Writer, inexpressible};
 
@@ -33,15 +35,47 @@ const USUAL_OPSET: u32 = 13;
 /// Protobuf's parsers refuse a longer message.
 const MAX_FILE_BYTES: usize = i32::MAX as usize;
 
-/// Writes a verified graph, and returns the opset used: the one given, or else the lowest from 13 up that serves.
-pub fn export_onnx(graph: &Graph, path: &Path, opset: Option<u32>) -> Result<u32> {
-    let (model, opset) = translate(graph, opset)?;
-    if model.encoded_len() > MAX_FILE_BYTES {
-        let message = format!("the model takes {} bytes, but an ONNX file holds 2 GiB at most", model.encoded_len());
-        return Err(Error::input("export.size", message).help("cut the model with `--output NAME`"));
+/// An ONNX file in memory.
+#[derive(Clone)]
+pub struct OnnxFile {
+    bytes: Bytes,
+    pub opset: u32,
+}
+
+impl OnnxFile {
+    /// Of a verified graph, at the opset given, or else the lowest from 13 up that serves.
+    pub fn new(graph: &Graph, opset: Option<u32>) -> Result<Self> {
+        let (model, opset) = translate(graph, opset)?;
+        if model.encoded_len() > MAX_FILE_BYTES {
+            let message =
+                format!("the model takes {} bytes, but an ONNX file holds 2 GiB at most", model.encoded_len());
+            return Err(Error::input("export.size", message).help("cut the model with `--output NAME`"));
+        }
+        Ok(Self { bytes: model.encode_to_vec().into(), opset })
     }
-    crate::write(path, |file| file.write_all(&model.encode_to_vec()))?;
-    Ok(opset)
+
+    /// At an opset no higher than `most`, unless the graph cannot be written at that.
+    pub fn preferring(graph: &Graph, most: u32) -> Result<Self> {
+        let serves = |&opset: &u32| translate(graph, Some(opset)).is_ok();
+        Self::new(graph, (USUAL_OPSET.min(most)..=*OPSETS.end()).find(serves))
+    }
+
+    /// The graph that importing the file gives.
+    pub fn read(&self) -> Result<Graph> {
+        let mut graph = onnx::import(&onnx::decode(self.bytes.clone())?, Path::new(""), &ImportOptions::default())?;
+        graph.remove_dead_code();
+        verify(&graph).map(|()| graph)
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        crate::write(path, |file| file.write_all(&self.bytes))
+    }
+}
+
+/// Writes an [`OnnxFile`], and returns its opset.
+pub fn export_onnx(graph: &Graph, path: &Path, opset: Option<u32>) -> Result<u32> {
+    let file = OnnxFile::new(graph, opset)?;
+    file.save(path).map(|()| file.opset)
 }
 
 fn translate(graph: &Graph, opset: Option<u32>) -> Result<(proto::Model, u32)> {

@@ -43,7 +43,11 @@ fn modern(w: &Writer, resize: &Resize, x: ValueId) -> Result<Option<Wire>> {
     attributes.push(text("coordinate_transformation_mode", mapping));
     let unused = || if w.opset >= 13 { Wire::Absent } else { w.filled("unused", DType::F32, &[0], 0.0) };
     let is_ratio = (0..2).all(|axis| resize.scale[axis] == resize.size[axis] as f32 / from[axis] as f32);
-    let inputs = if is_ratio || resize.mapping == Mapping::AlignCorners {
+    // Whole scales say the same as sizes, and a DLA takes only scales.
+    let is_whole = is_ratio && resize.scale.iter().all(|scale| scale.fract() == 0.0);
+    let inputs = if is_whole {
+        vec![x.into(), unused(), scales(w, resize)?]
+    } else if is_ratio || resize.mapping == Mapping::AlignCorners {
         vec![x.into(), unused(), unused(), w.list("sizes", &[leading, &resize.size].concat())]
     } else if scales_give_size(resize, from) && from != resize.size {
         vec![x.into(), unused(), scales(w, resize)?]

@@ -1,0 +1,101 @@
+//! `tenon fit`: from a model that the DLA refuses to ONNX files that it takes.
+
+mod text;
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde_json::{Value, json};
+use tenon::dla::{FitOptions, Part};
+use tenon::{Error, Network, Result};
+
+use crate::check::TargetOptions;
+use crate::check::text::BASIS;
+use crate::describe::{self, Report};
+use crate::options::ModelOptions;
+use crate::{console, destination, open};
+
+#[derive(Args)]
+pub struct Fit {
+    /// The model file
+    model: PathBuf,
+
+    /// The ONNX file to write; several parts go beside it, as OUT.1.dla.onnx, OUT.2.gpu.onnx and so on
+    #[arg(short = 'o', value_name = "OUT.onnx")]
+    onnx: PathBuf,
+
+    /// If some layers cannot fit, write the DLA's bodies and the parts around them as files that chain
+    #[arg(long)]
+    split: bool,
+
+    /// Allow rewrites that change the values, and report their measured error
+    #[arg(long)]
+    approximate: bool,
+
+    /// List every rewrite and every layer that remains
+    #[arg(long)]
+    all: bool,
+
+    #[command(flatten)]
+    dla: TargetOptions,
+
+    #[command(flatten)]
+    options: ModelOptions,
+}
+
+impl Fit {
+    pub fn execute(&self) -> Result<Report> {
+        let (target, precision) = (self.dla.target()?, self.dla.precision()?);
+        if open::is_engine(&self.model)? {
+            return Err(Error::input("model.format", "this is an engine, not a model")
+                .file(&self.model)
+                .help("fit the model that it was made of"));
+        }
+        let sources = open::files(&self.model, &self.options)?;
+        let check = |path: &Path| destination::check(path, sources.iter().map(PathBuf::as_path));
+        check(&self.onnx)?;
+        destination::check_extension(&self.onnx, "fit", "onnx")?;
+
+        let network = Network::load_with(&self.model, &self.options.load_options())?;
+        let fit = network.fit(target, precision, FitOptions::new().split(self.split).approximate(self.approximate))?;
+        let paths = fit.paths(&self.onnx);
+        paths.iter().try_for_each(|path| check(path))?;
+        if !paths.is_empty() {
+            fit.save(&self.onnx)?;
+        }
+        fit.notices.iter().for_each(|notice| console::note(notice));
+        for path in left_over(&self.onnx, &paths) {
+            console::warning(&format!("{} was there before, and is no part of this result", path.display()));
+        }
+
+        let mut report = Report::new();
+        let parts: Vec<_> = fit.parts.iter().zip(&paths).map(|(part, path)| describe_part(part, path)).collect();
+        report.extend(json!(fit));
+        report.extend(json!({"basis": BASIS, "parts": parts}));
+        report.is_negative = paths.is_empty();
+        text::describe(&mut report, &fit, &paths, self.split, self.all);
+        Ok(report)
+    }
+}
+
+/// Files from an earlier fit to the same name, which a script could take for parts of this one.
+fn left_over(onnx: &Path, written: &[PathBuf]) -> Vec<PathBuf> {
+    let numbered = |number| ["dla", "gpu"].map(|device| onnx.with_extension(format!("{number}.{device}.onnx")));
+    let taken = |number| Vec::from_iter(numbered(number).into_iter().filter(|path| path.exists()));
+    let parts = (1..).map(taken).take_while(|paths| !paths.is_empty()).flatten();
+    parts.chain([onnx.to_owned()]).filter(|path| path.exists() && !written.contains(path)).collect()
+}
+
+fn describe_part(part: &Part, path: &Path) -> Value {
+    let [inputs, outputs] =
+        [&part.inputs, &part.outputs].map(|ports| ports.iter().map(describe::port).collect::<Value>());
+    json!({
+        "file": path.to_string_lossy(),
+        "device": part.device,
+        "opset": part.opset,
+        "inputs": inputs,
+        "outputs": outputs,
+        "trtexec": part.trtexec(path),
+        "fallback_reasons": part.fallback_reasons(),
+    })
+}

@@ -1,0 +1,162 @@
+//! The outcome of a fit as text, with repeats grouped so that a large network reads in one screen.
+
+use std::path::{Path, PathBuf};
+
+use tenon::Port;
+use tenon::dla::{Change, Cure, Fit, Part, Placement, Precision, Rewrite};
+
+use crate::check::text::{BASIS, count, group, some_names};
+use crate::describe::{self, Report};
+
+/// How many names or messages stand for the rest.
+const FEW: usize = 3;
+
+pub fn describe(report: &mut Report, fit: &Fit, paths: &[PathBuf], may_split: bool, in_full: bool) {
+    let shown = if in_full { usize::MAX } else { FEW };
+    report.field("target", format!("{}, {}; {BASIS}", fit.target, fit.precision));
+    let kinds = group(fit.rewrites.iter().enumerate(), |&(index, it)| (&it.rules, &it.steps, in_full.then_some(index)));
+    for same in kinds {
+        rewrites(report, &Vec::from_iter(same.into_iter().map(|(_, rewrite)| rewrite)), shown);
+    }
+    remaining(report, fit, shown);
+    report.line("");
+    if let Some(error) = fit.error {
+        totals(report, fit, error);
+        fit.parts.iter().zip(paths).for_each(|(it, path)| part(report, it, path, paths.len() > 1, shown));
+    }
+    verdict(report, fit, may_split);
+}
+
+fn rewrites(report: &mut Report, same: &[&Rewrite], shown: usize) {
+    let Rewrite { rules, steps, exact, samples, .. } = same[0];
+    let label = if *exact { "rewrite" } else { "approximate" };
+    let reason = if rules.is_empty() { String::new() } else { format!("[{}]", rules.join(", ")) };
+    report.line("");
+    report.line(&format!("{label}{reason}: {}", some_names(same.iter().flat_map(|it| &it.layers), shown)));
+    report.line(&format!("  {}", steps.join("; ")));
+    if *samples == 0 {
+        return;
+    }
+    let sum = |figure: fn(&Rewrite) -> [f64; 2]| {
+        let total = |side: usize| same.iter().map(|rewrite| figure(rewrite)[side]).sum();
+        Change { before: total(0), after: total(1) }
+    };
+    let operations = sum(|it| [it.operations.before as f64, it.operations.after as f64]);
+    let time = sum(|it| [it.estimated_ms.before, it.estimated_ms.after]);
+    let mut cost = format!("  {} operations, an estimated {} ms", change(operations, large), change(time, small));
+    if !exact {
+        cost += &format!("; off by {:.1e} on the reference", same.iter().map(|it| it.error).fold(0.0, f64::max));
+    }
+    report.line(&cost);
+}
+
+fn remaining(report: &mut Report, fit: &Fit, shown: usize) {
+    let findings = fit.remaining.iter().flat_map(|layer| layer.findings.iter().map(|finding| (&layer.name, finding)));
+    for same_rule in group(findings, |(_, finding)| (finding.rule, finding.cure)) {
+        let finding = same_rule[0].1;
+        let cure = match finding.cure {
+            Cure::Approximate => "--approximate cures this, with other values",
+            _ => "no rewrite cures this",
+        };
+        report.line("");
+        report.line(&format!("remains[{}]: {cure}", finding.rule));
+        let by_message = group(same_rule, |(_, finding)| &finding.message);
+        for same in by_message.iter().take(shown) {
+            report.line(&format!("  {}: {}", some_names(same.iter().map(|it| it.0), shown), same[0].1.message));
+        }
+        if let Some(others) = by_message.get(shown..).filter(|others| !others.is_empty()) {
+            let names = some_names(others.iter().flatten().map(|it| it.0), shown);
+            report.line(&format!("  also {names} (--all lists them)"));
+        }
+    }
+}
+
+fn totals(report: &mut Report, fit: &Fit, error: f64) {
+    let operations = Change { before: fit.operations.before as f64, after: fit.operations.after as f64 };
+    let growth = (operations.after - operations.before) / operations.before.max(1.0) * 100.0;
+    report.field("operations", format!("{} ({growth:+.1}%)", change(operations, large)));
+    let Change { before, after } = fit.estimated_ms;
+    report.field("estimate", format!("{} ms; the original, with GPU fallback, {} ms", small(after), small(before)));
+    let compared = |exact| fit.rewrites.iter().filter(|it| it.samples > 0 && it.exact == exact).count();
+    let checked = if fit.fits { "the check passes" } else { "each DLA part passes the check" };
+    let rewrites = match compared(true) {
+        0 => String::new(),
+        exact => format!("{} equal on the reference; ", count(exact, "rewrite")),
+    };
+    let outputs = match compared(false) {
+        0 => format!("outputs equal on the CPU (error {error:.1e})"),
+        _ => format!("outputs CHANGED by {error:.1e} on a seeded input"),
+    };
+    report.field("proof", format!("{rewrites}{outputs}; {checked}"));
+}
+
+fn part(report: &mut Report, part: &Part, path: &Path, is_one_of_several: bool, shown: usize) {
+    let bytes = describe::bytes(path.metadata().map_or(0, |file| file.len() as usize));
+    let saved = format!("{} ({bytes}), opset {}", path.display(), part.opset);
+    if is_one_of_several {
+        let names = |ports: &[Port]| some_names(ports.iter().map(|port| &port.name), shown);
+        let place = if part.device == Placement::Dla { "the DLA" } else { "the GPU or CPU" };
+        let layers = count(part.report.layers.len(), "layer");
+        report.line("");
+        report.field("saved", format!("{saved}: {layers} for {place}"));
+        report.field("", format!("{} -> {}", names(&part.inputs), names(&part.outputs)));
+    } else {
+        report.field("saved", saved);
+    }
+    report.field("build", part.trtexec(path).iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" "));
+    for reason in part.fallback_reasons().iter().take(shown) {
+        report.field("", format!("--allowGPUFallback is there because {reason}"));
+    }
+    if part.device != Placement::Dla {
+        return;
+    }
+    if part.report.precision == Precision::Int8 {
+        report.field("", "calibrate this file, not the original: the rewrites add tensors");
+    }
+    if part.fallback_reasons().is_empty() && part.report.all_findings().any(|it| it.rule == "elementwise.constant") {
+        report.field("", "if TensorRT names a constant, add --allowGPUFallback; no layer then runs on the GPU");
+    }
+}
+
+fn verdict(report: &mut Report, fit: &Fit, may_split: bool) {
+    let remaining = count(fit.remaining.len(), "layer");
+    if fit.fits {
+        return report.field("verdict", if fit.rewrites.is_empty() { "fits, with no rewrite" } else { "fits" });
+    }
+    if fit.parts.is_empty() {
+        report.field("verdict", format!("does not fit: {remaining} in the way; nothing was written"));
+        if !may_split {
+            report.field("help", "--split writes the rest for the DLA; --output NAME ends the network earlier");
+        }
+        return;
+    }
+    // Rounded down, so that 100% means all.
+    let (share, parts) = ((fit.convolution_share * 1e3).floor() / 10.0, fit.parts.len());
+    report.line("");
+    report.field("verdict", format!("split in {parts}: the DLA has {share}% of the convolutions' multiply-adds"));
+}
+
+fn change(change: Change<f64>, spell: fn(f64) -> String) -> String {
+    format!("{} -> {}", spell(change.before), spell(change.after))
+}
+
+/// Three figures, or fewer where they would be below a thousandth.
+fn small(number: f64) -> String {
+    let decimals = [100.0, 10.0, 1.0].iter().filter(|&&limit| number < limit).count();
+    format!("{number:.decimals$}")
+}
+
+fn large(number: f64) -> String {
+    match [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|&(unit, _)| number >= unit) {
+        Some((unit, prefix)) => format!("{}{prefix}", small(number / unit)),
+        None => number.to_string(),
+    }
+}
+
+/// For a POSIX shell.
+fn quoted(word: &str) -> String {
+    match word.chars().all(|it| it.is_ascii_alphanumeric() || "-_=.,:/+@".contains(it)) {
+        true => word.into(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,85 @@
+//! Makes one graph of the original nodes and the patches that are used.
+
+use std::collections::HashMap;
+
+use tenon_dla_rules::Context;
+use tenon_ir::{Binary, Graph, Node, Op, Result, Tensor, ValueId};
+
+use super::search::Patch;
+
+pub struct Assembly {
+    /// Each value that the original has too keeps its number.
+    pub graph: Graph,
+    /// For each value that a patch computes, the position of the original node whose patch that is.
+    pub owners: HashMap<ValueId, usize>,
+}
+
+/// `arena` and `patches` are the outcome of the search. The patches at the positions in `undone` are not used.
+pub fn assemble(arena: &Graph, patches: &[Option<Patch>], undone: &[bool], cx: &Context) -> Result<Assembly> {
+    let mut graph = Graph { nodes: Vec::new(), ..arena.clone() };
+    let (mut stand_ins, mut owners) = (HashMap::<ValueId, ValueId>::new(), HashMap::new());
+    let mut unreshaped = HashMap::new();
+    for (position, patch) in patches.iter().enumerate() {
+        let used = patch.as_ref().filter(|_| !undone[position]);
+        // Even a patch that is undone may compute something that others share.
+        let of_patch = patch.iter().flat_map(|patch| &arena.nodes[patch.nodes.clone()]).map(|node| (node, true));
+        for (node, is_new) in of_patch.chain(used.is_none().then(|| (&arena.nodes[position], false))) {
+            let mut node = node.clone();
+            node.inputs.iter_mut().for_each(|input| *input = *stand_ins.get(input).unwrap_or(input));
+            if let Some(patch) = used.filter(|patch| patch.new == node.output) {
+                stand_ins.insert(patch.new, patch.old);
+                node.output = patch.old;
+            }
+            if let Op::Reshape { shape } = &node.op {
+                let root = *unreshaped.get(&node.inputs[0]).unwrap_or(&node.inputs[0]);
+                if graph.shape(root) == shape {
+                    stand_ins.insert(node.output, root);
+                    continue;
+                }
+                unreshaped.insert(node.output, root);
+                node.inputs[0] = root;
+            }
+            owners.extend(is_new.then_some((node.output, position)));
+            graph.nodes.push(node);
+        }
+        if let Some(&Patch { old, new, .. }) = used {
+            let result = *stand_ins.get(&new).unwrap_or(&new);
+            if result != old {
+                stand_ins.insert(old, result);
+            }
+        }
+    }
+    graph.outputs.iter_mut().for_each(|output| output.value = *stand_ins.get(&output.value).unwrap_or(&output.value));
+    graph.remove_dead_code();
+    if cx.limits.has_shuffle {
+        separate_reshapes(&mut graph)?;
+    }
+    Ok(Assembly { graph, owners })
+}
+
+/// TensorRT refuses a reshape directly next to a slice or a concatenation, so a product with 1 goes between them.
+fn separate_reshapes(graph: &mut Graph) -> Result<()> {
+    let (producers, nodes) = (graph.producers(), std::mem::take(&mut graph.nodes));
+    let is_reshape = |graph: &Graph, node: &Node| {
+        let are_pictures = [node.inputs[0], node.output].iter().all(|&x| graph.shape(x).len() == 4);
+        matches!(node.op, Op::Reshape { .. }) && are_pictures && graph[node.output].ty.dtype.is_float()
+    };
+    let cuts_or_joins = |node: &Node| matches!(node.op, Op::Slice { .. } | Op::Concat { .. });
+    for node in &nodes {
+        let mut separated = node.clone();
+        for input in &mut separated.inputs {
+            let Some(producer) = producers[input.0].map(|position| &nodes[position]) else { continue };
+            let reshape = match (is_reshape(graph, node), is_reshape(graph, producer)) {
+                (true, _) if cuts_or_joins(producer) => node,
+                (_, true) if cuts_or_joins(node) => producer,
+                _ => continue,
+            };
+            let name = format!("{}/kept", graph[*input].name);
+            let one = Tensor::new(&[1, 1, 1, 1], vec![1f32])?.cast(graph[*input].ty.dtype);
+            let one = graph.add_constant(format!("{name}/one"), one);
+            *input = graph.add_node(name, Op::Binary(Binary::Mul), &[*input, one], &reshape.layers)?;
+        }
+        graph.nodes.push(separated);
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Runs the original network and the chain of parts on the CPU, and compares their outputs.
+
+use std::collections::HashMap;
+
+use tenon_dla::fit::{Plan, TOLERANCE};
+use tenon_ir::{Error, ErrorKind, Graph, Op, Result, Tensor, Unary};
+use tenon_reference::relative_error;
+use tenon_runtime::Variant;
+use tenon_runtime::self_test::seeded_tensor;
+
+use super::Part;
+use crate::{Builder, Network, Port};
+
+type Tensors = HashMap<String, Tensor>;
+
+/// Returns the largest error, and fails if the rewrites are exact and that is above the tolerance.
+///
+/// A ranking or a rounding turns the smallest difference into a large one. So where an output depends on one, the
+/// tensors that the parts hand on are compared too, and they decide.
+pub(super) fn compare(
+    network: &Network,
+    plan: &Plan,
+    parts: &[Part],
+    is_exact: bool,
+    notices: &mut Vec<String>,
+) -> Result<f64> {
+    let mut original = network.graph().clone();
+    let jumps = jumps(&original);
+    let results = original.results().count();
+    if original.results().any(|(_, output)| jumps[output.value.0]) {
+        for (_, output) in plan.pieces.iter().flat_map(|piece| piece.graph.results()) {
+            let is_new = original.outputs.iter().all(|known| known.name != output.name);
+            if is_new && jumps.get(output.value.0) == Some(&false) {
+                original.add_output(&output.name, output.value);
+            }
+        }
+    }
+    let has_probes = original.results().count() > results;
+    let seeded = |(seed, &id)| (original[id].name.clone(), seeded_tensor(&original[id].ty, seed));
+    let mut actual: Tensors = (1..).zip(&original.inputs).map(seeded).collect();
+    let expected = run(network, &original, &actual)?;
+    for part in parts {
+        let outputs = run(network, &part.graph, &actual)?;
+        actual.extend(outputs);
+    }
+
+    let mut worst = 0f64;
+    for (_, output) in original.results() {
+        let name = &output.name;
+        let error = actual.get(name).map_or(f64::INFINITY, |actual| relative_error(actual, &expected[name]));
+        if error > TOLERANCE && has_probes && jumps[output.value.0] {
+            notices.push(format!("`{name}` differs on the test input, as it ranks or rounds values that nearly tie"));
+        } else if error.is_infinite() || (is_exact && error > TOLERANCE) {
+            let is_finite = expected[name].to_f32().iter().all(|value| value.is_finite());
+            let message = match is_finite {
+                true => {
+                    format!("after fitting, `{name}` is off by {error:.1e} on the CPU, which is above {TOLERANCE:.0e}")
+                }
+                false => {
+                    format!("the model's own `{name}` is not finite for inputs from 0 to 1, so nothing can be proved")
+                }
+            };
+            return Err(Error::new(ErrorKind::Mismatch, "fit.proof", message)
+                .help("nothing was written; `--output NAME` cuts the model before the layer that is so sensitive"));
+        } else {
+            worst = worst.max(error);
+        }
+    }
+    Ok(worst)
+}
+
+/// For each value, whether it depends on a step that is not continuous.
+fn jumps(graph: &Graph) -> Vec<bool> {
+    let mut jumps = vec![false; graph.values.len()];
+    for node in &graph.nodes {
+        let is_float = |value| graph[value].ty.dtype.is_float();
+        let rounds = matches!(node.op, Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign));
+        let decides = is_float(node.inputs[0]) && !is_float(node.output);
+        jumps[node.output.0] = rounds || decides || node.inputs.iter().any(|input| jumps[input.0]);
+    }
+    jumps
+}
+
+fn run(like: &Network, graph: &Graph, tensors: &Tensors) -> Result<Tensors> {
+    let network = Network { variants: vec![Variant::new(graph.clone())], path: like.path.clone() };
+    let mut context = Builder::new().self_test(false).build(&network)?.context()?;
+    for Port { name, .. } in network.inputs() {
+        let tensor = tensors.get(&name).ok_or_else(|| Error::internal(format!("no earlier part gives `{name}`")))?;
+        context.set_input(&name, tensor)?;
+    }
+    context.run()?;
+    network.outputs().into_iter().map(|Port { name, .. }| Ok((name.clone(), context.output(&name)?))).collect()
+}

@@ -1,0 +1,228 @@
+//! Fits a network to a DLA, and proves the result on the very bytes that will be written.
+
+mod answers;
+mod findings;
+mod trtexec;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use tenon_dla::estimate::{Board, network_seconds};
+use tenon_dla::fit::{Change, Piece, Plan, Rewrite, Search};
+use tenon_dla::{Placement, Report};
+use tenon_dla_rules::{Context, Finding, Precision, Target};
+use tenon_formats::OnnxFile;
+use tenon_ir::{Error, Graph, Result};
+
+use crate::{Network, Port};
+
+/// What [`Network::fit`] may do besides exact rewrites.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FitOptions {
+    split: bool,
+    approximate: bool,
+}
+
+impl FitOptions {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Allows several parts, so that layers which the DLA cannot have run between and around its own.
+    pub fn split(self, split: bool) -> Self {
+        Self { split, ..self }
+    }
+
+    /// Allows rewrites that change the values, for layers that no exact one cures.
+    pub fn approximate(self, approximate: bool) -> Self {
+        Self { approximate, ..self }
+    }
+}
+
+/// The outcome of [`Network::fit`]. Its serialised form is the JSON of `tenon fit`. No part was tried on a board.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Fit {
+    pub target: Target,
+    pub precision: Precision,
+    /// The whole network passes the check, as one part.
+    pub fits: bool,
+    pub rewrites: Vec<Rewrite>,
+    /// The layers that stay off the DLA.
+    pub remaining: Vec<Obstacle>,
+    /// In running order. Each reads the network's inputs and the outputs of earlier parts, by name.
+    /// Empty if the fitting could not be finished.
+    #[serde(skip)]
+    pub parts: Vec<Part>,
+    /// Two for each multiply-add, and one for each tap of a pool or element of a function.
+    pub operations: Change<u64>,
+    /// Estimated for one run on the chip's usual module, with the layers that miss the DLA on the GPU.
+    pub estimated_ms: Change<f64>,
+    /// Of the multiply-adds of the model's convolutions and deconvolutions, the share that the parts put on the DLA.
+    pub convolution_share: f64,
+    /// The largest relative L2 error of an output, on the CPU engine with a seeded input. `None` if there are no parts.
+    pub error: Option<f64>,
+    /// What a user should be told.
+    pub notices: Vec<String>,
+}
+
+/// One of the model's layers that stays off the DLA.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Obstacle {
+    pub name: String,
+    /// In the spelling of the model's format.
+    pub op: String,
+    /// Their `cure` is `approximate` where [`FitOptions::approximate`] would help, and otherwise `none`.
+    pub findings: Vec<Finding>,
+}
+
+/// One ONNX file.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Part {
+    /// `Dla`, or `Gpu` for a part that may run anywhere else.
+    pub device: Placement,
+    pub opset: u32,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// The check of this file.
+    pub report: Report,
+    file: OnnxFile,
+    /// As read back from the file.
+    graph: Graph,
+}
+
+impl fmt::Debug for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut part = f.debug_struct("Part");
+        part.field("device", &self.device).field("inputs", &self.inputs).field("outputs", &self.outputs);
+        part.finish_non_exhaustive()
+    }
+}
+
+impl Part {
+    fn new(piece: &Piece, cx: &Context) -> Result<Self> {
+        let file = OnnxFile::preferring(&piece.graph, cx.limits.opset)?;
+        let graph = file.read()?;
+        let report = tenon_dla::check(&graph, cx.target, cx.precision);
+        let device = if piece.is_for_dla { Placement::Dla } else { Placement::Gpu };
+        let (inputs, outputs) = (Port::inputs(&graph), Port::outputs(&graph));
+        Ok(Self { device, opset: file.opset, inputs, outputs, report, file, graph })
+    }
+
+    fn is_refused(&self) -> bool {
+        self.device == Placement::Dla && !self.report.fits
+    }
+
+    fn milliseconds(&self) -> Result<f64> {
+        Ok(match self.device {
+            Placement::Dla => network_seconds(&self.report) * 1e3,
+            _ => self.report.estimate(Board::usual(self.report.target.chip()))?.gpu.latency_ms,
+        })
+    }
+}
+
+impl Fit {
+    /// Where [`Self::save`] puts each part: one at `path`, and several at names such as `NAME.2.gpu.onnx` beside it.
+    pub fn paths(&self, path: impl AsRef<Path>) -> Vec<PathBuf> {
+        let numbered = |(index, part): (usize, &Part)| match self.parts.len() {
+            1 => path.as_ref().into(),
+            _ => path.as_ref().with_extension(format!("{}.{}.onnx", index + 1, part.device)),
+        };
+        self.parts.iter().enumerate().map(numbered).collect()
+    }
+
+    /// Writes the parts, and fails if there are none.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        if self.parts.is_empty() {
+            return Err(Error::input("fit.unfinished", "the network does not fit, so there is nothing to write")
+                .help("see the layers that remain, or allow a split"));
+        }
+        self.parts.iter().zip(self.paths(path)).try_for_each(|(part, path)| part.file.save(&path))
+    }
+}
+
+impl Network {
+    /// Rewrites the network until the DLA takes it, with the same inputs, outputs and answers.
+    ///
+    /// Each rewrite is compared with what it replaces on the reference, and the parts with this network on the CPU.
+    /// A difference is an error of kind [`crate::ErrorKind::Mismatch`]. A network that cannot fit is not an error.
+    ///
+    /// ```
+    /// use tenon::Network;
+    /// use tenon::dla::{FitOptions, Precision};
+    ///
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/road/road.onnx");
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("road_dla.onnx");
+    /// let fit = Network::load(model)?.fit("xavier@7.1".parse()?, Precision::Fp16, FitOptions::new())?;
+    /// assert!(fit.fits);
+    /// fit.save(&path)?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn fit(&self, target: Target, precision: Precision, options: FitOptions) -> Result<Fit> {
+        if self.shapes().len() > 1 {
+            return Err(Error::input("input.shape", "several shapes were given, but the DLA takes only one")
+                .help("fit the model once for each shape"));
+        }
+        fit(self, &Context::new(target, precision), options).map_err(|error| error.file(&self.path))
+    }
+}
+
+fn parts(plan: &Plan, cx: &Context) -> Result<Vec<Part>> {
+    plan.pieces.iter().map(|piece| Part::new(piece, cx)).collect()
+}
+
+fn fit(network: &Network, cx: &Context, options: FitOptions) -> Result<Fit> {
+    let (graph, target, precision) = (network.graph(), cx.target, cx.precision);
+    let before = network.check(target, precision)?;
+    let search = Search::new(graph, cx.clone(), options.approximate);
+    let mut plan = search.whole()?;
+    let mut parts = parts(&plan, cx)?;
+    let fits = parts[0].report.fits;
+    let mut remaining = findings::obstacles(&before, &parts[0].report, &search.approximable());
+
+    if !fits && options.split {
+        plan = search.split()?;
+        parts = self::parts(&plan, cx)?;
+        let refused = parts.iter().filter(|part| part.is_refused());
+        let late: Vec<_> = refused.flat_map(|part| findings::obstacles(&before, &part.report, &[])).collect();
+        remaining.retain(|known| late.iter().all(|other| other.name != known.name));
+        remaining.extend(late);
+    }
+    let after = parts.iter().map(Part::milliseconds).sum::<Result<_>>()?;
+    let estimated_ms = Change { before: network_seconds(&before) * 1e3, after };
+    let rewrites = findings::with_rules(search.prove(&plan)?, &before, &remaining, &parts);
+
+    let mut notices = network.notices().to_vec();
+    if parts.iter().any(Part::is_refused) || parts.iter().all(|part| part.device != Placement::Dla) {
+        parts.clear();
+    }
+    let too_new = parts.iter().enumerate().filter(|(_, part)| part.opset > cx.limits.opset);
+    notices.extend(too_new.map(|(index, part)| {
+        let (number, opset, most) = (index + 1, part.opset, cx.limits.opset);
+        format!("part {number} needs opset {opset}, but this TensorRT parses only {most}; run it with another runtime")
+    }));
+    let is_exact = rewrites.iter().all(|rewrite| rewrite.exact);
+    let compare = || answers::compare(network, &plan, &parts, is_exact, &mut notices);
+    let error = (!parts.is_empty()).then(compare).transpose()?;
+    let (operations, convolution_share) =
+        (plan.operations, if parts.is_empty() { 0.0 } else { plan.convolution_share });
+    Ok(Fit {
+        target,
+        precision,
+        fits,
+        rewrites,
+        remaining,
+        parts,
+        operations,
+        estimated_ms,
+        convolution_share,
+        error,
+        notices,
+    })
+}
