@@ -76,7 +76,7 @@ fn totals(report: &mut Report, fit: &Fit, error: f64) {
     let growth = (operations.after - operations.before) / operations.before.max(1.0) * 100.0;
     report.field("operations", format!("{} ({growth:+.1}%)", change(operations, large)));
     let Change { before, after } = fit.estimated_ms;
-    report.field("estimate", format!("{} ms; the original, with GPU fallback, {} ms", small(after), small(before)));
+    report.field("estimate", format!("{} ms a run; {} ms before, with GPU fallback", small(after), small(before)));
     let compared = |exact| fit.rewrites.iter().filter(|it| it.samples > 0 && it.exact == exact).count();
     let checked = if fit.fits { "the check passes" } else { "each DLA part passes the check" };
     let rewrites = match compared(true) {
@@ -84,6 +84,7 @@ fn totals(report: &mut Report, fit: &Fit, error: f64) {
         exact => format!("{} equal on the reference; ", count(exact, "rewrite")),
     };
     let outputs = match compared(false) {
+        0 if error == 0.0 => "outputs identical on the CPU".into(),
         0 => format!("outputs equal on the CPU (error {error:.1e})"),
         _ => format!("outputs CHANGED by {error:.1e} on a seeded input"),
     };

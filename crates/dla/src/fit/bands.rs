@@ -12,34 +12,52 @@ use super::filter::{Axis, Filter, element};
 use super::frame::channels;
 use super::net::{Made, Net, Shared, Way};
 use super::original::Original;
+use super::pictures;
 
 /// Layers between the convolution that makes the channels and the one that reads them.
 const MAX_STEPS: usize = 32;
 
-pub fn ways<'a>(original: &'a Original, net: &Net, node: &Node) -> Vec<Way<'a>> {
-    let x = node.inputs[0];
-    let Some(filter) = Filter::of(original.graph, &node.op, &node.inputs) else { return Vec::new() };
-    let (depth, limits) = (net.picture(x)[1], &net.cx.limits);
+pub fn ways<'a>(original: &'a Original, net: &Net, node: &'a Node) -> Vec<Way<'a>> {
+    let (x, limits) = (node.inputs[0], &net.cx.limits);
+    let Some(filter) = filter_of(original, node) else { return Vec::new() };
+    let Some(shape @ [_, depth, height, width]) = pictures::input_of(original.graph, x, &filter) else {
+        return Vec::new();
+    };
     let most = |filter: &Filter| match filter.is_transposed {
         true => Some(depth),
-        false => demand(net, x, filter).most_channels(Banks::strict),
+        false => demand(net, shape, filter).most_channels(Banks::strict),
     };
-    let one_row = most(&Filter::new(1, 1, net.extents(x).map(Axis::point), |_, _, _| 0.0)).unwrap_or(0);
+    let one_row = most(&Filter::new(1, 1, [height, width].map(Axis::point), |_, _, _| 0.0)).unwrap_or(0);
     if depth <= limits.extent && (limits.has_slice || one_row == depth) {
         return Vec::new();
     }
     let most = most(&filter).unwrap_or(one_row).clamp(1, limits.extent);
+    // A dense layer with a kernel reads the picture that was flattened.
+    let x = if original.graph.shape(x)[1] == depth { x } else { pictures::root(original, x) };
     vec![Way::new("compute its input in bands of channels", move |net| {
-        in_bands(net, &filter, [depth, most], &|net, range| band(original, net, x, range, MAX_STEPS), Net::filter)
+        let band = |net: &mut Net, range| band(original, net, x, range, MAX_STEPS);
+        in_bands(net, &filter, [depth, most], &band, Net::filter).and_then(|y| pictures::restore(net, y, node.output))
     })]
 }
 
+fn filter_of(original: &Original, node: &Node) -> Option<Filter> {
+    Filter::of(original.graph, &node.op, &node.inputs).or_else(|| pictures::dense(original, node))
+}
+
+/// The shape of a picture, or of a matrix as one, among tensors of this rank.
+fn lifted(original: &Original, x: ValueId, rank: usize) -> Option<[usize; 4]> {
+    let shape = pictures::with_rank(original.graph, x, rank);
+    if rank == 2 { pictures::as_picture(&shape) } else { shape.try_into().ok() }
+}
+
 fn band(original: &Original, net: &mut Net, x: ValueId, range: Range<usize>, steps_left: usize) -> Made {
-    if range.len() == net.picture(x)[1] {
-        return Some(x);
+    let rank = original.graph.shape(x).len();
+    let shape = lifted(original, x, rank)?;
+    if range.len() == shape[1] {
+        return if rank == 4 { Some(x) } else { pictures::view(original, net, x, shape) };
     }
     net.share(Shared::Band(x, range.clone()), |net| {
-        channels(net, x, range.clone()).or_else(|| {
+        (rank == 4).then(|| channels(net, x, range.clone())).flatten().or_else(|| {
             let (node, steps_left) = (original.producer(x)?, steps_left.checked_sub(1)?);
             net.on_behalf_of(&node.layers, |net| recompute(original, net, node, range, steps_left))
         })
@@ -47,14 +65,13 @@ fn band(original: &Original, net: &mut Net, x: ValueId, range: Range<usize>, ste
 }
 
 fn recompute(original: &Original, net: &mut Net, node: &Node, range: Range<usize>, steps_left: usize) -> Made {
-    let graph = original.graph;
+    let (graph, shape) = (original.graph, original.graph.shape(node.output));
     let band = |net: &mut Net, x, range| band(original, net, x, range, steps_left);
-    let is_picture = |&x: &ValueId| graph.shape(x).len() == 4;
     match &node.op {
-        Op::Conv(_) | Op::Deconv(_) => {
-            let (filter, x) = (Filter::of(graph, &node.op, &node.inputs)?, node.inputs[0]);
+        Op::Conv(_) | Op::Deconv(_) | Op::MatMul { .. } => {
+            let (filter, x) = (filter_of(original, node)?, node.inputs[0]);
             if filter.groups == 1 {
-                return net.filter(x, &filter.outputs(range));
+                return pictures::apply(original, net, x, &filter.outputs(range));
             }
             let [inputs, outputs] = [graph.shape(x)[1], filter.outputs].map(|channels| channels / filter.groups);
             if !(range.start.is_multiple_of(outputs) && range.end.is_multiple_of(outputs)) {
@@ -75,18 +92,22 @@ fn recompute(original: &Original, net: &mut Net, node: &Node, range: Range<usize
             }
             net.concat(parts)
         }
+        Op::Reshape { .. } => {
+            let x = node.inputs[0];
+            let is_same = lifted(original, x, graph.shape(x).len())? == lifted(original, node.output, shape.len())?;
+            is_same.then(|| band(net, x, range))?
+        }
         Op::Reduce { axes, .. } if axes.contains(&1) => None,
         Op::Unary(_) | Op::Binary(_) | Op::Pool(_) | Op::Resize(_) | Op::Reduce { .. } => {
-            let mut operand = |x: &ValueId| match (graph.shape(*x).iter().nth_back(2), graph.constant(*x)) {
-                (None | Some(1), _) => Some(*x),
-                (Some(&depth), Some(data)) => {
-                    let (mut shape, axis) = (data.shape().to_vec(), data.shape().len() - 3);
-                    let (plane, count) = (shape[axis + 1] * shape[axis + 2], range.len());
-                    shape[axis] = count;
-                    let channel = |i: usize| i / plane / count * depth + range.start + i / plane % count;
-                    net.constant(&shape, |i| element(data, channel(i) * plane + i % plane))
-                }
-                _ => band(net, Some(*x).filter(is_picture)?, range.clone()),
+            let mut operand = |&x: &ValueId| {
+                let [batch, depth, height, width] = lifted(original, x, shape.len())?;
+                let range = if depth == 1 { 0..1 } else { range.clone() };
+                let Some(data) = graph.constant(x) else {
+                    return (graph.shape(x).len() == shape.len()).then(|| band(net, x, range))?;
+                };
+                let (plane, count) = (height * width, range.len());
+                let channel = |i: usize| i / plane / count * depth + range.start + i / plane % count;
+                net.constant(&[batch, count, height, width], |i| element(data, channel(i) * plane + i % plane))
             };
             let inputs: Vec<_> = node.inputs.iter().map(&mut operand).collect::<Option<_>>()?;
             net.op(node.op.clone(), &inputs)

@@ -191,8 +191,7 @@ fn add_bias(net: &mut Net, y: ValueId, filter: &Filter) -> Made {
     net.binary(Binary::Add, y, bias)
 }
 
-pub fn demand(net: &Net, x: ValueId, filter: &Filter) -> Demand {
-    let [_, channels, _, width] = net.picture(x);
+pub fn demand(net: &Net, [_, channels, _, width]: [usize; 4], filter: &Filter) -> Demand {
     let (kernel, vertical_dilation) = (filter.axes.map(|axis| axis.kernel), filter.axes[0].dilation);
     Demand { channels, width, kernel, vertical_dilation, precision: net.cx.precision }
 }
@@ -202,7 +201,7 @@ fn split_channels(net: &mut Net, x: ValueId, filter: &Filter) -> Made {
 }
 
 fn split_channels_with(net: &mut Net, x: ValueId, filter: &Filter, add: AddFilter) -> Made {
-    let most = demand(net, x, filter).most_channels(Banks::strict)?;
+    let most = demand(net, net.picture(x), filter).most_channels(Banks::strict)?;
     in_bands(net, filter, [net.picture(x)[1], most], &|net, range| channels(net, x, range), add)
 }
 
@@ -239,7 +238,7 @@ pub fn in_bands(
 fn split_width(net: &mut Net, x: ValueId, filter: &Filter) -> Made {
     const MAX_STRIPS: usize = 8;
     let ([height, width], axis) = (net.extents(x), filter.axes[1]);
-    let most = demand(net, x, filter).most_width(Banks::strict).filter(|&most| most < width)?;
+    let most = demand(net, net.picture(x), filter).most_width(Banks::strict).filter(|&most| most < width)?;
     let strips = ranges(axis.size, most.checked_sub(axis.span())? / axis.stride + 1, 1);
     if strips.len() > MAX_STRIPS {
         return None;

@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
-use tenon_dla_rules::Layer;
-use tenon_ir::{Binary, DType, LayerId, Node, Op, Pool, PoolKind, SliceRange, ValueId, Window, infer};
+use tenon_dla_rules::{Kind, Layer};
+use tenon_ir::{Binary, LayerId, Node, Op, Pool, PoolKind, SliceRange, ValueId, Window, infer};
 
 use super::filter::{Axis, Filter};
 use super::net::{Net, Shared, Way};
 use super::original::Original;
+use super::pictures;
 use crate::estimate::layer_seconds;
 
 /// A convolution with its padding, a few constants and a concatenation.
@@ -23,18 +24,21 @@ struct Fused {
     steps: Vec<ValueId>,
 }
 
-pub fn ways(original: &Original, net: &Net, node: &Node) -> Vec<Way<'static>> {
+pub fn ways<'a>(original: &'a Original, net: &Net, node: &'a Node) -> Vec<Way<'a>> {
     let what = match node.op {
         Op::Pool(pool) => return Vec::from_iter(padded_pool(original, node, pool)),
         Op::Conv(_) => "take in the padding before it",
+        Op::Binary(_) if original.graph.shape(node.output).len() == 2 => pictures::AS_CONVOLUTION,
         Op::Binary(_) => "fold the constant into the convolution before it",
         Op::Concat { .. } => "merge the convolutions that it joins",
         _ => return Vec::new(),
     };
     let whole = fused(original, node.output, MAX_STEPS).filter(|fused| fused.steps.len() > 1);
     let whole = whole.map(|Fused { input, filter, layers, steps }| {
-        Way::new(what, move |net| net.on_behalf_of(&layers, |net| net.filter(input, &filter)))
-            .saving(original.saving(node, &steps))
+        let build = move |net: &mut Net| {
+            pictures::apply(original, net, input, &filter).and_then(|y| pictures::restore(net, y, node.output))
+        };
+        Way::new(what, move |net| net.on_behalf_of(&layers, &build)).saving(original.saving(node, &steps))
     });
     whole.into_iter().chain(merged_heads(original, net, node)).collect()
 }
@@ -82,6 +86,10 @@ fn fused(original: &Original, y: ValueId, steps_left: usize) -> Option<Fused> {
                 None => Fused { input, filter, layers, steps: Vec::new() },
             }
         }
+        Op::MatMul { .. } => {
+            let filter = pictures::dense(original, node)?;
+            Fused { input: node.inputs[0], filter, layers: node.layers.clone(), steps: Vec::new() }
+        }
         Op::Binary(op) => with_constant(original, node, op, steps_left)?,
         Op::Concat { axis: 1 } if node.inputs.len() > 1 => {
             merged(node.inputs.iter().map(|&part| fused(original, part, steps_left)).collect::<Option<_>>()?)?
@@ -99,7 +107,9 @@ fn with_constant(original: &Original, node: &Node, op: Binary, steps_left: usize
         |id: &LayerId| ["BatchNorm", "Scale"].iter().any(|it| graph.source.layers[id.0].op.contains(it));
     let is_first = graph.constant(node.inputs[0]).is_some() && matches!(op, Binary::Add | Binary::Mul);
     let (x, constant) = (node.inputs[usize::from(is_first)], graph.constant(node.inputs[usize::from(!is_first)])?);
-    let is_per_channel = constant.shape().iter().rev().enumerate().all(|(back, &extent)| extent == 1 || back == 2);
+    let channels_from_end = graph.shape(x).len().checked_sub(2)?;
+    let is_per_channel =
+        constant.shape().iter().rev().enumerate().all(|(back, &extent)| extent == 1 || back == channels_from_end);
     if node.layers.iter().any(is_normalisation) || !is_per_channel || graph.shape(x) != graph.shape(node.output) {
         return None;
     }
@@ -147,7 +157,7 @@ fn merged_heads(original: &Original, net: &Net, node: &Node) -> Option<Way<'stat
     let (graph, x) = (original.graph, node.inputs[0]);
     let head = |other: &Node| {
         let is_head = matches!(other.op, Op::Conv(_)) && other.op == node.op && !original.feeds_weights(other.output);
-        fused(original, other.output, 1).filter(|it| is_head && it.input == x && graph[x].ty.dtype == DType::F32)
+        fused(original, other.output, 1).filter(|it| is_head && it.input == x)
     };
     head(node)?;
     let (nodes, heads): (Vec<_>, Vec<_>) = original.readers(x).filter_map(|it| Some((it, head(it)?))).unzip();
@@ -159,8 +169,7 @@ fn merged_heads(original: &Original, net: &Net, node: &Node) -> Option<Way<'stat
     // The first of them pays for the merged layer, so it counts what the others will save.
     let saved = |other: &&Node| {
         let conv = Layer::of_node(graph, other);
-        let slice =
-            Layer { kind: tenon_dla_rules::Kind::Slice(Vec::new()), inputs: conv.inputs[..1].into(), ..conv.clone() };
+        let slice = Layer { kind: Kind::Slice(Vec::new()), inputs: conv.inputs[..1].into(), ..conv.clone() };
         layer_seconds(&conv, &net.cx) - layer_seconds(&slice, &net.cx)
     };
     let saves = if own == 0 { nodes[1..].iter().map(saved).sum() } else { 0.0 };

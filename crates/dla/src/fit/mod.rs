@@ -213,12 +213,13 @@ fn used_patches(assembly: &Assembly) -> BTreeSet<usize> {
 fn useful_patches(assembly: &Assembly, stages: &[usize], trained: &HashSet<LayerId>) -> HashSet<usize> {
     let Assembly { graph, owners } = assembly;
     let on_dla = graph.nodes.iter().zip(stages).filter(|(_, stage)| stage.is_multiple_of(2)).map(|(node, _)| node);
-    let mut useful = HashSet::new();
+    let (mut present, mut useful) = (HashSet::new(), HashSet::new());
     for node in on_dla {
         let owner = owners.get(&node.output);
         let has_weights = node.is_weighted() && node.layers.iter().any(|layer| trained.contains(layer));
+        present.extend(owner.copied());
         useful.extend(owner.filter(|_| has_weights || graph.outputs.iter().any(|output| output.value == node.output)));
         useful.extend(node.inputs.iter().filter_map(|input| owners.get(input)).filter(|&other| Some(other) != owner));
     }
-    useful
+    &useful & &present
 }

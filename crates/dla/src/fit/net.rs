@@ -284,15 +284,16 @@ impl Net {
     }
 }
 
-/// Whether the DLA takes a node in the form in which it is written to ONNX.
+/// Whether the DLA takes a node as it is written to ONNX, where some averages need a Pad and dense layers reshapes.
 pub fn accepts(graph: &Graph, node: &Node, cx: &Context) -> bool {
-    let needs_pad_layer = match node.op {
+    let needs_other_layers = match node.op {
         Op::Pool(window) if window.kind == PoolKind::AverageWithPadding => {
             pool::with_overhang(window, graph.shape(node.inputs[0]), graph.shape(node.output)) != window.window
         }
+        Op::MatMul { .. } => true,
         _ => false,
     };
-    !needs_pad_layer && cx.accepts(&Layer::of_node(graph, node))
+    !needs_other_layers && cx.accepts(&Layer::of_node(graph, node))
 }
 
 /// Cuts `0..total` into as few even ranges as have at most `most` items, each a multiple of `unit` where that can be.

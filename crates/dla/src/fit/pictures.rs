@@ -8,6 +8,7 @@ use super::filter::{Axis, Filter, element};
 use super::net::{Made, Net, Way};
 use super::original::Original;
 
+pub const AS_CONVOLUTION: &str = "write it as a convolution";
 const AS_PICTURE: &str = "keep it in 4 dimensions";
 
 pub fn ways<'a>(original: &'a Original, node: &'a Node) -> Vec<Way<'a>> {
@@ -16,10 +17,10 @@ pub fn ways<'a>(original: &'a Original, node: &'a Node) -> Vec<Way<'a>> {
     if node.inputs.iter().any(|&x| graph[x].ty.dtype != DType::F32 || graph[x].ty.elements() == 0) {
         return Vec::new();
     }
-    let restore = move |net: &mut Net, y| net.force(Op::Reshape { shape: shape.into() }, &[y]);
+    let restore = move |net: &mut Net, y| restore(net, y, node.output);
     let way = match &node.op {
-        Op::MatMul { transpose_b } if shape.len() == 2 => Way::new("write it as a convolution", move |net| {
-            dense(original, net, node, *transpose_b).and_then(|y| restore(net, y))
+        Op::MatMul { .. } => Way::new(AS_CONVOLUTION, move |net| {
+            apply(original, net, x, &dense(original, node)?).and_then(|y| restore(net, y))
         }),
         Op::Reshape { .. } if shape.len() == 4 && graph.shape(x).len() != 4 => {
             Way::new(AS_PICTURE, move |net| view(original, net, x, shape.try_into().ok()?))
@@ -43,7 +44,7 @@ pub fn is_unit_reshape(from: &[usize], to: &[usize]) -> bool {
 }
 
 /// A sequence lies along the width, as the importers have it for a convolution over one dimension.
-fn as_picture(shape: &[usize]) -> Option<[usize; 4]> {
+pub fn as_picture(shape: &[usize]) -> Option<[usize; 4]> {
     match *shape {
         [batch, channels] => Some([batch, channels, 1, 1]),
         [batch, channels, width] => Some([batch, channels, 1, width]),
@@ -52,12 +53,12 @@ fn as_picture(shape: &[usize]) -> Option<[usize; 4]> {
 }
 
 /// The value before any reshapes.
-fn root(original: &Original, x: ValueId) -> ValueId {
+pub fn root(original: &Original, x: ValueId) -> ValueId {
     let earlier = |&x: &ValueId| Some(original.producer(x).filter(|it| matches!(it.op, Op::Reshape { .. }))?.inputs[0]);
     std::iter::successors(Some(x), earlier).last().unwrap_or(x)
 }
 
-fn view(original: &Original, net: &mut Net, x: ValueId, shape: [usize; 4]) -> Made {
+pub fn view(original: &Original, net: &mut Net, x: ValueId, shape: [usize; 4]) -> Made {
     let (root, graph) = (root(original, x), original.graph);
     let picture = match graph.shape(root) {
         [_, _, _, _] => root,
@@ -66,27 +67,48 @@ fn view(original: &Original, net: &mut Net, x: ValueId, shape: [usize; 4]) -> Ma
     if net.picture(picture) == shape { Some(picture) } else { net.op(Op::Reshape { shape: shape.into() }, &[picture]) }
 }
 
-/// A flattened picture is read as it is, by a kernel of its own size.
-fn dense(original: &Original, net: &mut Net, node: &Node, is_transposed: bool) -> Made {
-    let (graph, x) = (original.graph, node.inputs[0]);
-    let (weights, &[batch, length]) = (graph.constant(node.inputs[1])?.clone(), graph.shape(x)) else { return None };
-    let shape @ [_, _, height, width] = match *graph.shape(root(original, x)) {
-        [pictures, channels, height, width] if pictures == batch => [batch, channels, height, width],
-        [sequences, channels, width] if sequences == batch => [batch, channels, 1, width],
-        _ => [batch, length, 1, 1],
+/// A product with a constant matrix as a convolution. A flattened picture is read as it is, by a kernel of its size.
+pub fn dense(original: &Original, node: &Node) -> Option<Filter> {
+    let (graph, x, &Op::MatMul { transpose_b }) = (original.graph, node.inputs[0], &node.op) else { return None };
+    let weights = graph.constant(node.inputs[1]).filter(|it| it.dtype() == DType::F32)?.clone();
+    let (&[batch @ (1..), length], &[_, outputs @ (1..)]) = (graph.shape(x), graph.shape(node.output)) else { return None };
+    let [height, width] = match *graph.shape(root(original, x)) {
+        [pictures, _, height, width] if pictures == batch => [height, width],
+        [sequences, _, width] if sequences == batch => [1, width],
+        _ => [1, 1],
     };
-    let outputs = graph.shape(node.output)[1];
     let axes = [height, width].map(|kernel| Axis { kernel, ..Axis::point(1) });
-    let mut filter = Filter::new(outputs, 1, axes, move |output, channel, [row, column]| {
+    let filter = Filter::new(outputs, 1, axes, move |output, channel, [row, column]| {
         let input = (channel * height + row) * width + column;
-        element(&weights, if is_transposed { output * length + input } else { input * outputs + output })
+        element(&weights, if transpose_b { output * length + input } else { input * outputs + output })
     });
-    if let Some(&bias) = node.inputs.get(2) {
-        let bias = graph.constant(bias)?.clone();
-        filter = filter.with_bias(move |output| element(&bias, output));
+    let Some(&bias) = node.inputs.get(2) else { return Some(filter) };
+    let bias = graph.constant(bias)?.clone();
+    Some(filter.with_bias(move |output| element(&bias, output)))
+}
+
+/// The shape of the picture that a filter reads: that of `x`, unless the filter is a dense layer's.
+pub fn input_of(graph: &Graph, x: ValueId, filter: &Filter) -> Option<[usize; 4]> {
+    let [height, width] = filter.axes.map(|axis| axis.kernel);
+    match *graph.shape(x) {
+        [batch, length] => Some([batch, length / height / width, height, width]),
+        ref shape => shape.try_into().ok(),
     }
-    let picture = view(original, net, x, shape)?;
-    net.filter(picture, &filter)
+}
+
+/// Applies a filter to one of the original's values, which is a matrix for a dense layer.
+pub fn apply(original: &Original, net: &mut Net, x: ValueId, filter: &Filter) -> Made {
+    let picture = match original.graph.shape(x).len() {
+        4 => x,
+        _ => view(original, net, x, input_of(original.graph, x, filter)?)?,
+    };
+    net.filter(picture, filter)
+}
+
+/// Gives a picture the shape of one of the original's values.
+pub fn restore(net: &mut Net, y: ValueId, like: ValueId) -> Made {
+    let shape = net.graph.shape(like).to_vec();
+    if net.graph.shape(y) == shape { Some(y) } else { net.force(Op::Reshape { shape }, &[y]) }
 }
 
 fn lift(original: &Original, net: &mut Net, node: &Node) -> Made {
@@ -115,6 +137,6 @@ fn lift(original: &Original, net: &mut Net, node: &Node) -> Made {
     net.op(op, &inputs)
 }
 
-fn with_rank(graph: &Graph, x: ValueId, rank: usize) -> Vec<usize> {
+pub fn with_rank(graph: &Graph, x: ValueId, rank: usize) -> Vec<usize> {
     [&vec![1; rank.saturating_sub(graph.shape(x).len())], graph.shape(x)].concat()
 }
