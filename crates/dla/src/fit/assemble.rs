@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tenon_dla_rules::Context;
-use tenon_ir::{Binary, Graph, Node, Op, Result, Tensor, ValueId};
+use tenon_ir::{Binary, Graph, LayerId, Node, Op, Output, Result, Tensor, ValueId};
 
 use super::search::Patch;
 
@@ -51,10 +51,32 @@ pub fn assemble(arena: &Graph, patches: &[Option<Patch>], undone: &[bool], cx: &
     }
     graph.outputs.iter_mut().for_each(|output| output.value = *stand_ins.get(&output.value).unwrap_or(&output.value));
     graph.remove_dead_code();
+    separate_outputs(&mut graph)?;
     if cx.limits.has_shuffle {
         separate_reshapes(&mut graph)?;
     }
     Ok(Assembly { graph, owners })
+}
+
+/// A layer that changes nothing, which the DLA has in place of Identity.
+fn copy(graph: &mut Graph, x: ValueId, layers: &[LayerId]) -> Result<ValueId> {
+    let name = format!("{}/copy", graph[x].name);
+    let one =
+        graph.add_constant(format!("{name}/one"), Tensor::new(&[1, 1, 1, 1], vec![1f32])?.cast(graph[x].ty.dtype));
+    graph.add_node(name, Op::Binary(Binary::Mul), &[x, one], layers)
+}
+
+/// In ONNX a tensor has one name, so an output needs a layer of its own if it is an input or another output too.
+fn separate_outputs(graph: &mut Graph) -> Result<()> {
+    let mut names: HashMap<_, _> = graph.inputs.iter().map(|&id| (id, graph[id].name.clone())).collect();
+    for position in 0..graph.outputs.len() {
+        let Output { name, value, .. } = graph.outputs[position].clone();
+        let is_picture = graph.shape(value).len() == 4 && graph[value].ty.dtype.is_float();
+        if *names.entry(value).or_insert_with(|| name.clone()) != name && is_picture {
+            graph.outputs[position].value = copy(graph, value, &[])?;
+        }
+    }
+    Ok(())
 }
 
 /// TensorRT refuses a reshape directly next to a slice or a concatenation, so a product with 1 goes between them.
@@ -74,10 +96,7 @@ fn separate_reshapes(graph: &mut Graph) -> Result<()> {
                 (_, true) if cuts_or_joins(node) => producer,
                 _ => continue,
             };
-            let name = format!("{}/kept", graph[*input].name);
-            let one = Tensor::new(&[1, 1, 1, 1], vec![1f32])?.cast(graph[*input].ty.dtype);
-            let one = graph.add_constant(format!("{name}/one"), one);
-            *input = graph.add_node(name, Op::Binary(Binary::Mul), &[*input, one], &reshape.layers)?;
+            *input = copy(graph, *input, &reshape.layers)?;
         }
         graph.nodes.push(separated);
     }

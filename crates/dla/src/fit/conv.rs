@@ -11,10 +11,12 @@ use tenon_ir::{Binary, Op, Pool, PoolKind, ValueId, Window};
 
 use super::filter::{Axis, Filter, whole_tap};
 use super::frame::{channels, extended, lanes, reframe};
-use super::net::{Made, Net, Way, divisors, ranges};
+use super::net::{Made, Net, Way, divisors, is_product_of_steps, ranges};
 
 /// A layer in more parts than this would be of no use to anyone.
 const MAX_PARTS: usize = 256;
+pub const MAX_LINES: usize = 32;
+pub const LINE_BY_LINE: &str = "compute it line by line";
 
 pub fn ways<'a>(net: &Net, x: ValueId, filter: &'a Filter) -> Vec<Way<'a>> {
     let (limits, extents) = (&net.cx.limits, net.extents(x));
@@ -102,6 +104,9 @@ fn stride_ways<'a>(limits: &Limits, x: ValueId, filter: &'a Filter) -> Vec<Way<'
     let largest = [down[down.len() - 1], across[across.len() - 1]];
     let mut ways = vec![Way::new("take a smaller stride, and drop the extra results", move |net| {
         let rest = [0, 1].map(|index| filter.axes[index].stride / largest[index]);
+        if !rest.iter().all(|&rest| is_product_of_steps(rest, net.cx.limits.pool_stride)) {
+            return None;
+        }
         let denser = |index: usize| {
             let axis = filter.axes[index];
             Axis { stride: largest[index], size: (axis.size - 1) * rest[index] + 1, ..axis }
@@ -113,7 +118,25 @@ fn stride_ways<'a>(limits: &Limits, x: ValueId, filter: &'a Filter) -> Vec<Way<'
     let blocks = down.iter().flat_map(|&rows| across.iter().map(move |&columns| [rows, columns]));
     let helps = |block: &[usize; 2]| (0..2).any(|index| filter.axes[index].stride > most && block[index] > 1);
     ways.extend(blocks.filter(helps).map(|block| in_blocks(x, filter, block)));
+    let awkward = (0..2).find(|&index| !is_product_of_steps(filter.axes[index].stride, limits.pool_stride));
+    ways.extend(awkward.map(|index| Way::new(LINE_BY_LINE, move |net| line_by_line(net, x, filter, index))));
     ways
+}
+
+/// Strides only multiply, so one with a large prime factor is left to this: each line of the result by itself.
+fn line_by_line(net: &mut Net, x: ValueId, filter: &Filter, index: usize) -> Made {
+    let (axis, extent) = (Some(filter.axes[index]).filter(|axis| axis.size <= MAX_LINES)?, net.extents(x)[index]);
+    let mut terms = Vec::new();
+    for line in 0..axis.size {
+        let one = Axis { stride: 1, before: axis.before - (line * axis.stride) as isize, size: 1, ..axis };
+        if useful_taps(one, extent, 0..axis.kernel).is_some() {
+            let y = net.quietly(|net| net.filter(x, &filter.with_axis(index, one).with_bias_if(false)))?;
+            let mut before = [0; 2];
+            before[index] = line as isize;
+            terms.push(reframe(net, y, before, filter.sizes())?);
+        }
+    }
+    net.sum(terms).and_then(|y| add_bias(net, y, filter))
 }
 
 /// Moves each block of pixels into channels, which divides the stride and the kernel by the block's sides.
@@ -183,7 +206,7 @@ fn frame_result(net: &mut Net, x: ValueId, filter: &Filter) -> Made {
     if pads { add_bias(net, y, filter) } else { Some(y) }
 }
 
-fn add_bias(net: &mut Net, y: ValueId, filter: &Filter) -> Made {
+pub fn add_bias(net: &mut Net, y: ValueId, filter: &Filter) -> Made {
     if !filter.has_bias {
         return Some(y);
     }

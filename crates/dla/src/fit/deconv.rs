@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use tenon_ir::ValueId;
 
-use super::conv::in_bands;
+use super::conv::{LINE_BY_LINE, MAX_LINES, add_bias, in_bands};
 use super::filter::{Axis, Filter, whole_tap};
 use super::frame::{channels, lanes, reframe};
-use super::net::{Made, Net, Way, divisors, ranges};
+use super::net::{Made, Net, Way, divisors, is_product_of_steps, ranges};
 
 /// Weights that are mostly zeros grow with the square of the channels, so parts of this many can be cheaper.
 const SPARSE_BAND: usize = 32;
@@ -20,6 +20,9 @@ pub fn ways<'a>(net: &Net, x: ValueId, filter: &'a Filter) -> Vec<Way<'a>> {
     if filter.axes.iter().any(|axis| axis.dilation > 1) {
         let dense = filter.filled(0, filter.axes[0].dilation).filled(1, filter.axes[1].dilation);
         return vec![Way::new("fill the gaps of the dilation with zeros", move |net| net.filter(x, &dense))];
+    }
+    if let Some(index) = (0..2).find(|&index| !is_product_of_steps(strides[index], limits.deconv_stride)) {
+        return vec![Way::new(LINE_BY_LINE, move |net| line_by_line(net, x, filter, index))];
     }
     let mut ways = Vec::new();
     let band = limits.deconv_safe_channels.unwrap_or(SPARSE_BAND);
@@ -65,6 +68,26 @@ fn flipped(filter: &Filter) -> Filter {
     });
     conv.geometry.is_transposed = false;
     conv
+}
+
+/// Strides only multiply, so one with a large prime factor is left to this: each line of the input by itself.
+fn line_by_line(net: &mut Net, x: ValueId, filter: &Filter, index: usize) -> Made {
+    let (axis, extents) = (filter.axes[index], Some(net.extents(x)).filter(|it| it[index] <= MAX_LINES)?);
+    let spreading =
+        filter.with_axis(index, Axis { stride: 1, before: 0, size: axis.span(), ..axis }).with_bias_if(false);
+    let mut terms = Vec::new();
+    for line in 0..extents[index] {
+        let (mut before, mut size, start) = ([0; 2], extents, (line * axis.stride) as isize - axis.before);
+        if start >= axis.size as isize || start + axis.span() as isize <= 0 {
+            continue;
+        }
+        (before[index], size[index]) = (-(line as isize), 1);
+        let one = reframe(net, x, before, size)?;
+        let spread = net.quietly(|net| net.filter(one, &spreading))?;
+        before[index] = start;
+        terms.push(reframe(net, spread, before, filter.sizes())?);
+    }
+    net.sum(terms).and_then(|y| add_bias(net, y, filter))
 }
 
 fn ungrouped(filter: &Filter, channels: usize) -> Filter {

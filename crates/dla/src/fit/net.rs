@@ -307,3 +307,8 @@ pub fn ranges(total: usize, most: usize, unit: usize) -> Vec<Range<usize>> {
 pub fn divisors(number: usize) -> impl DoubleEndedIterator<Item = usize> {
     (2..=number).filter(move |&divisor| number.is_multiple_of(divisor))
 }
+
+/// Whether no prime factor is above `most`.
+pub fn is_product_of_steps(number: usize, most: usize) -> bool {
+    number <= most || divisors(number).next().is_some_and(|it| it <= most && is_product_of_steps(number / it, most))
+}

@@ -3,7 +3,7 @@
 use tenon_ir::{Binary, Op, Pool, PoolKind, Reduction, ValueId, Window, infer};
 
 use super::filter::{Axis, Filter};
-use super::net::{Made, Net, Way, divisors};
+use super::net::{Made, Net, Way, divisors, is_product_of_steps};
 
 const CHAIN: &str = "chain smaller pools";
 
@@ -135,12 +135,14 @@ fn stride_twice(net: &mut Net, x: ValueId, pool: Pool, sizes: [usize; 2]) -> Mad
         stride => stride,
     });
     let first = stride.map(|stride| divisors(stride).rfind(|&factor| factor <= most).unwrap_or(1));
-    if (0..2).any(|axis| first[axis] == 1 && stride[axis] > most) {
-        return None;
-    }
     let y = net.op(Op::Pool(Pool { window: Window { stride: first, ..pool.window }, ..pool }), &[x])?;
-    let rest = Window { stride: [0, 1].map(|axis| stride[axis] / first[axis]), ..Window::new([1, 1]) };
-    add(net, y, PoolKind::Max, rest).filter(|&y| net.extents(y) == sizes)
+    let rest = [0, 1].map(|axis| stride[axis] / first[axis]);
+    if rest.iter().all(|&rest| is_product_of_steps(rest, most)) {
+        let window = Window { stride: rest, ..Window::new([1, 1]) };
+        return add(net, y, PoolKind::Max, window).filter(|&y| net.extents(y) == sizes);
+    }
+    let (depth, axes) = (net.picture(y)[1], [0, 1].map(|axis| Axis { stride: rest[axis], ..Axis::point(sizes[axis]) }));
+    net.filter(y, &Filter::picking(depth, depth, axes, |_, _, _| true))
 }
 
 pub fn reduction_ways(x: ValueId, kind: Reduction, axes: &[usize]) -> Vec<Way<'static>> {

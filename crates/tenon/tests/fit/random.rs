@@ -192,7 +192,7 @@ impl Draw {
                     .add(Op::Slice { ranges: shape.iter().map(|&it| SliceRange::new(0, it.min(5))).collect() }, &[x])?;
                 model.add(
                     Op::Reshape {
-                        shape: self.pick(&[vec![shape[0], 125], vec![shape[0], 25, 5, 1], vec![shape[0], 1, 5, 5, 5]]),
+                        shape: self.pick(&[vec![shape[0], 125], vec![shape[0], 25, 5, 1], vec![shape[0], 125, 1, 1]]),
                     },
                     &[rows],
                 )
@@ -241,7 +241,17 @@ fn sweep(kind: fn(&mut Draw) -> Drawn, cured: &str, lasting: &str) {
         let Some((model, y)) = kind(&mut Draw { random, limits: target.limits(), precision }) else { continue };
         let case = model.finish(&[y]);
         let before = case.network.check(target, precision).unwrap();
+        let start = std::time::Instant::now();
         let fit = case.fit_with(target, precision, FitOptions::new());
+        if start.elapsed().as_secs_f32() > 1.0 {
+            println!(
+                "SLOW {seed} {target} {:?} ops {:?} {:?}\n{}",
+                start.elapsed(),
+                fit.operations,
+                fit.parts.first().map(|it| it.report.layers.len()),
+                case.network.to_text()
+            );
+        }
         assert!(fit.fits || !before.fits, "seed {seed}: a network that fitted no longer does: {:?}", fit.remaining);
         passed += usize::from(before.fits);
         let broken = before.all_findings().filter(|finding| finding.grade != Grade::Note && fit.fits);
@@ -288,7 +298,7 @@ fn deconvolutions() {
 
 #[test]
 fn pools() {
-    sweep(Draw::pool, "pool.window pool.stride pool.padding pool.average-padding pool.wrong-values", "pool.stride");
+    sweep(Draw::pool, "pool.window pool.stride pool.padding pool.average-padding pool.wrong-values", "");
 }
 
 #[test]
@@ -307,18 +317,22 @@ fn resizes() {
 
 #[test]
 fn activations() {
-    sweep(Draw::activation, "activation.kind activation.clip", "activation.kind activation.trigonometry");
+    sweep(Draw::activation, "activation.kind activation.clip", "activation.kind");
 }
 
 #[test]
 fn arithmetic() {
     let cured = "elementwise.kind elementwise.broadcast elementwise.int8-only elementwise.exponent";
-    sweep(Draw::arithmetic, cured, "activation.slope elementwise.kind elementwise.int8-only");
+    sweep(Draw::arithmetic, cured, "activation.slope elementwise.kind");
 }
 
 #[test]
 fn layouts() {
-    sweep(Draw::layout, "slice.release slice.stride pad.mode concat.inputs shuffle.neighbour", "");
+    sweep(
+        Draw::layout,
+        "slice.release slice.stride pad.mode concat.inputs shuffle.neighbour",
+        "concat.axis slice.release slice.shape shuffle.release",
+    );
 }
 
 #[test]

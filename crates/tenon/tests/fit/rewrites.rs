@@ -33,7 +33,7 @@ fn chain(shape: &[usize], ops: &str) -> Case {
 fn a_convolution_over_the_buffer_is_split() {
     let head = conv(&[1, 256, 2, 1024], 2, square(1, 1, 1, 0)).is_cured("orin@8.6.12", "input channels");
     assert_eq!(operators(&head), "Slice Conv Slice Conv Add");
-    conv(&[1, 512, 4, 160], 8, square(3, 1, 1, 1)).is_cured("orin@8.5", "input channels");
+    conv(&[1, 512, 4, 160], 8, square(3, 1, 1, 1)).is_cured("orin@8.5", "split by");
     conv(&[1, 16, 9, 3000], 16, square(7, 1, 1, 3)).is_cured(OLD, "kernel rows");
     conv(&[1, 16, 3, 8192], 2, square(3, 1, 1, 1)).is_cured(NEW, "width");
 }
