@@ -24,6 +24,8 @@ pub enum Grade {
 pub enum Cure {
     /// A rewrite keeps the weights and the answers.
     Exact,
+    /// It depends on the layers around it, so only a run of `fit` tells.
+    Possible,
     /// Only a rewrite that changes the answers.
     Approximate,
     None,
@@ -54,6 +56,13 @@ pub struct Finding {
     pub cure: Cure,
     #[serde(flatten)]
     pub certainty: Certainty,
+}
+
+impl Finding {
+    /// Whether the layer itself is sound, and lost its subgraph because others cut the network too often.
+    pub fn is_due_to_cuts(&self) -> bool {
+        matches!(self.rule, "subgraph.budget" | "subgraph.lone-dense")
+    }
 }
 
 /// One DLA subgraph, for the rules about a whole one.
@@ -145,6 +154,11 @@ impl Breach {
 
     pub fn curable_if(self, is_curable: bool) -> Self {
         if is_curable { self } else { self.cure(Cure::None) }
+    }
+
+    /// A layer over sequences can be kept in four dimensions, if its neighbours can be too.
+    pub fn possible_if_sequence(self, layer: &Layer) -> Self {
+        if layer.input().len() == 3 || layer.output.len() == 3 { self.cure(Cure::Possible) } else { self }
     }
 }
 

@@ -7,9 +7,6 @@ use tenon::dla::{self, Certainty, Cure, Finding, Grade};
 use super::page::{Page, count, group, some_names};
 use super::text::Detail;
 
-/// The rule of layers that are refused only because of others.
-pub const OVER_BUDGET: &str = "subgraph.budget";
-
 #[derive(Clone, Copy)]
 struct Located<'a> {
     /// Of its layer or edge.
@@ -30,7 +27,7 @@ fn by_rule(placement: &dla::Report) -> Vec<Vec<Located<'_>>> {
     // An edge's formats are printed with the edge, and an empty DLA with the verdict.
     let listed = all.filter(|it| !matches!(it.finding.rule, "edge.format" | "network.empty"));
     let mut groups = group(listed, |it| it.finding.rule);
-    groups.sort_by_key(|group| (group[0].finding.rule == OVER_BUDGET, Reverse(group[0].finding.grade)));
+    groups.sort_by_key(|group| (group[0].finding.is_due_to_cuts(), Reverse(group[0].finding.grade)));
     groups
 }
 
@@ -52,7 +49,11 @@ fn blocker(page: &mut Page, findings: &[Located], detail: Detail) {
         Some(_) => " (the rule is unconfirmed)".into(),
         None => String::new(),
     };
-    page.paragraph("", 2, &format!("{grade}[{rule}]: {}{doubted}", cures(findings)));
+    let prospects = match findings[0].finding.is_due_to_cuts() {
+        true => "because of the cuts".into(),
+        false => prospects(&Vec::from_iter(findings.iter().map(|it| it.cure))),
+    };
+    page.paragraph("", 2, &format!("{grade}[{rule}]: {}, {prospects}{doubted}", count(findings.len(), "layer")));
 
     let by_message = group(findings.iter().copied(), |it| &it.finding.message);
     let (shown, others) = by_message.split_at(by_message.len().min(detail.messages));
@@ -82,15 +83,17 @@ fn message(same: &[Located], detail: Detail) -> String {
     }
 }
 
-fn cures(findings: &[Located]) -> String {
-    let (layers, with) = (count(findings.len(), "layer"), |cure| findings.iter().filter(|it| it.cure == cure).count());
-    match [with(Cure::Exact), with(Cure::Approximate), with(Cure::None)] {
-        _ if findings[0].finding.rule == OVER_BUDGET => layers,
-        [0, 0, _] => format!("{layers}, which `tenon fit` cannot cure"),
-        [_, 0, 0] => format!("{layers}, which `tenon fit` can cure"),
-        [0, _, 0] => format!("{layers}, which `tenon fit` can only approximate"),
-        [exact, 0, _] => format!("{layers}, of which `tenon fit` can cure {exact}"),
-        [exact, more, _] => format!("{layers}, of which `tenon fit` can cure {exact} and approximate {more}"),
+/// What `fit` can do for some layers, as a clause that follows their number.
+pub fn prospects(cures: &[Cure]) -> String {
+    let verbs = [(Cure::Exact, "can cure"), (Cure::Possible, "may cure"), (Cure::Approximate, "can approximate")];
+    let counted = verbs.map(|(cure, verb)| (verb, cures.iter().filter(|&&it| it == cure).count()));
+    match &Vec::from_iter(counted.into_iter().filter(|&(_, layers)| layers > 0))[..] {
+        [] => "which `tenon fit` cannot cure".into(),
+        [(verb, layers)] if *layers == cures.len() => format!("which `tenon fit` {verb}"),
+        some => {
+            let clauses = Vec::from_iter(some.iter().map(|(verb, layers)| format!("{verb} {layers}")));
+            format!("of which `tenon fit` {}", clauses.join(" and "))
+        }
     }
 }
 

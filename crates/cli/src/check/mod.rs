@@ -3,7 +3,7 @@
 mod estimate;
 mod findings;
 mod log;
-mod page;
+pub mod page;
 pub mod text;
 
 use std::path::{Path, PathBuf};

@@ -3,7 +3,7 @@
 use tenon::dla::{self, Cure, Direction, Placement};
 use tenon_ir::format_shape;
 
-use super::findings::{self, OVER_BUDGET};
+use super::findings;
 use super::page::{Page, any_of, count, group, some_names};
 use crate::describe::Report;
 
@@ -120,14 +120,10 @@ pub fn verdict(report: &mut Report, placement: &dla::Report) {
     if placement.fits {
         return report.field("verdict", "fits");
     }
-    let is_victim = |layer: &&dla::LayerReport| layer.findings.iter().any(|finding| finding.rule == OVER_BUDGET);
+    let is_victim = |layer: &&dla::LayerReport| layer.findings.iter().any(dla::Finding::is_due_to_cuts);
     let cures: Vec<_> = placement.layers.iter().filter(|it| !is_victim(it)).filter_map(|it| it.cure()).collect();
-    let [approximate, lasting] = [Cure::Approximate, Cure::None].map(|it| cures.iter().filter(|&&c| c == it).count());
-    let curable = match cures.len() - approximate - lasting {
-        0 => "which `tenon fit` cannot cure".into(),
-        all if all == cures.len() => "which `tenon fit` can cure".into(),
-        some => format!("of which `tenon fit` can cure {some}"),
-    };
+    let approximate = cures.iter().filter(|&&cure| cure == Cure::Approximate).count();
+    let curable = findings::prospects(&cures);
     let mut page = Page::default();
     page.field("verdict", format!("does not fit: {} in the way, {curable}", count(cures.len(), "layer")));
     let empty = placement.findings.iter().filter(|finding| finding.rule == "network.empty");
@@ -138,7 +134,7 @@ pub fn verdict(report: &mut Report, placement: &dla::Report) {
             format!("`tenon fit --approximate` replaces {}, with other values", count(approximate, "layer")),
         );
     }
-    if approximate + lasting > 0 && placement.dla_subgraphs > 0 {
+    if cures.iter().any(|&cure| cure > Cure::Possible) && placement.dla_subgraphs > 0 {
         page.field("help", "`tenon fit --split` writes the DLA's parts and the others as files that chain");
     }
     page.add_to(report);

@@ -8,6 +8,9 @@ use crate::{Kind, Layer, batch_of};
 /// Operators that the DLA lacks, but that are exact combinations of others.
 const REWRITABLE: &[&str] = &["DepthToSpace", "Identity", "Mean", "ShuffleChannel", "SpaceToDepth", "Swish"];
 
+/// Some uses of these are steps of a shuffle or a broadcast.
+const MOVERS: &[&str] = &["Expand", "Gather", "Tile"];
+
 pub(super) const RULES: &[Rule] = &[
     Rule {
         id: "layer.operator",
@@ -17,7 +20,8 @@ pub(super) const RULES: &[Rule] = &[
         fix: "build it from layers that the DLA has, or run it outside the DLA",
         test: Test::Layer(|layer, _| {
             let Kind::Other(op) = &layer.kind else { return None };
-            Some(Breach::new(format!("the DLA has no {op}")).curable_if(REWRITABLE.contains(&op.as_str())))
+            let breach = Breach::new(format!("the DLA has no {op}")).curable_if(REWRITABLE.contains(&op.as_str()));
+            Some(if MOVERS.contains(&op.as_str()) { breach.cure(Cure::Possible) } else { breach })
         }),
         ..REFUSAL
     },
@@ -60,7 +64,7 @@ pub(super) const RULES: &[Rule] = &[
             let breach = when(layer.output.len() < 4 && !has_own_rule && !is_foreign(layer), || {
                 format!("{} has fewer than 4 dimensions, so the GPU must reshape it", format_shape(&layer.output))
             });
-            Some(breach?.curable_if(layer.output.len() == 2))
+            Some(breach?.curable_if(layer.output.len() == 2).possible_if_sequence(layer))
         }),
         ..REFUSAL
     },

@@ -27,9 +27,10 @@ pub(super) const RULES: &[Rule] = &[
         cure: Cure::None,
         test: Test::Layer(|layer, _| {
             let Kind::Concat { axis } = layer.kind else { return None };
-            when(layer.output.len() >= 3 && axis + 3 != layer.output.len(), || {
+            let breach = when(layer.output.len() >= 3 && axis + 3 != layer.output.len(), || {
                 format!("it joins along axis {axis} of {}, which is not the channels", format_shape(&layer.output))
-            })
+            });
+            Some(breach?.possible_if_sequence(layer))
         }),
         ..REFUSAL
     },
@@ -40,7 +41,11 @@ pub(super) const RULES: &[Rule] = &[
         fix: SELECT,
         test: Test::Layer(|layer, _| {
             let ranges = ranges(layer)?;
-            Some(Breach::new("this DLA has no slice").curable_if(cuts_a_picture(layer, ranges)))
+            Some(
+                Breach::new("this DLA has no slice")
+                    .curable_if(cuts_a_picture(layer, ranges))
+                    .possible_if_sequence(layer),
+            )
         }),
         ..REFUSAL
     },
@@ -51,10 +56,11 @@ pub(super) const RULES: &[Rule] = &[
         fix: "end the network before it",
         cure: Cure::None,
         test: Test::Layer(|layer, _| {
-            when(!cuts_a_picture(layer, ranges(layer)?), || match layer.input().len() {
+            let breach = when(!cuts_a_picture(layer, ranges(layer)?), || match layer.input().len() {
                 4 => "it cuts the batch".into(),
                 _ => format!("it slices {}, but the DLA slices only 4 dimensions", format_shape(layer.input())),
-            })
+            });
+            Some(breach?.possible_if_sequence(layer))
         }),
         ..REFUSAL
     },
@@ -98,10 +104,9 @@ pub(super) const RULES: &[Rule] = &[
         source: OPERATOR_TABLE,
         certainty: |_| Certainty::Unconfirmed("they are listed for 8.5, and may have come sooner"),
         fix: KEEP_PICTURES,
+        cure: Cure::Possible,
         test: Test::Layer(|layer, _| {
-            let breach =
-                when(is_shuffle(layer), || format!("this DLA has no reshape or transpose ({})", change(layer)));
-            Some(breach?.curable_if(is_flatten_or_channel_shuffle(layer)))
+            when(is_shuffle(layer), || format!("this DLA has no reshape or transpose ({})", change(layer)))
         }),
         ..REFUSAL
     },
@@ -112,13 +117,13 @@ pub(super) const RULES: &[Rule] = &[
         source: ORIN_LOGS,
         certainty: |_| Certainty::Unconfirmed("only a flatten to 2 dimensions was seen to fall back"),
         fix: KEEP_PICTURES,
+        cure: Cure::Possible,
         test: Test::Layer(|layer, _| {
             let moves_batch = matches!(&layer.kind, Kind::Transpose(order) if order.first() != Some(&0));
             let passes = matches!((layer.input(), &layer.output[..]), ([from, _, _, _], [to, _, _, _]) if from == to);
-            let breach = when(is_shuffle(layer) && (moves_batch || !passes), || {
+            when(is_shuffle(layer) && (moves_batch || !passes), || {
                 format!("it turns {}, but the DLA needs 4 dimensions and the same batch", change(layer))
-            });
-            Some(breach?.curable_if(is_flatten_or_channel_shuffle(layer)))
+            })
         }),
         ..REFUSAL
     },
@@ -129,11 +134,11 @@ pub(super) const RULES: &[Rule] = &[
         source: "Ultralytics issue 18012",
         certainty: |_| Certainty::Observed,
         fix: "put a layer that changes nothing between them, or end the network before it",
+        cure: Cure::Possible,
         test: Test::Layer(|layer, _| {
-            let breach = when(layer.kind == Kind::Reshape { beside_slice_or_concat: true }, || {
+            when(layer.kind == Kind::Reshape { beside_slice_or_concat: true }, || {
                 "it is directly next to a slice or a concatenation".into()
-            });
-            Some(breach?.curable_if(is_flatten_or_channel_shuffle(layer)))
+            })
         }),
         ..REFUSAL
     },
@@ -153,9 +158,4 @@ fn is_shuffle(layer: &Layer) -> bool {
 
 fn change(layer: &Layer) -> String {
     format!("{} into {}", format_shape(layer.input()), format_shape(&layer.output))
-}
-
-/// Flattening, and the steps of a channel or pixel shuffle, which pass through 5 or 6 dimensions.
-fn is_flatten_or_channel_shuffle(layer: &Layer) -> bool {
-    layer.is_unit_reshape() || layer.output.len() == 2 || layer.input().len().max(layer.output.len()) > 4
 }

@@ -81,11 +81,12 @@ pub(super) const RULES: &[Rule] = &[
                 format!("TensorRT sees a {kind:?} reduction, which this DLA lacks")
             });
             let is_spatial = layer.input().len() == 4 && axes.iter().all(|&axis| axis >= 2);
-            Some(breach?.curable_if(match kind {
+            let breach = breach?.curable_if(match kind {
                 Reduction::Sum | Reduction::Mean => layer.input().len() == 4 && !axes.contains(&0),
                 Reduction::Max => is_spatial,
                 Reduction::Min | Reduction::Product => false,
-            }))
+            });
+            Some(breach.possible_if_sequence(layer))
         }),
         ..REFUSAL
     },
@@ -100,7 +101,9 @@ pub(super) const RULES: &[Rule] = &[
         test: Test::Layer(|layer, _| {
             let Kind::Reduce { kind: Reduction::Max, axes } = &layer.kind else { return None };
             let rank = layer.input().len();
-            when(rank != 4 || axes.contains(&0), || format!("it reduces the axes {axes:?} of {rank} dimensions"))
+            let breach =
+                when(rank != 4 || axes.contains(&0), || format!("it reduces the axes {axes:?} of {rank} dimensions"));
+            Some(breach?.possible_if_sequence(layer))
         }),
         ..REFUSAL
     },

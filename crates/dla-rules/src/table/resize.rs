@@ -13,7 +13,7 @@ pub(super) const RULES: &[Rule] = &[
         fix: "use a deconvolution with fixed weights",
         test: Test::Layer(|layer, _| {
             let resize = resize(layer)?;
-            Some(Breach::new("this DLA has no resize").cure(cure(resize, Cure::Approximate)))
+            Some(Breach::new("this DLA has no resize").cure(cure(layer, resize, Cure::Approximate)))
         }),
         ..REFUSAL
     },
@@ -45,7 +45,7 @@ pub(super) const RULES: &[Rule] = &[
             let breach = when([rows, columns] != resize.scale, || {
                 format!("scale is {down}x{across}, but must be whole numbers from 1 to {limit}")
             });
-            Some(breach?.nearest(format!("scale {rows}x{columns}")).cure(cure(resize, Cure::None)))
+            Some(breach?.nearest(format!("scale {rows}x{columns}")).cure(cure(layer, resize, Cure::None)))
         }),
         ..REFUSAL
     },
@@ -65,7 +65,7 @@ pub(super) const RULES: &[Rule] = &[
                 }
             };
             let breach = when(!passes, || format!("it is {}, but the DLA has only {}", mode(resize), modes(cx)));
-            Some(breach?.cure(cure(resize, Cure::Approximate)))
+            Some(breach?.cure(cure(layer, resize, Cure::Approximate)))
         }),
         ..REFUSAL
     },
@@ -80,8 +80,9 @@ fn is_whole(resize: &Resize) -> bool {
 }
 
 /// Fixed weights can stand in only for a pattern that repeats from pixel to pixel.
-fn cure(resize: &Resize, with_aligned_corners: Cure) -> Cure {
+fn cure(layer: &Layer, resize: &Resize, with_aligned_corners: Cure) -> Cure {
     match (is_whole(resize), resize.mapping) {
+        _ if layer.input().ends_with(&[1, 1]) => Cure::Exact,
         (false, _) => Cure::None,
         (true, Mapping::AlignCorners) => with_aligned_corners,
         (true, _) => Cure::Exact,

@@ -49,7 +49,7 @@ fn row(rule: &Rule) -> String {
         [false, true] => ", in INT8",
         _ => "",
     };
-    let cure = if rule.cure == Cure::Exact { "; `tenon fit` has a rewrite" } else { "" };
+    let cure = if rule.cure == Cure::None { "" } else { "; `tenon fit` has rewrites for it" };
     let Rule { id, grade, fix, source, .. } = rule;
     format!("| `{id}`<br>{grade}{precision} | {limits} | {fix}{cure} | {source}<br>{certainties} |")
         .replace("_*", "_\\*")

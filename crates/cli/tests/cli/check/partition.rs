@@ -32,7 +32,8 @@ fn layers_past_the_budget_go_to_the_gpu_and_the_cuts_are_blamed() {
     let over = |checked: &super::Checked| checked.blockers().into_iter().filter(|it| it.ends_with("budget")).count();
     let old = chain(10, "LeakyRelu").check("xavier@6.0");
     assert_eq!((old.subgraphs(), over(&old), old.on("gpu").len()), (8, 2, 12));
-    assert_eq!(old.finding("Conv_16", "subgraph.budget")["grade"], "fails");
+    assert_eq!(old.finding("Conv_16", "subgraph.budget")["cure"], "exact");
+    assert_eq!(chain(10, "Exp").check("xavier@6.0").finding("Conv_16", "subgraph.budget")["cure"], "none");
     assert!(old.cuts().len() == 9 && old.cuts().iter().all(|cut| cut.len() == 1 && cut[0].starts_with("LeakyRelu")));
     old.says(&["only 8 subgraphs", "cut by `LeakyRelu_1`"]);
     for (length, target, subgraphs, lost) in [(8, "xavier@6.0", 8, 0), (16, "orin", 16, 0), (17, "orin", 16, 1)] {

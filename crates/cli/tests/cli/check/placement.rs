@@ -133,6 +133,24 @@ fn the_channel_split_of_yolov4_tiny_is_refused_by_name() {
 }
 
 #[test]
+fn a_cure_is_promised_only_where_the_layers_around_allow_it() {
+    let cure = |checked: &Checked, layer, rule| super::word(&checked.finding(layer, rule)["cure"]).to_string();
+    let shuffle = |order: &str| {
+        let transpose = format!("Transpose perm={order}");
+        Net::new("1x8x4x4", |n, x| [n.reshape(n.op(&transpose, &[n.reshape(x, &[1, 2, 4, 4, 4])]), &[1, 8, 4, 4])])
+    };
+    assert_eq!(cure(&shuffle("0,2,1,3,4").check("orin"), "Reshape_0", "shuffle.shape"), "exact");
+    let scrambled = shuffle("0,4,2,3,1").check("orin");
+    assert_eq!(cure(&scrambled, "Reshape_0", "shuffle.shape"), "possible");
+    scrambled.says(&["3 layers in the way, which `tenon fit` may cure"]);
+
+    let dense = Net::new("1x256x6x6", |n, x| [n.dense(n.op("Flatten", &[x]).with_channels(9216), 10)]);
+    assert_eq!(cure(&dense.check("orin"), "Flatten_0", "tensor.size"), "exact");
+    let bare = Net::new("1x256x6x6", |n, x| [n.op("Flatten", &[x])]);
+    assert_eq!(cure(&bare.check("orin"), "Flatten_0", "tensor.size"), "none");
+}
+
+#[test]
 fn operators_are_judged_as_written_and_not_as_tenon_computes_them() {
     let check = |call: &str| Net::new("1x16x7x7", |n, x| [n.relu(n.op(call, &[x]))]).check("orin").blockers();
     assert!(check("AveragePool kernel_shape=7,7").is_empty() && check("GlobalMaxPool").is_empty());
