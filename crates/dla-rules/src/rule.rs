@@ -18,12 +18,14 @@ pub enum Grade {
     Fails,
 }
 
-/// What `tenon fit` can do about a finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+/// What `tenon fit` can do about a finding, from the most to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cure {
     /// A rewrite keeps the weights and the answers.
     Exact,
+    /// It depends on the layers around it, so only a run of `fit` tells.
+    Possible,
     /// Only a rewrite that changes the answers.
     Approximate,
     None,
@@ -56,6 +58,13 @@ pub struct Finding {
     pub certainty: Certainty,
 }
 
+impl Finding {
+    /// Whether the layer itself is sound, and lost its subgraph because others cut the network too often.
+    pub fn is_due_to_cuts(&self) -> bool {
+        matches!(self.rule, "subgraph.budget" | "subgraph.lone-dense")
+    }
+}
+
 /// One DLA subgraph, for the rules about a whole one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SubgraphFacts {
@@ -69,6 +78,8 @@ pub struct SubgraphFacts {
     /// The most that its inner tensors take at one time.
     pub live_bytes: usize,
     pub weight_bytes: usize,
+    /// It holds only a dense layer, with its bias.
+    pub is_lone_dense: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -143,6 +154,11 @@ impl Breach {
 
     pub fn curable_if(self, is_curable: bool) -> Self {
         if is_curable { self } else { self.cure(Cure::None) }
+    }
+
+    /// A layer over sequences can be kept in four dimensions, if its neighbours can be too.
+    pub fn possible_if_sequence(self, layer: &Layer) -> Self {
+        if layer.input().len() == 3 || layer.output.len() == 3 { self.cure(Cure::Possible) } else { self }
     }
 }
 

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use tenon::Port;
 use tenon::dla::{Change, Cure, Fit, Part, Placement, Precision, Rewrite};
 
-use crate::check::text::{BASIS, count, group, some_names};
+use crate::check::page::{count, group, some_names};
+use crate::check::text::BASIS;
 use crate::describe::{self, Report};
 
 /// How many names or messages stand for the rest.

@@ -4,7 +4,7 @@ use super::net::Net;
 use super::networks::*;
 use super::{list, rules};
 
-/// NVIDIA's DLA tutorial.
+/// NVIDIA's DLA tutorial. The 5 rests on `subgraph.lone-dense`, which was made to match this very log.
 #[test]
 fn the_tutorials_classifiers_have_5_2_and_1_subgraphs() {
     let target = "orin@8.4 --precision int8";
@@ -14,7 +14,10 @@ fn the_tutorials_classifiers_have_5_2_and_1_subgraphs() {
     assert_eq!([&grouped, &batched, &pooled].map(|checked| checked.subgraphs()), [5, 2, 1], "{}", grouped.text);
     assert_eq!(grouped.on("gpu").iter().filter(|name| name.starts_with("InstanceNormalization")).count(), 4);
     assert_eq!((batched.on("gpu"), batched.cuts()), (vec!["GlobalAveragePool_12"], vec![vec!["GlobalAveragePool_12"]]));
-    assert_eq!(batched.layer("Gemm_14")["subgraph"], 2);
+    assert_eq!(
+        (&grouped.layer("Gemm_34")["device"], &batched.layer("Gemm_14")["subgraph"]),
+        (&"gpu".into(), &2.into())
+    );
     pooled.assert_is_one_loadable();
     assert_eq!(rules(&pooled.json["edges"][1]), ["edge.format", "edge.reshape"]);
     pooled.says(&["`Conv_0` to `Gemm_14`", "32x10x1x1 into 32x10", "--allowGPUFallback"]);
@@ -29,7 +32,8 @@ fn layers_past_the_budget_go_to_the_gpu_and_the_cuts_are_blamed() {
     let over = |checked: &super::Checked| checked.blockers().into_iter().filter(|it| it.ends_with("budget")).count();
     let old = chain(10, "LeakyRelu").check("xavier@6.0");
     assert_eq!((old.subgraphs(), over(&old), old.on("gpu").len()), (8, 2, 12));
-    assert_eq!(old.finding("Conv_16", "subgraph.budget")["grade"], "fails");
+    assert_eq!(old.finding("Conv_16", "subgraph.budget")["cure"], "exact");
+    assert_eq!(chain(10, "Exp").check("xavier@6.0").finding("Conv_16", "subgraph.budget")["cure"], "none");
     assert!(old.cuts().len() == 9 && old.cuts().iter().all(|cut| cut.len() == 1 && cut[0].starts_with("LeakyRelu")));
     old.says(&["only 8 subgraphs", "cut by `LeakyRelu_1`"]);
     for (length, target, subgraphs, lost) in [(8, "xavier@6.0", 8, 0), (16, "orin", 16, 0), (17, "orin", 16, 1)] {
