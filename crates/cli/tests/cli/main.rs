@@ -5,6 +5,7 @@ mod caffe;
 mod check;
 mod convert;
 mod estimates;
+mod fit;
 mod inputs;
 mod onnx;
 mod refusals;

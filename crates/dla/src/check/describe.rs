@@ -103,6 +103,12 @@ fn parts(graph: &Graph, written: &SourceLayer, nodes: &[&Node]) -> Vec<Layer> {
     match family(&written.op) {
         Family::Window if rank(written) > 4 => return foreign(written, &format!("{}-D ", rank(written) - 2), ""),
         Family::Window if !parts.iter().all(is_window_step) => return foreign(written, "", " that gives indices"),
+        Family::Direct if written.op == "Pow" && parts.iter().all(|it| it.kind == Kind::Elementwise(Binary::Mul)) => {
+            // Importers write a square or a cube as products, but TensorRT is given the power.
+            let power = Kind::Pow(Some(parts.len() as f32 + 1.0));
+            parts.truncate(1);
+            (parts[0].kind, parts[0].inputs[1]) = (power, Operand::constant([]));
+        }
         Family::Direct | Family::Window | Family::Shuffle | Family::Concat => {}
         Family::Dense => dense(written, &mut parts),
         Family::Scale => scale(written, &mut parts),

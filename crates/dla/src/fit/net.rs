@@ -15,6 +15,8 @@ use crate::estimate::layer_seconds;
 
 /// Rewrites within rewrites. The deepest that is known to be of use is half of this.
 const MAX_DEPTH: usize = 16;
+/// For one layer. After so many, the search keeps the best way that it has.
+const MAX_TRIALS: usize = 200_000;
 
 /// `None` if the target offers no way.
 pub type Made = Option<ValueId>;
@@ -73,12 +75,13 @@ pub struct Net {
     is_trial: bool,
     seconds: f64,
     depth: usize,
+    trials: usize,
 }
 
 impl Net {
     pub fn new(graph: Graph, cx: Context) -> Self {
         let (layers, steps, shared, known) = Default::default();
-        Self { graph, cx, layers, steps, shared, known, is_trial: false, seconds: 0.0, depth: 0 }
+        Self { graph, cx, layers, steps, shared, known, is_trial: false, seconds: 0.0, depth: 0, trials: 0 }
     }
 
     /// Rewrites only ever see tensors of four dimensions.
@@ -182,7 +185,8 @@ impl Net {
 
     /// The first wins a tie.
     pub fn cheapest(&mut self, ways: &[Way]) -> Option<Choice> {
-        if self.depth >= MAX_DEPTH {
+        self.trials = if self.depth == 0 { 0 } else { self.trials + ways.len() };
+        if self.depth >= MAX_DEPTH || self.trials > MAX_TRIALS {
             return None;
         }
         let choices = ways.iter().enumerate().filter_map(|(index, way)| self.trial(index, way));

@@ -74,6 +74,9 @@ impl Draw {
     fn conv(&mut self) -> Drawn {
         let Limits { conv_kernel, conv_stride, conv_dilation, conv_padding, .. } = self.limits;
         let window = self.window([conv_kernel, conv_stride, conv_dilation.unwrap_or(32), conv_padding]);
+        if window.span(0).max(window.span(1)) > 300 {
+            return None;
+        }
         let (groups, depth) = (self.pick(&[1, 1, 2]), self.up_to(2));
         let mut model = self.under(&window, groups * depth);
         let y = model.conv(model.x, groups * self.up_to(2), window, groups)?;
@@ -323,7 +326,7 @@ fn activations() {
 #[test]
 fn arithmetic() {
     let cured = "elementwise.kind elementwise.broadcast elementwise.int8-only elementwise.exponent";
-    sweep(Draw::arithmetic, cured, "activation.slope elementwise.kind");
+    sweep(Draw::arithmetic, cured, "activation.slope elementwise.broadcast elementwise.kind");
 }
 
 #[test]

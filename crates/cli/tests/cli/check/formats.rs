@@ -66,6 +66,21 @@ fn dividing_graph() -> Vec<u8> {
     .concat()
 }
 
+#[test]
+fn fit_cures_the_division() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.pb", dividing_graph());
+    let fit = sandbox.json("fit m.pb --target xavier@5.0 -o m.onnx");
+    let cure = &fit["rewrites"][0];
+    assert!(cure["layers"][0] == "truediv" && cure["steps"][0] == "multiply by the reciprocal", "{fit}");
+    assert_eq!(sandbox.json("check m.onnx --target xavier@5.0")["fits"], true);
+
+    sandbox.write_npy("x.npy", &[1, 32, 32, 3], &Vec::from_iter((0..3072).map(|index| (index % 251) as f32)));
+    let [before, after] = ["m.pb", "m.onnx"].map(|model| sandbox.output(&format!("run {model} --input x.npy")));
+    assert_eq!(before.shape(), after.shape());
+    assert!(before.to_f32().iter().zip(&*after.to_f32()).all(|(a, b)| (a - b).abs() <= 1e-5 * a.abs()));
+}
+
 /// DriveWorks names the two constants, which sends users to the convolution.
 #[test]
 fn a_division_is_blamed_and_not_the_kernel_that_the_board_names() {
