@@ -65,6 +65,7 @@ CASES = [
     Case("data", "onnx/twinlitenet.onnx", "orin@10.3", split=True),
     Case("data", "onnx/fastestdet.onnx", "xavier@7.1", split=True),
     Case("data", "onnx/ultraface_rfb_320.onnx", "orin@10.3", split=True),
+    Case("data", "caffe/wechat_qrcode/detect.prototxt", "xavier@7.1", ("--weights", "{folder}/detect.caffemodel"), split=True),
     Case("data", "onnx/super_resolution.onnx", "xavier@7.1", ("--shape", "1x1x224x224")),
 ]
 
@@ -116,7 +117,8 @@ def multiply_adds(path: Path) -> int:
 
 
 def check(program: str, case: Case, model: Path, data: Path, scratch: Path) -> str:
-    options = [*case.options, *(["--split"] if case.split else [])]
+    reading = [option.format(folder=model.parent) for option in case.options]
+    options = [*reading, *(["--split"] if case.split else [])]
     start = time.monotonic()
     fit = call(program, "fit", model, "--target", case.target, "-o", scratch / "fitted.onnx", *options)
     seconds = time.monotonic() - start
@@ -126,7 +128,7 @@ def check(program: str, case: Case, model: Path, data: Path, scratch: Path) -> s
     # ONNX Runtime reads no other format, so such a model's answers are those of its plain conversion.
     plain = scratch / "plain.onnx"
     if case.split or model.suffix != ".onnx":
-        call(program, "convert", model, "-o", plain, *case.options)
+        call(program, "convert", model, "-o", plain, *reading)
     tensors, expected = answers(model if model.suffix == ".onnx" else plain, data)
     left_out = 0
     for part in fit["parts"]:

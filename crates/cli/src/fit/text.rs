@@ -16,7 +16,8 @@ pub fn describe(report: &mut Report, fit: &Fit, paths: &[PathBuf], may_split: bo
     let shown = if in_full { usize::MAX } else { FEW };
     report.field("target", format!("{}, {}; {BASIS}", fit.target, fit.precision));
     let kinds = group(fit.rewrites.iter().enumerate(), |&(index, it)| (&it.rules, &it.steps, in_full.then_some(index)));
-    for same in kinds {
+    // Where nothing is written, what stands in the way matters more than what does not.
+    for same in kinds.into_iter().filter(|_| in_full || !paths.is_empty()) {
         rewrites(report, &Vec::from_iter(same.into_iter().map(|(_, rewrite)| rewrite)), shown);
     }
     remaining(report, fit, shown);
@@ -76,8 +77,9 @@ fn totals(report: &mut Report, fit: &Fit, error: f64) {
     let operations = Change { before: fit.operations.before as f64, after: fit.operations.after as f64 };
     let growth = (operations.after - operations.before) / operations.before.max(1.0) * 100.0;
     report.field("operations", format!("{} ({growth:+.1}%)", change(operations, large)));
-    let Change { before, after } = fit.estimated_ms;
-    report.field("estimate", format!("{} ms a run; {} ms before, with GPU fallback", small(after), small(before)));
+    if let Some(Change { before, after }) = fit.estimated_ms {
+        report.field("estimate", format!("{} ms a run; {} ms before, with GPU fallback", small(after), small(before)));
+    }
     let compared = |exact| fit.rewrites.iter().filter(|it| it.samples > 0 && it.exact == exact).count();
     let checked = if fit.fits { "the check passes" } else { "each DLA part passes the check" };
     let rewrites = match compared(true) {
@@ -98,7 +100,7 @@ fn part(report: &mut Report, part: &Part, path: &Path, is_one_of_several: bool, 
     if is_one_of_several {
         let names = |ports: &[Port]| some_names(ports.iter().map(|port| &port.name), shown);
         let place = if part.device == Placement::Dla { "the DLA" } else { "the GPU or CPU" };
-        let layers = count(part.report.layers.len(), "layer");
+        let layers = count(part.report.layers.len() - part.report.count(Placement::Folded), "layer");
         report.line("");
         report.field("saved", format!("{saved}: {layers} for {place}"));
         report.field("", format!("{} -> {}", names(&part.inputs), names(&part.outputs)));
@@ -126,6 +128,10 @@ fn verdict(report: &mut Report, fit: &Fit, may_split: bool) {
         return report.field("verdict", if fit.rewrites.is_empty() { "fits, with no rewrite" } else { "fits" });
     }
     if fit.parts.is_empty() {
+        let cured = fit.rewrites.iter().filter(|it| !it.rules.is_empty()).count();
+        if cured > 0 {
+            report.field("found", format!("{} for the other layers (--all lists them)", count(cured, "rewrite")));
+        }
         report.field("verdict", format!("does not fit: {remaining} in the way; nothing was written"));
         if !may_split {
             report.field("help", "--split writes the rest for the DLA; --output NAME ends the network earlier");

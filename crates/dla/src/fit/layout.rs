@@ -77,10 +77,12 @@ fn expand(net: &mut Net, x: ValueId, shape: &[usize]) -> Made {
     }
 }
 
-/// Between a picture and the vector of its elements.
+/// Between a picture and the vector of its elements. The weights grow with the square of the pixels.
 fn reshape(net: &mut Net, x: ValueId, shape: &[usize]) -> Made {
+    const MAX_PIXELS: usize = 256;
     match (net.picture(x), shape) {
         (from, to) if from == to => Some(x),
+        (from, to) if (from[2] * from[3]).max(to.iter().skip(2).product()) > MAX_PIXELS => None,
         ([batch, depth, height, width], &[same, length, 1, 1]) if batch == same => {
             let axes = [height, width].map(|kernel| Axis { kernel, ..Axis::point(1) });
             let is_one = move |to: usize, _, [row, column]: [usize; 2]| to % (height * width) == row * width + column;

@@ -77,6 +77,8 @@ pub struct Plan {
     pub operations: Change<u64>,
     /// Of the multiply-adds of the original's convolutions and deconvolutions, the share in pieces for the DLA.
     pub convolution_share: f64,
+    /// The layers that still have a node which the DLA refuses, other than a reshape by dimensions of 1.
+    pub refused: HashSet<String>,
     /// For each original node whose patch is in use, its position.
     used: BTreeSet<usize>,
 }
@@ -160,21 +162,29 @@ impl<'a> Search<'a> {
         used.extend(
             (0..self.patches.len()).filter(|&it| self.patches[it].as_ref().is_some_and(|it| it.nodes.is_empty())),
         );
-        Ok(Plan { pieces, operations, convolution_share, used })
+        let graph = &assembly.graph;
+        let refused = split::causes(graph, &self.cx).map(|node| graph.layer_name(node)).collect();
+        Ok(Plan { pieces, operations, convolution_share, refused, used })
     }
 
     /// Describes each of a plan's rewrites, and fails if one that should be exact is not.
     pub fn prove(&self, plan: &Plan) -> Result<Vec<Rewrite>> {
         let (graph, producers) = (&self.arena, self.arena.producers());
         let (mut rewrites, mut counted) = (Vec::new(), HashSet::new());
-        for patch in plan.used.iter().filter_map(|&position| self.patches[position].as_ref()) {
-            let cones = Cones::new(graph, &producers, [patch.old, patch.new]);
+        let is_cured = |position: &&usize| !plan.refused.contains(&graph.layer_name(&graph.nodes[**position]));
+        for patch in plan.used.iter().filter(is_cured).filter_map(|&position| self.patches[position].as_ref()) {
+            let sides = [patch.old, patch.new];
+            let cones = Cones::new(graph, &producers, sides, false);
             let old: Vec<_> = cones.old.iter().filter(|&&it| counted.insert(it)).map(|&it| &graph.nodes[it]).collect();
             let new: Vec<_> = graph.nodes[patch.nodes.clone()].iter().collect();
             let mut layers: Vec<_> = cones.old.iter().flat_map(|&it| graph.layer_names(&graph.nodes[it])).collect();
             layers.dedup();
 
-            let proof::Evidence { samples, error } = cones.compare(graph, &producers, [patch.old, patch.new]);
+            let mut evidence = cones.compare(graph, &producers, sides);
+            if patch.is_exact && evidence.error > TOLERANCE {
+                evidence = Cones::new(graph, &producers, sides, true).compare(graph, &producers, sides);
+            }
+            let proof::Evidence { samples, error } = evidence;
             if patch.is_exact && error > TOLERANCE {
                 let message = format!("the rewrite \"{}\" is off by {error:.1e}", patch.steps.join("; "));
                 return Err(Error::new(ErrorKind::Mismatch, "fit.proof", message)

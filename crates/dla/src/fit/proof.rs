@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use tenon_ir::{Graph, Node, Op, Scalar, ValueId};
 use tenon_reference::{Operands, element};
 
-/// Each has a first or a last channel, row and column, where most mistakes would show.
+/// Each has a first or a last channel, row and column, where most mistakes would show. The last comes first.
 const CORNERS: usize = 8;
 const MAX_SAMPLES: usize = 96;
-/// No sample but the corners is begun after this many reads.
-const BUDGET: usize = 1 << 19;
+/// After so many reads, no further sample is begun: the first for corners, the second for the others.
+const BUDGETS: [usize; 2] = [1 << 24, 1 << 19];
 
 /// The nodes behind two values, back to the last tensors on which both depend.
 pub struct Cones {
@@ -28,23 +28,27 @@ pub struct Evidence {
 }
 
 impl Cones {
-    pub fn new(graph: &Graph, producers: &[Option<usize>], [old, new]: [ValueId; 2]) -> Self {
+    /// The seeded tensors are independent, which is wrong where the new nodes read one and also recompute part of it.
+    /// `is_deep` goes on back until that cannot be, which may take in much of the network.
+    pub fn new(graph: &Graph, producers: &[Option<usize>], [old, new]: [ValueId; 2], is_deep: bool) -> Self {
         const OLD: u8 = 1;
         const BOTH: u8 = 3;
-        let (mut pending, mut found) = (BTreeMap::<_, u8>::new(), Vec::new());
+        let (mut pending, mut cones) = (BTreeMap::<_, u8>::new(), Self { old: Vec::new(), inputs: HashSet::new() });
         let mark = |pending: &mut BTreeMap<_, _>, value: ValueId, sides| {
             producers[value.0].into_iter().for_each(|position| *pending.entry(position).or_default() |= sides);
         };
         mark(&mut pending, old, OLD);
         mark(&mut pending, new, BOTH - OLD);
-        while pending.values().any(|&sides| sides != BOTH)
-            && let Some((position, sides)) = pending.pop_last()
-        {
-            found.extend((sides == OLD).then_some(position));
+        while let Some((position, sides)) = pending.pop_last() {
+            if sides == BOTH && (!is_deep || pending.values().all(|&sides| sides == BOTH)) {
+                cones.inputs.insert(graph.nodes[position].output);
+                continue;
+            }
+            cones.old.extend((sides == OLD).then_some(position));
             graph.nodes[position].inputs.iter().for_each(|&input| mark(&mut pending, input, sides));
         }
-        found.reverse();
-        Self { old: found, inputs: pending.into_keys().map(|position| graph.nodes[position].output).collect() }
+        cones.old.reverse();
+        cones
     }
 
     pub fn compare(&self, graph: &Graph, producers: &[Option<usize>], [old, new]: [ValueId; 2]) -> Evidence {
@@ -56,9 +60,9 @@ impl Cones {
             return Evidence { samples: 0, error: f64::INFINITY };
         }
         let (mut samples, mut distance, mut norm) = (0, 0.0, 0.0);
-        while samples < CORNERS || (samples < MAX_SAMPLES && values.reads.get() < BUDGET) {
+        while samples < MAX_SAMPLES && values.reads.get() < BUDGETS[usize::from(samples >= CORNERS)] {
             let index = shape.iter().enumerate().fold(0, |index, (axis, &extent)| match samples < CORNERS {
-                true => index * extent + (samples >> (shape.len() - 1 - axis).min(2) & 1) * (extent - 1),
+                true => index * extent + (!samples >> (shape.len() - 1 - axis).min(2) & 1) * (extent - 1),
                 false => index * extent + random.usize(..extent),
             });
             let [expected, actual] = [old, new].map(|value| values.get(value, index).float());
@@ -118,5 +122,32 @@ impl Operands for Inputs<'_> {
 
     fn get(&self, operand: usize, index: usize) -> Scalar {
         self.values.get(self.node.inputs[operand], index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tenon_ir::text;
+
+    use super::*;
+
+    /// The error of the last value against the one before it.
+    fn error(nodes: &str) -> f64 {
+        let graph = text::parse(&format!("%x = input : f32[1,4,40,40]\n{nodes}\noutput \"y\" %new")).unwrap();
+        let (producers, last) = (graph.producers(), graph.values.len() - 1);
+        let sides = [ValueId(last - 1), ValueId(last)];
+        Cones::new(&graph, &producers, sides, false).compare(&graph, &producers, sides).error
+    }
+
+    #[test]
+    fn a_true_rewrite_passes_and_a_false_one_does_not() {
+        assert_eq!(error("%n = unary(neg) %x \n %old = unary(abs) %x \n %new = binary(max) %x %n"), 0.0);
+        assert!(error("%old = unary(clip(min:0,max:100)) %x \n %new = unary(relu) %x") > 0.1);
+    }
+
+    #[test]
+    fn a_mistake_only_at_the_far_border_shows() {
+        let pool = |kind| format!("pool(kind:{kind},window:(kernel:(2,2),pad_after:(1,1))) %x");
+        assert!(error(&format!("%old = {} \n %new = {}", pool("average"), pool("average_with_padding"))) > 0.01);
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use tenon_dla_rules::Context;
+use tenon_dla_rules::{Context, Layer};
 use tenon_ir::{Graph, LayerId, Node, Op, Output, OutputRole, ValueId};
 
 use super::cost::multiply_adds;
@@ -19,12 +19,14 @@ pub struct Piece {
 ///
 /// `trained` holds the source layers that have weights. A stretch with none of them is not worth a trip to the DLA.
 pub fn stages(graph: &Graph, trained: &HashSet<LayerId>, cx: &Context) -> Vec<usize> {
-    let producers = graph.producers();
-    let earlier = |node: &Node| Vec::from_iter(node.inputs.iter().filter_map(|input| producers[input.0]));
-    let earlier: Vec<_> = graph.nodes.iter().map(earlier).collect();
+    let earlier = earlier(graph);
     let is_trained = |node: &Node| node.is_weighted() && node.layers.iter().any(|layer| trained.contains(layer));
-    let mut on_dla: Vec<_> = graph.nodes.iter().map(|node| accepts(graph, node, cx)).collect();
-    join_edges(graph, &earlier, &mut on_dla);
+    let refused: HashSet<_> = causes(graph, cx).filter_map(|node| node.layers.first()).collect();
+    let mut on_dla = accepted(graph, cx);
+    // A layer that is lowered to many nodes stays in one piece.
+    for (node, is_on_dla) in graph.nodes.iter().zip(&mut on_dla) {
+        *is_on_dla &= node.layers.first().is_none_or(|layer| !refused.contains(layer));
+    }
     loop {
         let mut stages: Vec<usize> = Vec::with_capacity(on_dla.len());
         for (position, &is_on_dla) in on_dla.iter().enumerate() {
@@ -48,6 +50,26 @@ pub fn stages(graph: &Graph, trained: &HashSet<LayerId>, cx: &Context) -> Vec<us
         }
         on_dla = kept;
     }
+}
+
+/// For each node, the positions of those that it reads.
+fn earlier(graph: &Graph) -> Vec<Vec<usize>> {
+    let producers = graph.producers();
+    graph.nodes.iter().map(|node| node.inputs.iter().filter_map(|input| producers[input.0]).collect()).collect()
+}
+
+/// The nodes that the DLA refuses. A reshape by dimensions of 1 is left out, being there only for the sake of another.
+pub fn causes<'a>(graph: &'a Graph, cx: &Context) -> impl Iterator<Item = &'a Node> + use<'a> {
+    let is_cause =
+        |&(node, is_accepted): &(&Node, bool)| !is_accepted && !Layer::of_node(graph, node).is_unit_reshape();
+    graph.nodes.iter().zip(accepted(graph, cx)).filter(is_cause).map(|(node, _)| node)
+}
+
+/// For each node, whether it may be in a body for the DLA.
+fn accepted(graph: &Graph, cx: &Context) -> Vec<bool> {
+    let mut on_dla: Vec<_> = graph.nodes.iter().map(|node| accepts(graph, node, cx)).collect();
+    join_edges(graph, &earlier(graph), &mut on_dla);
+    on_dla
 }
 
 /// A conversion at the network's own edge stays with the body that it serves, rather than be a file by itself.

@@ -11,6 +11,9 @@ use tenon_runtime::self_test::seeded_tensor;
 use super::Part;
 use crate::{Builder, Network, Port};
 
+/// Where an output is no larger than rounding errors are, a relative error says nothing.
+const NEGLIGIBLE: f32 = 1e-6;
+
 type Tensors = HashMap<String, Tensor>;
 
 /// Returns the largest error, and fails if the rewrites are exact and that is above the tolerance.
@@ -50,6 +53,8 @@ pub(super) fn compare(
         let error = actual.get(name).map_or(f64::INFINITY, |actual| relative_error(actual, &expected[name]));
         if error > TOLERANCE && has_probes && jumps[output.value.0] {
             notices.push(format!("`{name}` differs on the test input, as it ranks or rounds values that nearly tie"));
+        } else if error > TOLERANCE && [&actual, &expected].iter().all(|it| it.get(name).is_some_and(is_negligible)) {
+            notices.push(format!("`{name}` is within {NEGLIGIBLE:.0e} of 0 on the test input, both before and after"));
         } else if error.is_infinite() || (is_exact && error > TOLERANCE) {
             let is_finite = expected[name].to_f32().iter().all(|value| value.is_finite());
             let message = match is_finite {
@@ -67,6 +72,10 @@ pub(super) fn compare(
         }
     }
     Ok(worst)
+}
+
+fn is_negligible(tensor: &Tensor) -> bool {
+    tensor.to_f32().iter().all(|value| value.abs() <= NEGLIGIBLE)
 }
 
 /// For each value, whether it depends on a step that is not continuous.

@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tenon_dla::fit::Rewrite;
-use tenon_dla::{LayerReport, Placement, Report};
-use tenon_dla_rules::{Cure, Finding, Grade, Layer};
+use tenon_dla::fit::{Piece, Plan, Rewrite};
+use tenon_dla::{LayerReport, Report};
+use tenon_dla_rules::{Cure, Finding, Grade};
 
-use super::{Obstacle, Part};
+use super::Obstacle;
 
 /// Layers that are only over the budget are cured by curing the others.
 fn blockers(layer: &LayerReport) -> impl Iterator<Item = &Finding> {
@@ -23,23 +23,32 @@ fn by_name(report: &Report) -> HashMap<&str, &LayerReport> {
     report.layers.iter().map(|layer| (&*layer.name, layer)).collect()
 }
 
-pub(super) fn obstacles(before: &Report, after: &Report, approximable: &[String]) -> Vec<Obstacle> {
-    let mut refused: Vec<_> = after.layers.iter().filter(|layer| blockers(layer).next().is_some()).collect();
-    // Such a reshape is only there for the sake of the refused layer beside it.
-    let is_cause = |layer: &&LayerReport| !layer.parts.iter().all(Layer::is_unit_reshape);
-    if refused.iter().any(is_cause) {
-        refused.retain(is_cause);
-    }
+fn obstacle(layer: &LayerReport, judged: &LayerReport, approximable: &[String]) -> Obstacle {
+    let cure = if approximable.contains(&layer.name) { Cure::Approximate } else { Cure::None };
+    let mut findings: Vec<_> = blockers(judged).cloned().collect();
+    findings.iter_mut().for_each(|finding| finding.cure = cure);
+    Obstacle { name: layer.name.clone(), op: layer.op.clone(), findings }
+}
+
+fn is_blocked(layer: &&LayerReport) -> bool {
+    blockers(layer).next().is_some()
+}
+
+/// The layers that the model's check refused, and for which the search found no rewrite.
+pub(super) fn uncured(before: &Report, plan: &Plan, approximable: &[String]) -> Vec<Obstacle> {
+    let layers = before.layers.iter().filter(is_blocked).filter(|layer| plan.refused.contains(&layer.name));
+    layers.map(|layer| obstacle(layer, layer, approximable)).collect()
+}
+
+/// The layers that the check of a written file refuses, such as for the memory that they take together.
+pub(super) fn refused(before: &Report, after: &Report) -> Vec<Obstacle> {
     let (model, mut named) = (by_name(before), HashSet::new());
-    let obstacle = |written| {
-        let layer = origin(&model, written);
-        let judged = if blockers(layer).next().is_some() { layer } else { written };
-        let cure = if approximable.contains(&layer.name) { Cure::Approximate } else { Cure::None };
-        let mut findings: Vec<_> = blockers(judged).cloned().collect();
-        findings.iter_mut().for_each(|finding| finding.cure = cure);
-        named.insert(&layer.name).then(|| Obstacle { name: layer.name.clone(), op: layer.op.clone(), findings })
-    };
-    refused.into_iter().filter_map(obstacle).collect()
+
+    let layers = after.layers.iter().filter(is_blocked).map(|written| (origin(&model, written), written));
+    layers
+        .filter(|(layer, _)| named.insert(&layer.name))
+        .map(|(layer, written)| obstacle(layer, written, &[]))
+        .collect()
 }
 
 /// Adds the rules that each rewrite satisfies, and the layers that were cured just by being written again.
@@ -47,7 +56,7 @@ pub(super) fn with_rules(
     mut rewrites: Vec<Rewrite>,
     before: &Report,
     remaining: &[Obstacle],
-    parts: &[Part],
+    plan: &Plan,
 ) -> Vec<Rewrite> {
     let model = by_name(before);
     let rules = |layers: &[String]| {
@@ -57,16 +66,18 @@ pub(super) fn with_rules(
     };
     rewrites.iter_mut().for_each(|rewrite| rewrite.rules = rules(&rewrite.layers));
 
-    let outside = parts.iter().filter(|part| part.device != Placement::Dla).flat_map(|part| &part.report.layers);
     let mut is_told: HashSet<_> = rewrites.iter().flat_map(|rewrite| rewrite.layers.clone()).collect();
     is_told.extend(remaining.iter().map(|obstacle| obstacle.name.clone()));
-    is_told.extend(outside.map(|layer| origin(&model, layer).name.clone()));
-    let written = parts.iter().flat_map(|part| &part.report.layers);
-    let is_written: HashSet<_> = written.map(|layer| &origin(&model, layer).name).collect();
+    let mut is_written = HashSet::new();
+    for Piece { graph, is_for_dla } in &plan.pieces {
+        let layers = graph.nodes.iter().flat_map(|node| graph.layer_names(node));
+        if *is_for_dla { is_written.extend(layers) } else { is_told.extend(layers) }
+    }
     for layer in before.layers.iter().filter(|layer| !is_told.contains(&layer.name)) {
         let step = match blockers(layer).next().map(|finding| finding.rule) {
             None => continue,
-            Some(_) if !is_written.contains(&layer.name) => "remove it, as it changes nothing",
+            Some(_) if !is_written.contains(&layer.name) => "remove it, as it needs no layer of its own",
+            Some(_) if matches!(&*layer.op, "Pow" | "Power") => "multiply the tensor by itself",
             Some("resize.size") => "give scales in place of sizes",
             Some(_) => "write it in operators that the DLA has",
         };

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use tenon_dla::estimate::{Board, network_seconds};
-use tenon_dla::fit::{Change, Piece, Plan, Rewrite, Search};
+use tenon_dla::fit::{Change, Piece, Rewrite, Search};
 use tenon_dla::{Placement, Report};
 use tenon_dla_rules::{Context, Finding, Precision, Target};
 use tenon_formats::OnnxFile;
@@ -58,7 +58,8 @@ pub struct Fit {
     /// Two for each multiply-add, and one for each tap of a pool or element of a function.
     pub operations: Change<u64>,
     /// Estimated for one run on the chip's usual module, with the layers that miss the DLA on the GPU.
-    pub estimated_ms: Change<f64>,
+    /// `None` if there are no parts.
+    pub estimated_ms: Option<Change<f64>>,
     /// Of the multiply-adds of the model's convolutions and deconvolutions, the share that the parts put on the DLA.
     pub convolution_share: f64,
     /// The largest relative L2 error of an output, on the CPU engine with a seeded input. `None` if there are no parts.
@@ -90,7 +91,7 @@ pub struct Part {
     /// The check of this file.
     pub report: Report,
     file: OnnxFile,
-    /// As read back from the file.
+    /// As read back from the file, where that can be.
     graph: Graph,
 }
 
@@ -103,9 +104,17 @@ impl fmt::Debug for Part {
 }
 
 impl Part {
-    fn new(piece: &Piece, cx: &Context) -> Result<Self> {
+    fn new(piece: &Piece, cx: &Context, notices: &mut Vec<String>) -> Result<Self> {
         let file = OnnxFile::preferring(&piece.graph, cx.limits.opset)?;
-        let graph = file.read()?;
+        let graph = match file.read() {
+            // The ONNX form of some layers, such as SSD's DetectionOutput, has sizes that depend on the data.
+            Err(error) if !piece.is_for_dla => {
+                let layer = error.diagnostics()[0].layer.as_deref().unwrap_or_default();
+                notices.push(format!("tenon cannot itself run the file that holds `{layer}`, so that part was proved before it was written; ONNX Runtime can run it"));
+                piece.graph.clone()
+            }
+            read => read?,
+        };
         let report = tenon_dla::check(&graph, cx.target, cx.precision);
         let device = if piece.is_for_dla { Placement::Dla } else { Placement::Gpu };
         let (inputs, outputs) = (Port::inputs(&graph), Port::outputs(&graph));
@@ -173,35 +182,37 @@ impl Network {
     }
 }
 
-fn parts(plan: &Plan, cx: &Context) -> Result<Vec<Part>> {
-    plan.pieces.iter().map(|piece| Part::new(piece, cx)).collect()
-}
-
 fn fit(network: &Network, cx: &Context, options: FitOptions) -> Result<Fit> {
-    let (graph, target, precision) = (network.graph(), cx.target, cx.precision);
+    let (target, precision) = (cx.target, cx.precision);
     let before = network.check(target, precision)?;
-    let search = Search::new(graph, cx.clone(), options.approximate);
+    let search = Search::new(network.graph(), cx.clone(), options.approximate);
     let mut plan = search.whole()?;
-    let mut parts = parts(&plan, cx)?;
-    let fits = parts[0].report.fits;
-    let mut remaining = findings::obstacles(&before, &parts[0].report, &search.approximable());
+    let mut remaining = findings::uncured(&before, &plan, &search.approximable());
+    let mut notices = network.notices().to_vec();
 
+    let mut parts = if remaining.is_empty() { vec![Part::new(&plan.pieces[0], cx, &mut notices)?] } else { Vec::new() };
+    let fits = parts.iter().any(|whole| whole.report.fits);
+    let mut add_refused = |parts: &[Part]| {
+        for obstacle in parts.iter().filter(|it| it.is_refused()).flat_map(|it| findings::refused(&before, &it.report))
+        {
+            if remaining.iter().all(|known| known.name != obstacle.name) {
+                remaining.push(obstacle);
+            }
+        }
+    };
+    add_refused(&parts);
     if !fits && options.split {
         plan = search.split()?;
-        parts = self::parts(&plan, cx)?;
-        let refused = parts.iter().filter(|part| part.is_refused());
-        let late: Vec<_> = refused.flat_map(|part| findings::obstacles(&before, &part.report, &[])).collect();
-        remaining.retain(|known| late.iter().all(|other| other.name != known.name));
-        remaining.extend(late);
+        parts = plan.pieces.iter().map(|piece| Part::new(piece, cx, &mut notices)).collect::<Result<_>>()?;
+        add_refused(&parts);
     }
-    let after = parts.iter().map(Part::milliseconds).sum::<Result<_>>()?;
-    let estimated_ms = Change { before: network_seconds(&before) * 1e3, after };
-    let rewrites = findings::with_rules(search.prove(&plan)?, &before, &remaining, &parts);
-
-    let mut notices = network.notices().to_vec();
     if parts.iter().any(Part::is_refused) || parts.iter().all(|part| part.device != Placement::Dla) {
         parts.clear();
     }
+    let rewrites = findings::with_rules(search.prove(&plan)?, &before, &remaining, &plan);
+
+    let after = parts.iter().map(Part::milliseconds).sum::<Result<_>>()?;
+    let estimated_ms = (!parts.is_empty()).then(|| Change { before: network_seconds(&before) * 1e3, after });
     let too_new = parts.iter().enumerate().filter(|(_, part)| part.opset > cx.limits.opset);
     notices.extend(too_new.map(|(index, part)| {
         let (number, opset, most) = (index + 1, part.opset, cx.limits.opset);

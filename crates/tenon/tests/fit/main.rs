@@ -1,5 +1,6 @@
 //! `Network::fit`, judged by loading the files that it writes.
 
+mod graphs;
 mod harness;
 mod random;
 mod rewrites;

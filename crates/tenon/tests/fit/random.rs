@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tenon::dla::{Cure, FitOptions, Grade, Precision, Target};
+use tenon::dla::{FitOptions, Grade, Precision, Target};
 use tenon_dla_rules::Limits;
 use tenon_dla_rules::buffer::{Banks, Demand};
 use tenon_ir::{
@@ -231,8 +231,8 @@ impl Draw {
     }
 }
 
-/// Each of `cured` must be broken by some layer that then fits, each of `lasting` must remain at some time, and some
-/// layer must pass as it is. No rule may remain that is not in `lasting`.
+/// Each of the rules in `cured` must be broken by some layer that then fits, and some layer must pass as it is.
+/// The rules that remain at some time must be those in `lasting`.
 fn sweep(kind: fn(&mut Draw) -> Drawn, cured: &str, lasting: &str) {
     let count = std::env::var("TENON_TEST_LAYERS").map_or(150, |count| count.parse().unwrap());
     let (targets, lasting) = (Vec::from_iter(Target::all()), BTreeSet::from_iter(lasting.split_whitespace()));
@@ -244,37 +244,12 @@ fn sweep(kind: fn(&mut Draw) -> Drawn, cured: &str, lasting: &str) {
         let Some((model, y)) = kind(&mut Draw { random, limits: target.limits(), precision }) else { continue };
         let case = model.finish(&[y]);
         let before = case.network.check(target, precision).unwrap();
-        let start = std::time::Instant::now();
         let fit = case.fit_with(target, precision, FitOptions::new());
-        if start.elapsed().as_secs_f32() > 1.0 {
-            println!(
-                "SLOW {seed} {target} {:?} ops {:?} {:?}\n{}",
-                start.elapsed(),
-                fit.operations,
-                fit.parts.first().map(|it| it.report.layers.len()),
-                case.network.to_text()
-            );
-        }
         assert!(fit.fits || !before.fits, "seed {seed}: a network that fitted no longer does: {:?}", fit.remaining);
         passed += usize::from(before.fits);
         let broken = before.all_findings().filter(|finding| finding.grade != Grade::Note && fit.fits);
         were_cured.extend(broken.map(|finding| finding.rule));
-        for finding in fit.remaining.iter().flat_map(|layer| &layer.findings) {
-            if std::env::var_os("SHOW").is_some() {
-                let promised = before
-                    .all_findings()
-                    .all(|it| it.grade == Grade::Note || it.cure == Cure::Exact || it.rule == "network.empty");
-                if promised {
-                    println!(
-                        "PROMISED {seed} {target} {} {}\n{}",
-                        finding.rule,
-                        finding.message,
-                        case.network.to_text()
-                    );
-                }
-            }
-            remained.insert(finding.rule);
-        }
+        remained.extend(fit.remaining.iter().flat_map(|layer| &layer.findings).map(|finding| finding.rule));
     }
     let missed: Vec<_> = cured.split_whitespace().filter(|rule| !were_cured.contains(rule)).collect();
     assert!(missed.is_empty(), "no layer that broke {missed:?} was cured; cured {were_cured:?}; remained {remained:?}");

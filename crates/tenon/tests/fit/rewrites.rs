@@ -65,7 +65,7 @@ fn too_many_channels_are_computed_in_bands() {
     let wide = case(&[1, 4, 3, 3], |model, x| {
         let (wide, slopes) = (model.pointwise(x, 9000), model.constant(&[9000, 1, 1], 1.0));
         let wide = model.op("binary(prelu)", &[wide, slopes]);
-        let wide = model.conv(wide, 9000, square(3, 1, 1, 1), 9000).unwrap();
+        let wide = model.conv(wide, 9000, square(1, 1, 1, 0), 9000).unwrap();
         model.pointwise(wide, 4)
     });
     wide.is_cured(OLD, "bands");
@@ -255,4 +255,15 @@ fn a_network_that_fits_is_left_alone() {
     let fit = conv(&[1, 3, 8, 8], 4, square(3, 1, 1, 1)).fit(NEW, FitOptions::new().split(true));
     assert!(fit.fits && fit.rewrites.is_empty() && fit.parts.len() == 1);
     assert_eq!(fit.operations.before, fit.operations.after);
+}
+
+#[test]
+fn an_output_that_cancels_to_nothing_does_not_fail_the_proof() {
+    let excess = case(&[1, 3, 8, 8], |model, x| {
+        let x = model.pointwise(x, 3);
+        let clipped = model.op("unary(clip(min:-2,max:3))", &[x]);
+        model.op("binary(sub)", &[x, clipped])
+    });
+    let fit = excess.fit(NEW, FitOptions::new());
+    assert!(fit.fits && fit.notices[0].contains("within 1e-6 of 0"), "{fit:?}");
 }
