@@ -48,7 +48,8 @@ pub(super) const RULES: &[Rule] = &[
             let breach = when(!offered(FUNCTIONS, cx).any(|offer| offer == name), || format!("this DLA has no {name}"));
             let is_piecewise =
                 matches!(op, Clip { .. } | LeakyRelu { .. } | HardSigmoid { .. } | HardSwish | Abs | Neg);
-            Some(breach?.curable_if(is_piecewise))
+            let breach = breach?.curable_if(is_piecewise);
+            Some(if matches!(op, Erf | Gelu) { breach.cure(Cure::Approximate) } else { breach })
         }),
         ..REFUSAL
     },

@@ -71,7 +71,9 @@ pub fn view(original: &Original, net: &mut Net, x: ValueId, shape: [usize; 4]) -
 pub fn dense(original: &Original, node: &Node) -> Option<Filter> {
     let (graph, x, &Op::MatMul { transpose_b }) = (original.graph, node.inputs[0], &node.op) else { return None };
     let weights = graph.constant(node.inputs[1]).filter(|it| it.dtype() == DType::F32)?.clone();
-    let (&[batch @ (1..), length], &[_, outputs @ (1..)]) = (graph.shape(x), graph.shape(node.output)) else { return None };
+    let (&[batch @ (1..), length], &[_, outputs @ (1..)]) = (graph.shape(x), graph.shape(node.output)) else {
+        return None;
+    };
     let [height, width] = match *graph.shape(root(original, x)) {
         [pictures, _, height, width] if pictures == batch => [height, width],
         [sequences, _, width] if sequences == batch => [1, width],
