@@ -109,6 +109,10 @@ fn parts(graph: &Graph, written: &SourceLayer, nodes: &[&Node]) -> Vec<Layer> {
             parts.truncate(1);
             (parts[0].kind, parts[0].inputs[1]) = (power, Operand::constant([]));
         }
+        Family::Direct if written.op == "Pow" && parts[0].kind == Kind::Unary(Unary::Sqrt) => {
+            parts[0].kind = Kind::Pow(Some(0.5));
+            parts[0].inputs.push(Operand::constant([]));
+        }
         Family::Direct | Family::Window | Family::Shuffle | Family::Concat => {}
         Family::Dense => dense(written, &mut parts),
         Family::Scale => scale(written, &mut parts),

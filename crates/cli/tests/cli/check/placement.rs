@@ -156,6 +156,11 @@ fn operators_are_judged_as_written_and_not_as_tenon_computes_them() {
     assert!(check("AveragePool kernel_shape=7,7").is_empty() && check("GlobalMaxPool").is_empty());
     assert_eq!(check("GlobalAveragePool"), ["GlobalAveragePool_0 fails reduce.kind"]);
     assert_eq!(check("HardSwish"), ["HardSwish_0 fails activation.kind"]);
+    for exponent in [0.5, 2.0, 3.0] {
+        let power = Net::new("1x16x7x7", |n, x| [n.op("Pow", &[x, n.scalar(exponent)])]);
+        assert_eq!(power.check("orin@8.5").blockers(), ["Pow_0 fails elementwise.kind"]);
+        power.check("orin --precision int8").assert_is_one_loadable();
+    }
     for call in ["DepthToSpace blocksize=2", "Elu", "Identity"] {
         assert!(check(call)[0].ends_with("fails layer.operator"), "{call}");
     }
