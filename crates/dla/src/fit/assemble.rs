@@ -18,7 +18,8 @@ pub struct Assembly {
 pub fn assemble(arena: &Graph, patches: &[Option<Patch>], undone: &[bool], cx: &Context) -> Result<Assembly> {
     let mut graph = Graph { nodes: Vec::new(), ..arena.clone() };
     let (mut stand_ins, mut owners) = (HashMap::<ValueId, ValueId>::new(), HashMap::new());
-    let mut unreshaped = HashMap::new();
+    // For each result of a reshape, its input: a later reshape back to an earlier shape cancels.
+let mut unreshaped = HashMap::<ValueId, ValueId>::new();
     for (position, patch) in patches.iter().enumerate() {
         let used = patch.as_ref().filter(|_| !undone[position]);
         // Even a patch that is undone may compute something that others share.
@@ -31,13 +32,12 @@ pub fn assemble(arena: &Graph, patches: &[Option<Patch>], undone: &[bool], cx: &
                 node.output = patch.old;
             }
             if let Op::Reshape { shape } = &node.op {
-                let root = *unreshaped.get(&node.inputs[0]).unwrap_or(&node.inputs[0]);
-                if graph.shape(root) == shape {
-                    stand_ins.insert(node.output, root);
+                let mut earlier = std::iter::successors(Some(node.inputs[0]), |x| unreshaped.get(x).copied());
+                if let Some(same) = earlier.find(|&x| graph.shape(x) == shape) {
+                    stand_ins.insert(node.output, same);
                     continue;
                 }
-                unreshaped.insert(node.output, root);
-                node.inputs[0] = root;
+                unreshaped.insert(node.output, node.inputs[0]);
             }
             owners.extend(is_new.then_some((node.output, position)));
             graph.nodes.push(node);

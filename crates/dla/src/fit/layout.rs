@@ -7,7 +7,7 @@ use super::frame::reframe;
 use super::net::{Made, Net, Way};
 use super::resize::repeat_ways;
 
-pub fn ways(op: &Op, inputs: &[ValueId]) -> Vec<Way<'static>> {
+pub fn ways(net: &Net, op: &Op, inputs: &[ValueId]) -> Vec<Way<'static>> {
     let x = inputs[0];
     let quiet = |what, build: Box<dyn Fn(&mut Net) -> Made>| vec![Way::new(what, move |net| net.quietly(&build))];
     match op.clone() {
@@ -16,7 +16,17 @@ pub fn ways(op: &Op, inputs: &[ValueId]) -> Vec<Way<'static>> {
         Op::Pad { before, after, value } => {
             quiet("pad by a convolution", Box::new(move |net| pad(net, x, &before, &after, value)))
         }
-        Op::Expand { shape } => quiet("repeat by fixed weights", Box::new(move |net| expand(net, x, &shape))),
+        Op::Gather { axis: 1 } => match net.graph.constant(inputs[1]).filter(|indices| indices.shape().len() == 1) {
+Some(indices) => {
+let depth = net.picture(x)[1] as i128;
+let sources: Vec<_> = indices.scalars().map(|index| index.int().rem_euclid(depth) as usize).collect();
+let axes = net.extents(x).map(Axis::point);
+let filter = Filter::picking(sources.len(), 1, axes, move |to, from, _| sources[to] == from);
+quiet("select by a convolution", Box::new(move |net| net.filter(x, &filter)))
+}
+None => Vec::new(),
+},
+Op::Expand { shape } => quiet("repeat by fixed weights", Box::new(move |net| expand(net, x, &shape))),
         Op::Reshape { shape } => quiet("reshape by fixed weights", Box::new(move |net| reshape(net, x, &shape))),
         _ => Vec::new(),
     }

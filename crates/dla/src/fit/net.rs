@@ -122,7 +122,8 @@ impl Net {
         let is_picture = |x: &ValueId| self.graph[*x].ty.dtype == DType::F32 && self.graph.shape(*x).len() == 4;
         let is_filled = |x: &ValueId| self.graph[*x].ty.elements() > 0;
         let mut tensors = inputs.iter().filter(|&&x| self.graph.constant(x).is_none()).peekable();
-        if tensors.peek().is_none() || !tensors.all(is_picture) || !inputs.iter().all(is_filled) {
+        let reads_constant = !matches!(op, Op::Binary(_)) && self.graph.constant(inputs[0]).is_some();
+if reads_constant || tensors.peek().is_none() || !tensors.all(is_picture) || !inputs.iter().all(is_filled) {
             return Vec::new();
         }
         let x = inputs[0];
@@ -136,7 +137,7 @@ impl Net {
             Op::Resize(resize) => resize::ways(self, x, *resize),
             Op::Unary(op) => elementwise::unary_ways(x, *op),
             Op::Binary(op) => elementwise::binary_ways(self, *op, x, inputs[1]),
-            _ => layout::ways(op, inputs),
+            _ => layout::ways(self, op, inputs),
         }
     }
 
