@@ -116,6 +116,7 @@ LAYERS = {
         "a = HardSwish(x) b = LeakyRelu<alpha=0.1>(a) c = PRelu(b, s) y = HardSigmoid(c)",
     ),
     "Pad": ("x[1,3,8,8]", "p = Constant<value_ints=[0,0,2,1,0,3,0,40]>() y = Pad(x, p)"),
+    "Pad by reflection": ("x[1,3,8,8]", 'p = Constant<value_ints=[0,0,3,3,0,0,3,3]>() y = Pad<mode="reflect">(x, p)'),
     "Split": ("x[1,8,4,4]", "a, b = Split<axis=1>(x) c = Mean(a, b) d = Identity(c) y = Concat<axis=1>(d)"),
     "channel shuffle": (
         "x[1,8,4,4]",

@@ -70,6 +70,9 @@ fn remaining(report: &mut Report, fit: &Fit, shown: usize) {
             let names = some_names(others.iter().flatten().map(|it| it.0), shown);
             report.line(&format!("  also {names} (--all lists them)"));
         }
+        if fit.parts.is_empty() && finding.cure == Cure::None {
+            report.line(&format!("  help: {}", finding.fix));
+        }
     }
 }
 

@@ -19,7 +19,7 @@ pub fn assemble(arena: &Graph, patches: &[Option<Patch>], undone: &[bool], cx: &
     let mut graph = Graph { nodes: Vec::new(), ..arena.clone() };
     let (mut stand_ins, mut owners) = (HashMap::<ValueId, ValueId>::new(), HashMap::new());
     // For each result of a reshape, its input: a later reshape back to an earlier shape cancels.
-let mut unreshaped = HashMap::<ValueId, ValueId>::new();
+    let mut unreshaped = HashMap::<ValueId, ValueId>::new();
     for (position, patch) in patches.iter().enumerate() {
         let used = patch.as_ref().filter(|_| !undone[position]);
         // Even a patch that is undone may compute something that others share.

@@ -5,12 +5,12 @@
 use std::ops::Range;
 
 use tenon_dla_rules::buffer::Banks;
-use tenon_ir::{Node, Op, ValueId};
+use tenon_ir::{Node, Op, SliceRange, ValueId};
 
 use super::conv::{demand, in_bands};
 use super::filter::{Axis, Filter, element};
-use super::frame::channels;
-use super::net::{Made, Net, Shared, Way};
+use super::frame::{channels, lanes};
+use super::net::{Made, Net, Shared, Way, ranges};
 use super::original::Original;
 use super::pictures;
 
@@ -38,6 +38,32 @@ pub fn ways<'a>(original: &'a Original, net: &Net, node: &'a Node) -> Vec<Way<'a
         let band = |net: &mut Net, range| band(original, net, x, range, MAX_STEPS);
         in_bands(net, &filter, [depth, most], &band, Net::filter).and_then(|y| pictures::restore(net, y, node.output))
     })]
+}
+
+/// Where the network's own input or output is too wide, only its slicing or joining need be off the DLA.
+pub fn partial_way<'a>(original: &'a Original, net: &Net, node: &'a Node) -> Option<Way<'a>> {
+    let (x, extent) = (node.inputs[0], net.cx.limits.extent);
+    let filter = filter_of(original, node).filter(|filter| filter.groups == 1)?;
+    let shape = pictures::input_of(original.graph, x, &filter)?;
+    let most = match filter.is_transposed {
+        true => extent,
+        false => demand(net, shape, &filter).most_channels(Banks::strict)?.min(extent),
+    };
+    let slice = move |net: &mut Net, range: Range<usize>| {
+        let mut ranges = Vec::from_iter(shape.map(|extent| SliceRange::new(0, extent)));
+        ranges[1] = SliceRange::new(range.start, range.len());
+        let picture = if original.graph.shape(x).len() == 4 { x } else { pictures::view(original, net, x, shape)? };
+        net.force(Op::Slice { ranges }, &[picture])
+    };
+    Some(Way::new("split by channels, which are sliced or joined outside the DLA", move |net| {
+        let mut parts = Vec::new();
+        for part in ranges(filter.outputs, extent, lanes(net)).into_iter().map(|outputs| filter.outputs(outputs)) {
+            let whole = pictures::apply(original, net, x, &part);
+            parts.push(whole.or_else(|| in_bands(net, &part, [shape[1], most], &slice, Net::filter))?);
+        }
+        let y = if let [only] = parts[..] { only } else { net.force(Op::Concat { axis: 1 }, &parts)? };
+        pictures::restore(net, y, node.output)
+    }))
 }
 
 fn filter_of(original: &Original, node: &Node) -> Option<Filter> {

@@ -79,7 +79,11 @@ fn useful_taps(axis: Axis, extent: usize, taps: Range<usize>) -> Option<Range<is
 fn trim(net: &mut Net, x: ValueId, filter: &Filter) -> Made {
     let extents = net.extents(x);
     let [rows, columns] = [0, 1].map(|it| useful_taps(filter.axes[it], extents[it], 0..filter.axes[it].kernel));
-    let trimmed = filter.taps(0, rows?).taps(1, columns?);
+    let (Some(rows), Some(columns)) = (rows, columns) else {
+        let zeros = net.place_filter(x, &Filter::new(filter.outputs, 1, extents.map(Axis::point), |_, _, _| 0.0))?;
+        return reframe(net, zeros, [0, 0], filter.sizes()).and_then(|y| add_bias(net, y, filter));
+    };
+    let trimmed = filter.taps(0, rows).taps(1, columns);
     if trimmed.axes == filter.axes { None } else { net.filter(x, &trimmed) }
 }
 

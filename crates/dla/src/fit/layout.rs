@@ -1,4 +1,7 @@
-//! Ways to slice, pad, expand and reshape a picture with convolutions of fixed weights.
+//! Ways to slice, gather, pad, expand and reshape a picture with convolutions of fixed weights.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use tenon_ir::{Binary, Op, SliceRange, ValueId};
 
@@ -16,17 +19,18 @@ pub fn ways(net: &Net, op: &Op, inputs: &[ValueId]) -> Vec<Way<'static>> {
         Op::Pad { before, after, value } => {
             quiet("pad by a convolution", Box::new(move |net| pad(net, x, &before, &after, value)))
         }
-        Op::Gather { axis: 1 } => match net.graph.constant(inputs[1]).filter(|indices| indices.shape().len() == 1) {
-Some(indices) => {
-let depth = net.picture(x)[1] as i128;
-let sources: Vec<_> = indices.scalars().map(|index| index.int().rem_euclid(depth) as usize).collect();
-let axes = net.extents(x).map(Axis::point);
-let filter = Filter::picking(sources.len(), 1, axes, move |to, from, _| sources[to] == from);
-quiet("select by a convolution", Box::new(move |net| net.filter(x, &filter)))
-}
-None => Vec::new(),
-},
-Op::Expand { shape } => quiet("repeat by fixed weights", Box::new(move |net| expand(net, x, &shape))),
+        Op::Gather { axis: axis @ 1.. } => {
+            let Some(indices) = net.graph.constant(inputs[1]).filter(|it| it.shape().len() == 1) else {
+                return Vec::new();
+            };
+            let extent = net.picture(x)[axis] as i128;
+            let sources: Rc<[_]> = indices.scalars().map(|index| index.int().rem_euclid(extent) as usize).collect();
+            match axis {
+                1 => quiet("select by a convolution", Box::new(move |net| pick_channels(net, x, Rc::clone(&sources)))),
+                _ => quiet("add masked, shifted copies", Box::new(move |net| pick_lines(net, x, axis - 2, &sources))),
+            }
+        }
+        Op::Expand { shape } => quiet("repeat by fixed weights", Box::new(move |net| expand(net, x, &shape))),
         Op::Reshape { shape } => quiet("reshape by fixed weights", Box::new(move |net| reshape(net, x, &shape))),
         _ => Vec::new(),
     }
@@ -73,6 +77,25 @@ fn pad(net: &mut Net, x: ValueId, before: &[usize], after: &[usize], value: f32)
         if is_old { 0.0 } else { value }
     })?;
     net.binary(Binary::Add, y, border)
+}
+
+fn pick_channels(net: &mut Net, x: ValueId, sources: Rc<[usize]>) -> Made {
+    let axes = net.extents(x).map(Axis::point);
+    net.filter(x, &Filter::picking(sources.len(), 1, axes, move |to, from, _| sources[to] == from))
+}
+
+/// Padding by reflection or repetition takes most lines from one distance away, and each of the others from its own.
+fn pick_lines(net: &mut Net, x: ValueId, axis: usize, sources: &[usize]) -> Made {
+    const MAX_SHIFTS: usize = 17;
+    let shift = |line: usize| line as isize - sources[line] as isize;
+    let shifts = Some(BTreeSet::from_iter((0..sources.len()).map(shift))).filter(|it| it.len() <= MAX_SHIFTS)?;
+    let (mut before, mut size, mut terms) = ([0; 2], net.extents(x), Vec::new());
+    for &own in &shifts {
+        (before[axis], size[axis]) = (own, sources.len());
+        let shifted = reframe(net, x, before, size)?;
+        terms.push(net.with_map(Binary::Mul, shifted, |row, column| (shift([row, column][axis]) == own).into())?);
+    }
+    net.sum(terms)
 }
 
 fn expand(net: &mut Net, x: ValueId, shape: &[usize]) -> Made {

@@ -171,7 +171,8 @@ impl<'a> Search<'a> {
     pub fn prove(&self, plan: &Plan) -> Result<Vec<Rewrite>> {
         let (graph, producers) = (&self.arena, self.arena.producers());
         let (mut rewrites, mut counted) = (Vec::new(), HashSet::new());
-        let is_cured = |position: &&usize| !plan.refused.contains(&graph.layer_name(&graph.nodes[**position]));
+        let is_split = plan.pieces.len() > 1;
+        let is_cured = |it: &&usize| is_split || !plan.refused.contains(&graph.layer_name(&graph.nodes[**it]));
         for patch in plan.used.iter().filter(is_cured).filter_map(|&position| self.patches[position].as_ref()) {
             let sides = [patch.old, patch.new];
             let cones = Cones::new(graph, &producers, sides, false);

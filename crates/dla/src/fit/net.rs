@@ -123,7 +123,7 @@ impl Net {
         let is_filled = |x: &ValueId| self.graph[*x].ty.elements() > 0;
         let mut tensors = inputs.iter().filter(|&&x| self.graph.constant(x).is_none()).peekable();
         let reads_constant = !matches!(op, Op::Binary(_)) && self.graph.constant(inputs[0]).is_some();
-if reads_constant || tensors.peek().is_none() || !tensors.all(is_picture) || !inputs.iter().all(is_filled) {
+        if reads_constant || tensors.peek().is_none() || !tensors.all(is_picture) || !inputs.iter().all(is_filled) {
             return Vec::new();
         }
         let x = inputs[0];

@@ -53,6 +53,7 @@ fn cures<'a>(original: &'a Original, net: &Net, node: &'a Node) -> Vec<Way<'a>> 
     let mut ways: Vec<Way> = net.ways(&node.op, &node.inputs);
     ways.extend(pictures::ways(original, node));
     ways.extend(bands::ways(original, net, node));
+    ways.extend(bands::partial_way(original, net, node).map(|way| way.saving(-REFUSED_SECONDS / 2.0)));
     ways
 }
 

@@ -21,9 +21,10 @@ pub struct Piece {
 pub fn stages(graph: &Graph, trained: &HashSet<LayerId>, cx: &Context) -> Vec<usize> {
     let earlier = earlier(graph);
     let is_trained = |node: &Node| node.is_weighted() && node.layers.iter().any(|layer| trained.contains(layer));
-    let refused: HashSet<_> = causes(graph, cx).filter_map(|node| node.layers.first()).collect();
+    let refused: HashSet<_> =
+        causes(graph, cx).filter_map(|node| node.layers.first()).filter(|it| !trained.contains(it)).collect();
     let mut on_dla = accepted(graph, cx);
-    // A layer that is lowered to many nodes stays in one piece.
+    // A layer such as a box decoder, which is lowered to many nodes, stays in one piece.
     for (node, is_on_dla) in graph.nodes.iter().zip(&mut on_dla) {
         *is_on_dla &= node.layers.first().is_none_or(|layer| !refused.contains(layer));
     }

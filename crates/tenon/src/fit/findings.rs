@@ -26,7 +26,16 @@ fn by_name(report: &Report) -> HashMap<&str, &LayerReport> {
 fn obstacle(layer: &LayerReport, judged: &LayerReport, approximable: &[String]) -> Obstacle {
     let cure = if approximable.contains(&layer.name) { Cure::Approximate } else { Cure::None };
     let mut findings: Vec<_> = blockers(judged).cloned().collect();
-    findings.iter_mut().for_each(|finding| finding.cure = cure);
+    // The rules that a rewrite usually satisfies are not what keeps the layer off, if it also breaks others.
+    if findings.iter().any(|finding| finding.cure != Cure::Exact) {
+        findings.retain(|finding| finding.cure != Cure::Exact);
+    }
+    for finding in &mut findings {
+        if finding.cure == Cure::Exact {
+            finding.fix = "no rewrite was found for this form of it; run it outside the DLA";
+        }
+        finding.cure = cure;
+    }
     Obstacle { name: layer.name.clone(), op: layer.op.clone(), findings }
 }
 

@@ -74,3 +74,13 @@ fn a_split_with_nothing_for_the_dla_is_no_fit() {
     let y = model.op("unary(exp)", &[model.x]);
     assert!(model.finish(&[y]).fit("orin", split()).parts.is_empty());
 }
+
+#[test]
+fn only_the_slicing_or_joining_of_a_wide_edge_is_left_outside() {
+    for (inputs, outputs, expected) in [(4, 9000, "dla gpu"), (9000, 4, "gpu dla")] {
+        let mut model = Model::new(&[1, inputs, 2, 2]);
+        let y = model.pointwise(model.x, outputs);
+        let fit = model.finish(&[y]).fit("orin", split());
+        assert_eq!((devices(&fit).as_str(), fit.convolution_share), (expected, 1.0));
+    }
+}
