@@ -127,7 +127,8 @@ pub(super) const RULES: &[Rule] = &[
             let is_misfit = |input: &&Operand| is_combination && !broadcasts(input, &layer.output);
             let misfit = layer.inputs.iter().find(is_misfit)?;
             let [from, to] = [&misfit.shape, &layer.output].map(|shape| format_shape(shape));
-            Some(Breach::new(format!("the DLA cannot broadcast {from} to {to}")).curable_if(misfit.is_constant))
+            let cure = if misfit.is_constant { Cure::Exact } else { Cure::Possible };
+            Some(Breach::new(format!("the DLA cannot broadcast {from} to {to}")).cure(cure))
         }),
         ..REFUSAL
     },

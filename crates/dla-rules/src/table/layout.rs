@@ -93,7 +93,7 @@ pub(super) const RULES: &[Rule] = &[
                 true if fill == Fill::Other => Breach::new("the DLA pads only with zeros, or by wrapping round"),
                 true => when(!keeps_batch, || "the DLA pads only channels, height and width".into())?,
             };
-            Some(breach.curable_if(fill == Fill::Zero && keeps_batch))
+            Some(breach.cure(if fill == Fill::Zero { Cure::Exact } else { Cure::Possible }).curable_if(keeps_batch))
         }),
         ..REFUSAL
     },

@@ -88,8 +88,8 @@ fn tile(net: &mut Net, mut x: ValueId, kind: PoolKind, mut window: Window) -> Ma
     let (most, mut factor) = (net.cx.limits.pool_window, 1.0);
     while window.kernel.iter().any(|&side| side > most) {
         let (extents, mut tiles) = (net.extents(x), Window::new([1, 1]));
-        for axis in 0..2 {
-            let (side, is_whole) = (window.kernel[axis], window.kernel[axis] == extents[axis]);
+        for (axis, extent) in extents.into_iter().enumerate() {
+            let (side, is_whole) = (window.kernel[axis], window.kernel[axis] == extent);
             let suits = |&tile: &usize| tile <= most && (is_whole || window.stride[axis].is_multiple_of(tile));
             let tile = match divisors(side).rfind(suits) {
                 Some(tile) => tile,

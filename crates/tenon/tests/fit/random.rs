@@ -312,7 +312,7 @@ fn layouts() {
     sweep(
         Draw::layout,
         "slice.release slice.stride pad.mode concat.inputs shuffle.neighbour",
-        "concat.axis slice.release slice.shape shuffle.release",
+        "concat.axis slice.release slice.shape slice.stride shuffle.release",
     );
 }
 
