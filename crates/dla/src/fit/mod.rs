@@ -40,7 +40,7 @@ pub const TOLERANCE: f64 = 1e-4;
 pub struct Rewrite {
     /// The model's layers whose work it takes over, in running order.
     pub layers: Vec<String>,
-    /// The rules that they broke. Empty if the rewrite only saves time.
+    /// The rules that they broke. Empty if the DLA would have taken them, and the rewrite only saves time or reshapes.
     pub rules: Vec<&'static str>,
     /// What was done, outermost first.
     pub steps: Vec<&'static str>,
@@ -157,13 +157,13 @@ impl<'a> Search<'a> {
         }
         let convolution_share = if all == 0 { 1.0 } else { on_dla as f64 / all as f64 };
 
-        // A patch of no nodes only removes its layer.
-        let mut used = used_patches(assembly);
-        used.extend(
-            (0..self.patches.len()).filter(|&it| self.patches[it].as_ref().is_some_and(|it| it.nodes.is_empty())),
-        );
         let graph = &assembly.graph;
-        let refused = split::causes(graph, &self.cx).map(|node| graph.layer_name(node)).collect();
+        let refused: HashSet<_> = split::causes(graph, &self.cx).map(|node| graph.layer_name(node)).collect();
+        let only_removes = |&position: &usize| {
+            self.patches[position].as_ref().is_some_and(|patch| patch.nodes.is_empty())
+                && !refused.contains(&self.original.layer_name(&self.original.nodes[position]))
+        };
+        let used = used_patches(assembly).into_iter().chain((0..self.patches.len()).filter(only_removes)).collect();
         Ok(Plan { pieces, operations, convolution_share, refused, used })
     }
 
