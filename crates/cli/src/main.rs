@@ -10,6 +10,7 @@ mod convert;
 mod describe;
 mod destination;
 mod eval;
+mod fit;
 mod inputs;
 mod inspect;
 mod open;
@@ -55,6 +56,8 @@ enum Command {
     Calibrate(calibrate::Calibrate),
     /// Measure accuracy on a folder of samples, for several precisions side by side
     Eval(eval::Eval),
+    /// Rewrite a model, keeping its weights and answers, so that a DLA takes it
+    Fit(fit::Fit),
     /// Write a model of any format as an ONNX file
     Convert(convert::Convert),
 }
@@ -69,6 +72,7 @@ impl Command {
             Self::Check(command) => command.execute(),
             Self::Calibrate(command) => command.execute(),
             Self::Eval(command) => command.execute(),
+            Self::Fit(command) => command.execute(),
             Self::Convert(command) => command.execute(),
         }
     }

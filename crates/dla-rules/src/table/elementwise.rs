@@ -48,7 +48,8 @@ pub(super) const RULES: &[Rule] = &[
             let breach = when(!offered(FUNCTIONS, cx).any(|offer| offer == name), || format!("this DLA has no {name}"));
             let is_piecewise =
                 matches!(op, Clip { .. } | LeakyRelu { .. } | HardSigmoid { .. } | HardSwish | Abs | Neg);
-            Some(breach?.curable_if(is_piecewise))
+            let breach = breach?.curable_if(is_piecewise);
+            Some(if matches!(op, Erf | Gelu) { breach.cure(Cure::Approximate) } else { breach })
         }),
         ..REFUSAL
     },
@@ -126,7 +127,8 @@ pub(super) const RULES: &[Rule] = &[
             let is_misfit = |input: &&Operand| is_combination && !broadcasts(input, &layer.output);
             let misfit = layer.inputs.iter().find(is_misfit)?;
             let [from, to] = [&misfit.shape, &layer.output].map(|shape| format_shape(shape));
-            Some(Breach::new(format!("the DLA cannot broadcast {from} to {to}")).curable_if(misfit.is_constant))
+            let cure = if misfit.is_constant { Cure::Exact } else { Cure::Possible };
+            Some(Breach::new(format!("the DLA cannot broadcast {from} to {to}")).cure(cure))
         }),
         ..REFUSAL
     },

@@ -1,0 +1,7 @@
+//! `Network::fit`, judged by loading the files that it writes.
+
+mod graphs;
+mod harness;
+mod random;
+mod rewrites;
+mod split;
