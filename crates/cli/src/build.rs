@@ -11,7 +11,7 @@ use tenon::{Builder, Device, Error, Network, Precision, Result};
 use crate::describe::{self, Report};
 use crate::inputs::samples::{DataOptions, Samples};
 use crate::options::EngineOptions;
-use crate::{calibrate, destination, open};
+use crate::{calibrate, console, destination, open};
 
 /// Each of the search's trials, about two for each layer, runs them all.
 const BUDGET_SAMPLES: usize = 16;
@@ -105,6 +105,11 @@ impl Build {
         }
         let Some(budget) = self.error_budget else { return Ok((builder, None)) };
         let few = samples.few(BUDGET_SAMPLES, &network.inputs())?;
+        if !self.options.symmetric {
+            console::note(
+                "TensorRT rounds more coarsely than this engine; add `--symmetric` to choose layers for a board",
+            );
+        }
         let (builder, choice) = open::showing_progress(builder).meet_budget(network, budget, &few)?;
         Ok((builder, Some(choice)))
     }

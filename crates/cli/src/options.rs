@@ -165,6 +165,10 @@ pub struct EngineOptions {
     #[arg(long, help_heading = "Engine", value_name = "CACHE")]
     pub calibration: Option<PathBuf>,
 
+    /// In INT8, keep tensors signed even after a ReLU, as TensorRT does; use it to predict a board's accuracy
+    #[arg(long, help_heading = "Engine")]
+    pub symmetric: bool,
+
     /// Give layers a precision of their own, by name or by a pattern such as 'head/*=fp16' (repeatable)
     #[arg(long, help_heading = "Engine", value_name = "LAYERS=PRECISION", value_parser = parse_layer_precision)]
     layer_precision: Vec<(String, Precision)>,
@@ -198,7 +202,10 @@ impl EngineOptions {
 
     pub fn builder(&self) -> Result<Builder> {
         let implied = if self.calibration.is_some() { Precision::Int8 } else { Precision::Fp32 };
-        let mut builder = self.plain_builder().precision(self.precision.first().copied().unwrap_or(implied));
+        let mut builder = self
+            .plain_builder()
+            .symmetric(self.symmetric)
+            .precision(self.precision.first().copied().unwrap_or(implied));
         if let Some(path) = &self.calibration {
             builder = builder.scales(Scales::load(path)?);
         }
@@ -206,7 +213,7 @@ impl EngineOptions {
     }
 
     pub fn mixes_precisions(&self) -> bool {
-        self.calibration.is_some() || !self.layer_precision.is_empty()
+        self.calibration.is_some() || self.symmetric || !self.layer_precision.is_empty()
     }
 
     /// With none of the options that concern precision.
@@ -249,7 +256,7 @@ impl EngineOptions {
             self.mixes_precisions().then(|| {
                 Error::input(
                     "option.engine",
-                    "`--calibration` and `--layer-precision` apply to a model, and this is an engine",
+                    "`--calibration`, `--symmetric` and `--layer-precision` apply to a model, and this is an engine",
                 )
                 .help("leave them out: an engine holds its own scales")
             }),

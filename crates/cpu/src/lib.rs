@@ -37,7 +37,7 @@ impl<S: Simd> Backend for Cpu<S> {
         Layouts {
             precision,
             half: DType::F32,
-            byte: <simd::Byte as Element>::DTYPE,
+            byte: |_| <simd::Byte as Element>::DTYPE,
             // Integer kernels take channels in fours, and then a row of a window is one run.
             pitch: |channels, dtype| if dtype.size() == 1 { channels.next_multiple_of(4) } else { channels },
             pictures_write_anywhere: false,

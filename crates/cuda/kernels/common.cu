@@ -16,7 +16,7 @@ typedef unsigned u32;
 typedef unsigned long long u64;
 
 // A real number on a grid: (stored - ZERO) times a step, whose bits and whose inverse's bits are given.
-template <int ZERO, int MIN, int MAX, u32 STEP, u32 INVERSE> struct Byte { i8 stored; };
+template <class T, int ZERO, int MIN, int MAX, u32 STEP, u32 INVERSE> struct Byte { T stored; };
 
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -42,9 +42,9 @@ INLINE i32 number(boolean x) { return x.set != 0; }
 
 // What kernels sum: for a byte, which multiple of its step it is.
 template <class T> INLINE auto summand(T x) { return number(x); }
-template <int Z, int L, int H, u32 S, u32 I> INLINE i32 summand(Byte<Z, L, H, S, I> x) { return x.stored - Z; }
+template <class T, int Z, int L, int H, u32 S, u32 I> INLINE i32 summand(Byte<T, Z, L, H, S, I> x) { return x.stored - Z; }
 // The intrinsics are never fused into a multiply-add, which would round differently from the reference.
-template <int Z, int L, int H, u32 S, u32 I> INLINE f32 number(Byte<Z, L, H, S, I> x) { return __fmul_rn(summand(x), __uint_as_float(S)); }
+template <class T, int Z, int L, int H, u32 S, u32 I> INLINE f32 number(Byte<T, Z, L, H, S, I> x) { return __fmul_rn(summand(x), __uint_as_float(S)); }
 INLINE f32 dequantised(i32 sum, f32 multiplier, f32 bias) { return __fadd_rn(__fmul_rn(sum, multiplier), bias); }
 
 // Stores a number. Floats round to nearest, and integers wrap.
@@ -60,8 +60,8 @@ template <class N> INLINE void assign(bf16& to, N x) {
 }
 
 // Adding 1.5 * 2^23 rounds to even into the low bits, faster than a conversion does.
-template <int Z, int L, int H, u32 S, u32 I, class N> INLINE void assign(Byte<Z, L, H, S, I>& to, N x) {
-    to.stored = i8(__float_as_int(fminf(fmaxf(__fmul_rn(x, __uint_as_float(I)), L), H) + 12582912.f) + Z);
+template <class T, int Z, int L, int H, u32 S, u32 I, class N> INLINE void assign(Byte<T, Z, L, H, S, I>& to, N x) {
+    to.stored = T(__float_as_int(fminf(fmaxf(__fmul_rn(x, __uint_as_float(I)), L), H) + 12582912.f) + Z);
 }
 
 // N elements that move in as few instructions as their alignment, of ALIGN elements, allows.

@@ -146,7 +146,7 @@ INLINE void start_products(Sums& sums, int stage, int steps) {
 // True FP32, which tensor cores do not offer, and bytes on GPUs before Ampere.
 INLINE f32 add_products(f32 x, f32 w, f32 sum) { return x * w + sum; }
 INLINE i32 add_products(i32 x, i32 w, i32 sum) {
-    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(w));
+    asm("dp4a." INPUT_SIGN "32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(w));
     return sum;
 }
 

@@ -60,7 +60,7 @@ impl Backend for Cuda {
         Layouts {
             precision,
             half: DType::F16,
-            byte: DType::I8,
+            byte: |grid| if grid.min == 0 { DType::U8 } else { DType::I8 },
             // Every pixel then starts where a wide load can.
             pitch: |channels, dtype| {
                 let (narrowest, widest) = if dtype.size() == 1 { (4, 16) } else { (1, 8) };

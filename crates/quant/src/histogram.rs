@@ -18,7 +18,7 @@ pub enum Method {
     MinMax,
     /// The magnitude that this percentage of the values do not exceed.
     Percentile(f64),
-    /// The range that changes the distribution least, by Kullback-Leibler divergence.
+    /// The range that changes the distribution least, by Kullback-Leibler divergence. It clips at most 0.1% of the values.
     Entropy,
     /// The range with the least squared error.
     #[default]
@@ -67,22 +67,24 @@ impl Histogram {
     pub fn threshold(&self, method: Method) -> Option<f32> {
         let used = self.bins.iter().rposition(|&count| count > 0)? + 1;
         let bins: Vec<_> = self.bins[..used].iter().map(|&count| count as f64).collect();
-        let best = |cost: fn(&[f64], usize) -> f64| {
-            let candidates = (2 * LEVELS..=used).rev().step_by(STRIDE).map(|kept| (cost(&bins, kept), kept));
+        let best = |cost: fn(&[f64], usize) -> f64, least: usize| {
+            let candidates = (least.max(2 * LEVELS)..=used).rev().step_by(STRIDE).map(|kept| (cost(&bins, kept), kept));
             candidates.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(used, |(_, kept)| kept)
+        };
+        let percentile = |percent: f64| {
+            let mut spare = (bins.iter().sum::<f64>() + self.zeros as f64) * (1.0 - percent / 100.0);
+            let is_needed = |count: &f64| {
+                spare -= count;
+                spare < 0.0
+            };
+            bins.iter().rposition(is_needed).map_or(used, |last| last + 1)
         };
         let kept = match method {
             Method::MinMax => used,
-            Method::Percentile(percent) => {
-                let mut spare = (bins.iter().sum::<f64>() + self.zeros as f64) * (1.0 - percent / 100.0);
-                let is_needed = |count: &f64| {
-                    spare -= count;
-                    spare < 0.0
-                };
-                bins.iter().rposition(is_needed).map_or(used, |last| last + 1)
-            }
-            Method::Entropy => best(divergence),
-            Method::Mse => best(squared_error),
+            Method::Percentile(percent) => percentile(percent),
+            // Plain backgrounds leave spikes, which divergence would resolve by clipping whole channels.
+            Method::Entropy => best(divergence, percentile(99.9)),
+            Method::Mse => best(squared_error, 0),
         };
         Some((kept as f32 * self.range / BINS as f32).min(self.largest))
     }

@@ -29,13 +29,24 @@ pub fn insert_roundings(graph: &mut Graph, original: &Graph, scales: &Scales, al
     check(graph)
 }
 
-/// Makes every allowed layer that reads a rounded tensor sum in integers. If `keeps_weights`, those must lie on a
-/// grid already. Returns a notice if some allowed layers with weights could not.
-pub fn use_integers(graph: &mut Graph, allowed: Allowed<'_>, keeps_weights: bool) -> Result<Option<String>> {
+/// Where a graph's grids come from, and so what may be done with them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grids {
+    /// The model's own. Its weights must lie on a grid already.
+    Model,
+    /// From scales, and kept as TensorRT would use them.
+    Symmetric,
+    /// From scales. A tensor that cannot be negative gets all 256 values for its range.
+    Refined,
+}
+
+/// Makes every allowed layer that reads a rounded tensor sum in integers. Returns a notice if some with weights cannot.
+pub fn use_integers(graph: &mut Graph, allowed: Allowed<'_>, grids: Grids) -> Result<Option<String>> {
+    let keeps_weights = grids == Grids::Model;
     tidy::drop_repeats(graph);
     tidy::round_before_concatenating(graph);
     tidy::drop_repeats(graph);
-    tidy::narrow(graph);
+    tidy::narrow(graph, grids == Grids::Refined);
     let left = integers::convert(graph, allowed, keeps_weights)?;
     integers::fuse_roundings(graph);
     graph.remove_dead_code();

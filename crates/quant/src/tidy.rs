@@ -1,8 +1,8 @@
-//! Moves and merges roundings. None of this changes a result.
+//! Moves and merges roundings. Only refining a grid changes a result.
 
 use std::collections::HashMap;
 
-use tenon_ir::{Binary, Graph, Node, Op, Reduction, Unary, ValueId};
+use tenon_ir::{Binary, Graph, Grid, Node, Op, Reduction, Unary, ValueId};
 
 /// Drops a rounding of what lies on that grid already, or has been rounded to it for another reader.
 pub(crate) fn drop_repeats(graph: &mut Graph) {
@@ -44,8 +44,9 @@ pub(crate) fn round_before_concatenating(graph: &mut Graph) {
     }
 }
 
-/// Gives tensors that cannot be negative a grid that starts at 0. x86 then stores them with no offset.
-pub(crate) fn narrow(graph: &mut Graph) {
+/// Gives tensors that cannot be negative a grid that starts at 0. If `refines`, it spends the freed bit on halving
+/// the step.
+pub(crate) fn narrow(graph: &mut Graph, refines: bool) {
     let mut is_signed = vec![true; graph.values.len()];
     let is_rectifier = |op: Unary| match op {
         Unary::Relu | Unary::Sigmoid | Unary::HardSigmoid { .. } | Unary::Abs => true,
@@ -87,7 +88,8 @@ pub(crate) fn narrow(graph: &mut Graph) {
     }
     for node in &mut graph.nodes {
         if let (Op::Quantize(grid), false) = (&mut node.op, is_signed[node.output.0]) {
-            grid.min = 0;
+            let finer = Grid { step: grid.step / 2.0, min: 0, max: 255 };
+            *grid = if refines && finer.is_valid() { finer } else { Grid { min: 0, ..*grid } };
         }
     }
 }

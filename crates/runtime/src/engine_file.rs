@@ -32,6 +32,9 @@ pub struct Durable {
     /// The INT8 step of each source tensor, unless the model has its own.
     #[serde(default)]
     pub scales: BTreeMap<String, f32>,
+    /// Whether tensors that cannot be negative keep the signed grid of their scale.
+    #[serde(default)]
+    pub symmetric: bool,
     /// Whether `scales` were made up, so that the engine serves only for timing.
     #[serde(default)]
     pub placeholder_scales: bool,

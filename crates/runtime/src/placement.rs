@@ -49,7 +49,7 @@ impl Storage {
     }
 
     pub fn bytes(layouts: Layouts, grid: Grid) -> Self {
-        Self { grid: Some(grid), ..Self::plain(layouts.byte) }
+        Self { grid: Some(grid), ..Self::plain((layouts.byte)(grid)) }
     }
 
     pub fn holds(self, view: &View) -> bool {

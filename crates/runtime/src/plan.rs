@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tenon_ir::{
-    Binary, Custom, DType, Epilogue, Lrn, Pool, Reduction, Resize, Result, RoiAlign, Suppress, Tensor, ValueId,
+    Binary, Custom, DType, Epilogue, Grid, Lrn, Pool, Reduction, Resize, Result, RoiAlign, Suppress, Tensor, ValueId,
 };
 
 use crate::{Convolution, Executor, Precision, View, merged_loops};
@@ -15,7 +15,7 @@ pub struct Layouts {
     /// How FP16 tensors are stored between steps.
     pub half: DType,
     /// How tensors on a grid are stored: as `i8` or `u8`.
-    pub byte: DType,
+    pub byte: fn(Grid) -> DType,
     /// The distance between pixels, in elements, for a picture with this many channels of a type.
     pub pitch: fn(usize, DType) -> usize,
     /// Whether convolution, pooling and LRN can write any strides and float type, not only their own.

@@ -31,7 +31,7 @@ fn sweep(backend: &dyn Backend, precision: Precision, model: &Path) -> Result<()
     if precision == Precision::Int8 {
         let scales = tenon_quant::source_tensors(&original).into_iter().map(|(name, _)| (name, 0.03)).collect();
         tenon_quant::insert_roundings(&mut graph, &original, &scales, &|_, _| true)?;
-        tenon_quant::use_integers(&mut graph, &|_, _| true, false)?;
+        tenon_quant::use_integers(&mut graph, &|_, _| true, tenon_quant::Grids::Refined)?;
     }
     let plan = Arc::new(lower(&graph, backend.layouts(precision), &tenon_runtime::range::shifts(&graph, &[]))?);
     let tactics = plan.steps.iter().map(|step| backend.tactics(step)).collect::<Result<Vec<_>>>()?;

@@ -27,6 +27,7 @@ pub struct Builder {
     pub(crate) precision: Precision,
     pub(crate) layer_precisions: Vec<(String, Precision)>,
     pub(crate) scales: Option<Scales>,
+    pub(crate) symmetric: bool,
     pub(crate) placeholder_scales: bool,
     pub(crate) gpu_arch: Option<String>,
     pub(crate) instruction_set: Option<InstructionSet>,
@@ -61,6 +62,12 @@ impl Builder {
     /// The scales for [`Precision::Int8`].
     pub fn scales(self, scales: Scales) -> Self {
         Self { scales: Some(scales), ..self }
+    }
+
+    /// Rounds every tensor to the signed grid of its scale, as TensorRT does. By default, a tensor that cannot be
+    /// negative gets all 256 values for its range, which is more exact.
+    pub fn symmetric(self, symmetric: bool) -> Self {
+        Self { symmetric, ..self }
     }
 
     /// Allows INT8 with no scales, which serves only for timing. Such an engine says so in every notice list.
@@ -107,12 +114,20 @@ impl Builder {
     pub fn build(&self, network: &Network) -> Result<Engine> {
         self.check()?;
         let build = || {
-            let Self { device, precision, .. } = *self;
+            let Self { device, precision, symmetric, .. } = *self;
             let layer_precisions = self.resolve_precisions(network.graph())?;
             let (scales, placeholder_scales) = self.resolve_scales(network.graph(), &layer_precisions)?;
             let (variants, self_test) = (network.variants.clone(), Recipe::default());
-            let mut durable =
-                Durable { variants, device, precision, layer_precisions, scales, placeholder_scales, self_test };
+            let mut durable = Durable {
+                variants,
+                device,
+                precision,
+                layer_precisions,
+                scales,
+                symmetric,
+                placeholder_scales,
+                self_test,
+            };
             // Scaling a tensor would move it off its grid.
             if durable.layer_precisions.uses(Precision::Fp16, precision) && !int8::is_used(&durable) {
                 for variant in &mut durable.variants {

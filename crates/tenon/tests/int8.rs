@@ -99,7 +99,7 @@ fn bytes_run_from_end_to_end_and_every_form_of_the_engine_gives_the_same_bits() 
 fn a_q_dq_model_runs_in_integers_and_converts_again() {
     let folder = tempfile::tempdir().unwrap();
     let (network, paths) = (branches(1.0, &folder), ["a.onnx", "b.onnx"].map(|name| folder.path().join(name)));
-    let expected = answer(&int8(&network).build(&network).unwrap());
+    let expected = answer(&int8(&network).symmetric(true).build(&network).unwrap());
     network.save_quantised_onnx(&paths[0], None, &calibrated(&network)).unwrap();
     Network::load(&paths[0]).unwrap().save_onnx(&paths[1], None).unwrap();
     for quantised in paths.map(|path| Network::load(path).unwrap()) {
@@ -147,4 +147,13 @@ fn one_layer_can_stay_in_fp32_within_fp16() {
     assert!(
         half.layer_precision("tail*", Precision::Fp32).build(&network).unwrap_err().to_string().contains("`tail*`")
     );
+}
+
+#[test]
+fn tensors_after_a_relu_are_more_exact_unless_kept_symmetric() {
+    let network = branches(1.0, &tempfile::tempdir().unwrap());
+    let exact = answer(&Builder::new().build(&network).unwrap());
+    let error =
+        |symmetric| relative_error(&answer(&int8(&network).symmetric(symmetric).build(&network).unwrap()), &exact);
+    assert!(error(false) < 0.9 * error(true), "{} {}", error(false), error(true));
 }

@@ -54,12 +54,14 @@ pub(super) fn launch<'a>(
     source.flag("PREFETCH", conv.weight_count() * product.dtype.size() <= MAX_PREFETCH_BYTES);
     source.flag("ASYNC_PRODUCTS", tiling.core == Core::Wgmma);
     source.define("CLUSTER", if tiling.split > 1 { "__cluster_dims__(SPLIT, 1, 1)" } else { "" });
+    let sign = if step.inputs[0].dtype == DType::U8 { 'u' } else { 's' };
+    source.define("INPUT_SIGN", format_args!(r#""{sign}""#));
     match tiling.core {
         Core::Fma => {}
         Core::QuadMma => source.define("QUAD_MMA", 1),
-        Core::Mma if tiling.on_bytes => source.define("MMA", r#""m16n8k32.row.col.s32.s8.s8.s32""#),
+        Core::Mma if tiling.on_bytes => source.define("MMA", format_args!(r#""m16n8k32.row.col.s32.{sign}8.s8.s32""#)),
         Core::Mma => source.define("MMA", r#""m16n8k16.row.col.f32.f16.f16.f32""#),
-        Core::Wgmma => define_wgmma(&mut source, tiling),
+        Core::Wgmma => define_wgmma(&mut source, tiling, sign),
     }
     let text = source.finish(&[include_str!("../../kernels/tiles.cu"), include_str!("../../kernels/conv.cu")]);
     let mut launch = Launch::new(text, tiling.blocks(&product), tiling.threads());
@@ -68,9 +70,10 @@ pub(super) fn launch<'a>(
 }
 
 /// The instruction names each of its registers, so it is written out for the tile's width.
-fn define_wgmma(source: &mut Source, Tiling { channels, on_bytes, .. }: Tiling) {
+fn define_wgmma(source: &mut Source, Tiling { channels, on_bytes, .. }: Tiling, sign: char) {
+    let of_bytes = format!("k32.s32.{sign}8.s8");
     let (types, constraint, flags) =
-        if on_bytes { ("k32.s32.s8.s8", 'r', "1") } else { ("k16.f32.f16.f16", 'f', "1, 1, 1, 0, 0") };
+        if on_bytes { (&*of_bytes, 'r', "1") } else { ("k16.f32.f16.f16", 'f', "1, 1, 1, 0, 0") };
     let count = channels / 2;
     let list = |item: &dyn Fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(", ");
     let (registers, operands) = (list(&|i| format!("%{i}")), list(&|i| format!("\"+{constraint}\"(sums[{i}])")));

@@ -89,6 +89,10 @@ pub(crate) fn arguments(step: &Step) -> [&View; 4] {
     [input(0), input(1), step.workspace.as_ref().unwrap_or(input(2)), &step.output]
 }
 
+fn weight_dtype(step: &Step) -> DType {
+    if step.inputs[0].grid.is_some() { DType::I8 } else { step.inputs[0].dtype }
+}
+
 /// Writes weight `index` of an array of `i8`, `f16` or `f32`.
 #[inline]
 fn put_weight(bytes: &mut [u8], dtype: DType, index: usize, weight: f32) {

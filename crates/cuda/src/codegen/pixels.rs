@@ -5,7 +5,7 @@ use tenon_runtime::resample::samples;
 use tenon_runtime::{Convolution, Phase, Step, window_phase};
 
 use super::source::{Source, float};
-use super::{Launch, put_weight};
+use super::{Launch, put_weight, weight_dtype};
 
 const THREADS: usize = 128;
 const WINDOW: &str = include_str!("../../kernels/window.cu");
@@ -63,7 +63,7 @@ fn window<'a>(
 }
 
 pub(super) fn depthwise<'a>(mut source: Source, step: &Step, conv: &'a Convolution) -> Launch<'a> {
-    let (pitch, dtype) = (conv.groups.next_multiple_of(run(step)), step.inputs[0].dtype);
+    let (pitch, dtype) = (conv.groups.next_multiple_of(run(step)), weight_dtype(step));
     let bias_bytes = (pitch * size_of::<f32>()).next_multiple_of(16) * (1 + usize::from(conv.multipliers.is_some()));
     source.flag("WEIGHTED", true);
     source.flag("MAXIMUM", false);

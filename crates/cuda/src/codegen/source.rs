@@ -113,7 +113,13 @@ impl Source {
             let dtype = match view.grid {
                 Some(grid) => {
                     let [step, inverse] = [grid.step, grid.inverse()].map(f32::to_bits);
-                    format!("Byte<{}, {}, {}, {step:#x}u, {inverse:#x}u>", view.zero(), grid.min, grid.max)
+                    format!(
+                        "Byte<{}, {}, {}, {}, {step:#x}u, {inverse:#x}u>",
+                        view.dtype,
+                        view.zero(),
+                        grid.min,
+                        grid.max
+                    )
                 }
                 None if view.dtype == DType::Bool => "boolean".into(),
                 None => view.dtype.to_string(),

@@ -6,6 +6,7 @@ use tenon_ir::DType;
 use tenon_runtime::{Convolution, Phase, Step};
 
 use super::source::pixel_alignment;
+use super::weight_dtype;
 use crate::arch::Arch;
 
 /// Of the sum, in each row of a tile.
@@ -40,6 +41,7 @@ pub(crate) struct Tiling {
 /// A convolution as a matrix product.
 pub(super) struct Product<'a> {
     pub conv: &'a Convolution,
+    /// Of the weights. The input's is as wide.
     pub dtype: DType,
     /// Input elements per copy: as many as the alignment allows.
     pub copy: usize,
@@ -56,7 +58,7 @@ impl<'a> Product<'a> {
             .min(16 / input.dtype.size())
             .min(conv.depth.next_power_of_two().max(2).max(4 / input.dtype.size()));
         let pixels = input.shape[0] * conv.phases[0][0].positions * conv.phases[0][1].positions;
-        Self { conv, dtype: input.dtype, copy, padded_depth: conv.depth.next_multiple_of(copy), pixels }
+        Self { conv, dtype: weight_dtype(step), copy, padded_depth: conv.depth.next_multiple_of(copy), pixels }
     }
 
     pub fn sum_bytes(&self, [rows, columns]: &Phase) -> usize {

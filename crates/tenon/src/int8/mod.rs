@@ -21,6 +21,7 @@ mod budget;
 mod calibrator;
 
 use tenon_ir::{Error, Graph, Node, Result};
+use tenon_quant::Grids;
 use tenon_runtime::Precision;
 use tenon_runtime::engine_file::Durable;
 
@@ -43,7 +44,8 @@ pub(crate) fn apply(graph: &mut Graph, original: &Graph, durable: &Durable) -> R
     if !has_own_scales {
         tenon_quant::insert_roundings(graph, original, &durable.scales.clone().into_iter().collect(), &allowed)?;
     }
-    tenon_quant::use_integers(graph, &allowed, has_own_scales)
+    let from_scales = if durable.symmetric { Grids::Symmetric } else { Grids::Refined };
+    tenon_quant::use_integers(graph, &allowed, if has_own_scales { Grids::Model } else { from_scales })
 }
 
 pub(crate) fn has_own_scales() -> Error {

@@ -5,7 +5,7 @@
 
 use fastrand::Rng;
 use tenon_ir::*;
-use tenon_quant::Scales;
+use tenon_quant::{Grids, Scales};
 
 use crate::generator::{self, Generator};
 
@@ -106,6 +106,7 @@ fn quantised(mut original: Graph, seed: u64, has_offsets: bool) -> Graph {
             grid.max = grid.min + 255;
         }
     }
-    tenon_quant::use_integers(&mut graph, &|_, _| true, false).unwrap();
+    let grids = if has_offsets || seed.is_multiple_of(3) { Grids::Symmetric } else { Grids::Refined };
+    tenon_quant::use_integers(&mut graph, &|_, _| true, grids).unwrap();
     graph
 }
