@@ -88,7 +88,7 @@ template <int N, int STRIDE, int ALIGN, class T> INLINE void store_run(T* to, co
 
 // A picture's extents and strides, and how many elements its runs of channels are aligned to.
 template <int HEIGHT, int WIDTH, int IMAGE, int CHANNEL, int ROW, int COLUMN, int ALIGNMENT> struct Picture {
-    static constexpr int height = HEIGHT, width = WIDTH, row = ROW, column = COLUMN;
+    static constexpr int height = HEIGHT, width = WIDTH, row = ROW, column = COLUMN, alignment = ALIGNMENT;
     static constexpr bool planar = CHANNEL > 1;
     static INLINE int offset(int n, int c, int y, int x) { return n * IMAGE + c * CHANNEL + y * ROW + x * COLUMN; }
     static INLINE bool contains(int y, int x) { return u32(y) < u32(HEIGHT) && u32(x) < u32(WIDTH); }

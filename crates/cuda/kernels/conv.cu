@@ -132,6 +132,31 @@ struct Item {
     }
 };
 
+// A run of the residual, from its load to its use.
+template <class T> struct Held {
+    Pack<T, 8> run;
+    INLINE void load(const T* from, int count) { run = Residual::load<8>(from, count); }
+    INLINE f32 at(int i) const { return number(run.at[i]); }
+};
+
+// Bytes stay packed, or the compiler would wait for the load to spread them over eight registers.
+template <class T, int Z, int L, int H, u32 S, u32 I> struct Held<Byte<T, Z, L, H, S, I>> {
+    Pack<u32, 2> words;
+    INLINE void load(const Byte<T, Z, L, H, S, I>* from, int count) {
+        if (Residual::alignment >= 8 && count >= 8) words = *(const Pack<u32, 2>*)from;
+        else UNROLL for (int i = 0; i < 8; i++) if (i < count) words.at[i / 4] |= u32(u8(from[i].stored)) << i % 4 * 8;
+    }
+    // Placing the byte in the low bits of 2^23 is faster than a conversion.
+    INLINE f32 at(int i) const {
+        constexpr u32 SIGN = T(-1) < 0 ? 0x80 : 0;
+        const f32 raised = __uint_as_float(__byte_perm(words.at[i / 4] ^ SIGN * 0x01010101u, 0x4b000000, 0x7650 + i % 4));
+        return __fmul_rn(raised - f32(8388608 + int(SIGN) + Z), __uint_as_float(S));
+    }
+};
+
+INLINE u32 bits(f32 x) { return __float_as_uint(x); }
+INLINE u32 bits(i32 x) { return x; }
+
 INLINE void share_sums(const Tile& tile, const Sums& sums) {
 #if __CUDA_ARCH__ >= 900
     // Ends the barrier that shows every block of the cluster to have started.
@@ -148,7 +173,7 @@ INLINE void share_sums(const Tile& tile, const Sums& sums) {
         if (SPLIT > 1 && tile.first_pixel + row < tile.pixels) {
             u32 remote;
             asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(offset)), "r"(row / OWN_ROWS));
-            asm volatile("st.shared::cluster.v2.b32 [%0], {%1, %2};" ::"r"(remote), "r"((const u32&)left), "r"((const u32&)right) : "memory");
+            asm volatile("st.shared::cluster.v2.b32 [%0], {%1, %2};" ::"r"(remote), "r"(bits(left)), "r"(bits(right)) : "memory");
         }
 #endif
     }
@@ -182,11 +207,11 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
         if (step < tile.steps) pixels.copy(tile, a, constants, step);
         end_copy_group();
     }
-    Pack<B, 8> residuals[RESIDUAL ? ITEMS : 1] = {};
+    Held<B> residuals[RESIDUAL ? ITEMS : 1] = {};
     const auto fetch_residuals = [&](bool into_registers) {
         UNROLL for (int index = 0; index < (RESIDUAL ? ITEMS : 0); index++) {
             const Item item(tile, index);
-            if (item.exists && into_registers) residuals[index] = Residual::load<8>(b + item.residual, item.count);
+            if (item.exists && into_registers) residuals[index].load(b + item.residual, item.count);
             if (item.exists && !into_registers && item.column % 32 == 0) asm volatile("prefetch.global.L2 [%0];" ::"l"(b + item.residual));
         }
     };
@@ -215,7 +240,7 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
     for (int index = 0; index < ITEMS; index++) {
         const Item item(tile, index);
         if (!item.exists) continue;
-        const Pack<B, 8> residual = residuals[RESIDUAL ? index : 0];
+        const Held<B> residual = residuals[RESIDUAL ? index : 0];
 #if INTEGERS
         Pack<Sum, 8> total = HAS_OFFSET ? item.numbers<Sum>(tile, constants, 2 + tile.phase_number) : Pack<Sum, 8>{};
 #else
@@ -236,7 +261,7 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
         const auto real = [&](int i) { return total.at[i]; };
 #endif
         Pack<Out, 8> result;
-        UNROLL for (int i = 0; i < 8; i++) assign(result.at[i], epilogue(real(i), number(residual.at[i])));
+        UNROLL for (int i = 0; i < 8; i++) assign(result.at[i], epilogue(real(i), residual.at(i)));
         Output::store<8>(out + item.output, result, item.count);
     }
 }

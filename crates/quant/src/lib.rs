@@ -10,6 +10,7 @@ mod scales;
 mod sharing;
 mod tensors;
 mod tidy;
+mod translate;
 mod weights;
 
 use tenon_ir::{Error, Graph, Node, Result, list_names, verify};
@@ -18,6 +19,7 @@ pub use histogram::{Histogram, Method};
 pub use scales::Scales;
 pub use sharing::share_for_dla;
 pub use tensors::source_tensors;
+pub use translate::{spread, strip};
 pub use weights::spell_out_weights;
 
 /// Says whether a node may sum in integers.

@@ -25,7 +25,7 @@ impl Scale {
 }
 
 /// Whether no result exceeds the largest input, so that the inputs' scale serves for it too.
-fn keeps_range(node: &Node) -> bool {
+pub(crate) fn keeps_range(node: &Node) -> bool {
     let operator =
         matches!(node.op, Op::Pool(_) | Op::Resize(_) | Op::Concat { .. } | Op::Cast(_) | Op::Unary(Unary::Relu));
     (operator || node.rearranges()) && matches!(node.epilogue.after, None | Some(Unary::Relu))

@@ -44,9 +44,8 @@ pub(crate) fn round_before_concatenating(graph: &mut Graph) {
     }
 }
 
-/// Gives tensors that cannot be negative a grid that starts at 0. If `refines`, it spends the freed bit on halving
-/// the step.
-pub(crate) fn narrow(graph: &mut Graph, refines: bool) {
+/// For each value, whether it can be negative.
+pub(crate) fn signs(graph: &Graph) -> Vec<bool> {
     let mut is_signed = vec![true; graph.values.len()];
     let is_rectifier = |op: Unary| match op {
         Unary::Relu | Unary::Sigmoid | Unary::HardSigmoid { .. } | Unary::Abs => true,
@@ -70,6 +69,13 @@ pub(crate) fn narrow(graph: &mut Graph, refines: bool) {
             _ => !keeps_sign || node.inputs.iter().any(|id| is_signed[id.0]),
         };
     }
+    is_signed
+}
+
+/// Gives tensors that cannot be negative a grid that starts at 0. If `refines`, it spends the freed bit on halving
+/// the step.
+pub(crate) fn narrow(graph: &mut Graph, refines: bool) {
+    let mut is_signed = signs(graph);
     // Tensors that share their bytes must keep one grid.
     let grids = graph.grids();
     let sharers: Vec<_> = graph

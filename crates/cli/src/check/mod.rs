@@ -31,9 +31,9 @@ pub struct TargetOptions {
     #[arg(long, value_name = "VERSION")]
     jetpack: Option<String>,
 
-    /// fp16 or int8; the DLA has no FP32
-    #[arg(long, default_value = "fp16")]
-    precision: String,
+    /// fp16 or int8; the DLA has no FP32 [default: fp16; for fit, int8 if there are scales]
+    #[arg(long)]
+    precision: Option<String>,
 
     /// Set a memory pool as trtexec's --memPoolSize does, such as dlaGlobalDRAM:256 (repeatable)
     #[arg(long = "memory-pool", value_name = "POOL:MIB", value_delimiter = ',')]
@@ -49,8 +49,8 @@ impl TargetOptions {
         self.pools.iter().try_fold(target, |target, pool| target.with_pool(pool))
     }
 
-    pub fn precision(&self) -> Result<Precision> {
-        self.precision.parse()
+    pub fn precision(&self, default: Precision) -> Result<Precision> {
+        self.precision.as_deref().map_or(Ok(default), str::parse)
     }
 }
 
@@ -79,7 +79,7 @@ pub struct Check {
 
 impl Check {
     pub fn execute(&self) -> Result<Report> {
-        let (target, precision) = (self.dla.target()?, self.dla.precision()?);
+        let (target, precision) = (self.dla.target()?, self.dla.precision(Precision::Fp16)?);
         let module = self.board.board(target.chip())?;
         if open::is_engine(&self.model)? {
             return Err(Error::input("model.format", "this is an engine, not a model")

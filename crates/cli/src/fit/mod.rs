@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::{Value, json};
-use tenon::dla::{FitOptions, Part};
-use tenon::{Error, Network, Result};
+use tenon::dla::{FitOptions, Part, Precision};
+use tenon::int8::Scales;
+use tenon::{Network, Result};
 
 use crate::check::TargetOptions;
 use crate::check::text::BASIS;
@@ -32,6 +33,10 @@ pub struct Fit {
     #[arg(long)]
     approximate: bool,
 
+    /// Carry these INT8 scales through the rewrites, into OUT.cache; a Q/DQ model has its own
+    #[arg(long, value_name = "CACHE")]
+    calibration: Option<PathBuf>,
+
     /// List every rewrite and every layer that remains
     #[arg(long)]
     all: bool,
@@ -45,21 +50,25 @@ pub struct Fit {
 
 impl Fit {
     pub fn execute(&self) -> Result<Report> {
-        let (target, precision) = (self.dla.target()?, self.dla.precision()?);
-        if open::is_engine(&self.model)? {
-            return Err(Error::input("model.format", "this is an engine, not a model")
-                .file(&self.model)
-                .help("fit the model that it was made of"));
-        }
-        let sources = open::files(&self.model, &self.options)?;
+        let target = self.dla.target()?;
+        open::refuse_engine(&self.model, "fit the model that it was made of")?;
+        let sources = [open::files(&self.model, &self.options)?, Vec::from_iter(self.calibration.clone())].concat();
         let check = |path: &Path| destination::check(path, sources.iter().map(PathBuf::as_path));
         check(&self.onnx)?;
         destination::check_extension(&self.onnx, "fit", "onnx")?;
 
         let network = Network::load_with(&self.model, &self.options.load_options())?;
-        let fit = network.fit(target, precision, FitOptions::new().split(self.split).approximate(self.approximate))?;
+        let scales = self.calibration.as_ref().map(Scales::load).transpose()?;
+        let precision = self.dla.precision(if scales.is_some() || network.is_quantised() {
+            Precision::Int8
+        } else {
+            Precision::Fp16
+        })?;
+        let options = FitOptions::new().split(self.split).approximate(self.approximate);
+        let fit = network.fit(target, precision, scales.into_iter().fold(options, FitOptions::scales))?;
         let paths = fit.paths(&self.onnx);
-        paths.iter().try_for_each(|path| check(path))?;
+        let caches = fit.parts.iter().zip(&paths).filter_map(|(part, path)| cache(part, path));
+        caches.chain(paths.clone()).try_for_each(|path| check(&path))?;
         if !paths.is_empty() {
             fit.save(&self.onnx)?;
         }
@@ -86,11 +95,16 @@ fn left_over(onnx: &Path, written: &[PathBuf]) -> Vec<PathBuf> {
     parts.chain([onnx.to_owned()]).filter(|path| path.exists() && !written.contains(path)).collect()
 }
 
+fn cache(part: &Part, path: &Path) -> Option<PathBuf> {
+    part.scales.as_ref().map(|_| path.with_extension("cache"))
+}
+
 fn describe_part(part: &Part, path: &Path) -> Value {
     let [inputs, outputs] =
         [&part.inputs, &part.outputs].map(|ports| ports.iter().map(describe::port).collect::<Value>());
     json!({
         "file": path.to_string_lossy(),
+        "cache": cache(part, path).map(|path| path.to_string_lossy().into_owned()),
         "device": part.device,
         "opset": part.opset,
         "inputs": inputs,

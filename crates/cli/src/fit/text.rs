@@ -117,7 +117,9 @@ fn part(report: &mut Report, part: &Part, path: &Path, is_one_of_several: bool, 
     if part.device != Placement::Dla {
         return;
     }
-    if part.report.precision == Precision::Int8 {
+    if let Some((cache, scales)) = super::cache(part, path).zip(part.scales.as_ref()) {
+        report.field("scales", format!("{}, for {}", cache.display(), count(scales.iter().len(), "tensor")));
+    } else if part.report.precision == Precision::Int8 {
         report.field("", "calibrate this file, not the original: the rewrites add tensors");
     }
     if part.fallback_reasons().is_empty() && part.report.all_findings().any(|it| it.rule == "elementwise.constant") {
@@ -126,6 +128,17 @@ fn part(report: &mut Report, part: &Part, path: &Path, is_one_of_several: bool, 
 }
 
 fn verdict(report: &mut Report, fit: &Fit, may_split: bool) {
+    let lists = [
+        (
+            "estimated",
+            &fit.estimated_scales,
+            "were added, with scales from their neighbours; `tenon calibrate` measures them",
+        ),
+        ("unscaled", &fit.unscaled_tensors, "have no scale; TensorRT runs their layers in FP16 unless it fuses them"),
+    ];
+    for (label, names, fate) in lists.into_iter().filter(|(_, names, _)| !names.is_empty()) {
+        report.field(label, format!("{} {fate}", tenon_ir::list_names(names, "tensors")));
+    }
     let remaining = count(fit.remaining.len(), "layer");
     if fit.fits {
         return report.field("verdict", if fit.rewrites.is_empty() { "fits, with no rewrite" } else { "fits" });

@@ -97,3 +97,31 @@ fn eval_counts_right_classes_and_agreement() {
     sandbox.write("truth.txt", lines[1..].join("\n"));
     sandbox.refuse(&format!("{command} --truth truth.txt"), 2, &["no class", "a.npy"]);
 }
+
+#[test]
+fn fit_carries_a_cache_and_turns_q_dq_into_one() {
+    let sandbox = Sandbox::with_road();
+    sandbox.succeed("calibrate examples/road/road.onnx --data examples/road/road.png -o road.cache");
+    sandbox.succeed("convert examples/road/road.onnx --calibration road.cache -o qdq.onnx");
+    sandbox.refuse(
+        "fit examples/road/road.onnx --target xavier@7.1 --calibration road.cache -o road.onnx",
+        2,
+        &["reads that file"],
+    );
+    assert!(sandbox.run("check qdq.onnx --target xavier@7.1").stdout.contains("layer.quantized"));
+    let agreement = |arguments: &str| {
+        let results =
+            sandbox.json(&format!("eval {arguments} --data examples/road/road.png --symmetric"))["results"].take();
+        results[1]["outputs"][0]["error"].as_f64().unwrap()
+    };
+    let before = agreement("examples/road/road.onnx --calibration road.cache");
+    for (model, is_whole) in [("examples/road/road.onnx --calibration road.cache", true), ("qdq.onnx", false)] {
+        let report = sandbox.json(&format!("fit {model} --target xavier@7.1 -o dla.onnx"));
+        assert_eq!((&report["precision"], &report["parts"][0]["cache"]), (&json!("int8"), &json!("dla.cache")));
+        assert_eq!(report["unscaled_tensors"] == json!([]), is_whole, "{report}");
+        assert_ne!(report["estimated_scales"], json!([]));
+        assert_eq!(sandbox.json("check dla.onnx --target xavier@7.1 --precision int8")["fits"], true);
+        let after = agreement("dla.onnx --calibration dla.cache");
+        assert!(after < 1.5 * before, "{model}: {after} against {before}");
+    }
+}

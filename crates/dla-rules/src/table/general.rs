@@ -34,7 +34,7 @@ pub(super) const RULES: &[Rule] = &[
             false => Certainty::Documented,
         },
         fix: "remove the Q/DQ nodes, and give their scales in a calibration cache",
-        cure: Cure::None,
+        cure: Cure::Possible,
         test: Test::Layer(|layer, _| when(layer.kind == Kind::Quantized, || "the DLA takes no Q/DQ nodes".into())),
         ..REFUSAL
     },

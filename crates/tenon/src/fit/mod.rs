@@ -2,6 +2,7 @@
 
 mod answers;
 mod findings;
+mod scales;
 mod trtexec;
 
 use std::fmt;
@@ -15,11 +16,13 @@ use tenon_dla_rules::{Context, Finding, Precision, Target};
 use tenon_formats::OnnxFile;
 use tenon_ir::{Error, Graph, Result};
 
+use crate::int8::Scales;
 use crate::{Network, Port};
 
 /// What [`Network::fit`] may do besides exact rewrites.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct FitOptions {
+    scales: Option<Scales>,
     split: bool,
     approximate: bool,
 }
@@ -27,6 +30,11 @@ pub struct FitOptions {
 impl FitOptions {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// INT8 scales to carry to the parts. A quantised model has its own.
+    pub fn scales(self, scales: Scales) -> Self {
+        Self { scales: Some(scales), ..self }
     }
 
     /// Allows several parts, so that layers which the DLA cannot have run between and around its own.
@@ -64,6 +72,10 @@ pub struct Fit {
     pub convolution_share: f64,
     /// The largest relative L2 error of an output, on the CPU engine with a seeded input. `None` if there are no parts.
     pub error: Option<f64>,
+    /// Tensors that the rewrites added, whose INT8 scales were estimated from their neighbours'.
+    pub estimated_scales: Vec<String>,
+    /// Tensors for which the parts' scales have none. TensorRT runs their layers in FP16, unless it fuses them away.
+    pub unscaled_tensors: Vec<String>,
     /// What a user should be told.
     pub notices: Vec<String>,
 }
@@ -90,6 +102,8 @@ pub struct Part {
     pub outputs: Vec<Port>,
     /// The check of this file.
     pub report: Report,
+    /// For a DLA part of a quantised model, or if scales were given. They obey the DLA's sharing rules.
+    pub scales: Option<Scales>,
     file: OnnxFile,
     /// As read back from the file, where that can be.
     graph: Graph,
@@ -118,7 +132,7 @@ impl Part {
         let report = tenon_dla::check(&graph, cx.target, cx.precision);
         let device = if piece.is_for_dla { Placement::Dla } else { Placement::Gpu };
         let (inputs, outputs) = (Port::inputs(&graph), Port::outputs(&graph));
-        Ok(Self { device, opset: file.opset, inputs, outputs, report, file, graph })
+        Ok(Self { device, opset: file.opset, inputs, outputs, report, scales: None, file, graph })
     }
 
     fn is_refused(&self) -> bool {
@@ -143,13 +157,16 @@ impl Fit {
         self.parts.iter().enumerate().map(numbered).collect()
     }
 
-    /// Writes the parts, and fails if there are none.
+    /// Writes the parts, and beside each its scales as `NAME.cache`. Fails if there are no parts.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         if self.parts.is_empty() {
             return Err(Error::input("fit.unfinished", "the network does not fit, so there is nothing to write")
                 .help("see the layers that remain, or allow a split"));
         }
-        self.parts.iter().zip(self.paths(path)).try_for_each(|(part, path)| part.file.save(&path))
+        self.parts.iter().zip(self.paths(path)).try_for_each(|(part, path)| {
+            part.file.save(&path)?;
+            part.scales.iter().try_for_each(|scales| scales.save(path.with_extension("cache")))
+        })
     }
 }
 
@@ -178,7 +195,20 @@ impl Network {
             return Err(Error::input("input.shape", "several shapes were given, but the DLA takes only one")
                 .help("fit the model once for each shape"));
         }
-        fit(self, &Context::new(target, precision), options).map_err(|error| error.file(&self.path))
+        let (cx, mut options) = (Context::new(target, precision), options);
+        let attempt = || {
+            let (network, scales) = scales::unquantised(self, options.scales.take(), cx.limits.opset)?;
+            let mut fit = fit(&network, &cx, options)?;
+            scales.iter().try_for_each(|scales| scales::carry(&mut fit, &network, scales))?;
+            if self.is_quantised() {
+                fit.notices.push(
+                    "the model's Q/DQ layers were turned into scales; the proof is against the model without them"
+                        .into(),
+                );
+            }
+            Ok(fit)
+        };
+        attempt().map_err(|error: Error| error.file(&self.path))
     }
 }
 
@@ -234,6 +264,8 @@ fn fit(network: &Network, cx: &Context, options: FitOptions) -> Result<Fit> {
         estimated_ms,
         convolution_share,
         error,
+        estimated_scales: Vec::new(),
+        unscaled_tensors: Vec::new(),
         notices,
     })
 }

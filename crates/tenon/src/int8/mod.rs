@@ -54,6 +54,11 @@ pub(crate) fn has_own_scales() -> Error {
 }
 
 impl Network {
+    /// Whether the model rounds tensors to 8 bits itself, as with Q/DQ, and so has its own scales.
+    pub fn is_quantised(&self) -> bool {
+        self.graph().is_quantised()
+    }
+
     /// Raises scales until they obey the DLA: a pool, a concatenation or a reshape has one for its inputs and output.
     pub fn share_scales_for_dla(&self, scales: &Scales) -> Scales {
         tenon_quant::share_for_dla(self.graph(), scales)
