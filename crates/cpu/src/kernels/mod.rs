@@ -99,6 +99,7 @@ pub(crate) enum Products {
 #[derive(Clone, Copy)]
 pub(crate) enum Choice {
     Tiled(Products, TileShape),
+    Quads,
     /// The one kernel that is made for this kind of step.
     Special,
 }
@@ -119,7 +120,9 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
             .into_iter()
             .map(move |tile| Choice::Tiled(products, tile))
     });
-    (conv.is_depthwise() && conv.sums_exactly_in_floats()).then_some(Choice::Special).into_iter().chain(tiled).collect()
+    let quads = window::quads::requirements(s, step, conv).map(|_| Choice::Quads);
+    let depthwise = (conv.is_depthwise() && conv.sums_exactly_in_floats()).then_some(Choice::Special);
+    quads.into_iter().chain(depthwise).chain(tiled).collect()
 }
 
 impl Choice {
@@ -134,6 +137,7 @@ impl Choice {
                 };
                 format!("{}.{family}.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES)
             }
+            Self::Quads => step.special_name() + ".quads",
             Self::Special => step.special_name(),
         }
     }
@@ -161,6 +165,7 @@ impl Prepared {
                 Products::Small => Box::new(conv::Direct::new(Small(s), plan, step, conv, tile)),
                 Products::Widened => Box::new(conv::Direct::new(Widened(s), plan, step, conv, tile)),
             },
+            (Work::Conv(conv), Choice::Quads) => Box::new(window::quads::Quads::new(s, plan, step, conv)),
             (Work::Conv(conv), Choice::Special) => Box::new(window::Window::depthwise(s, plan, step, conv)),
             (Work::Pool(pool), _) => Box::new(window::Window::pool(s, plan, step, pool)),
             (Work::Resize(resize), _) => Box::new(resize::Resize::new(s, plan, step, resize)),

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use super::bytes::{Exit, Rows};
 use super::epilogue::{self, Finish};
 use crate::simd::dot::Dot;
-use crate::simd::{Simd, math};
+use crate::simd::{Byte, Simd, math};
 
 pub(super) const MAX_VECTORS: usize = 4;
 /// With a pointer per pixel, more would spill general registers.
@@ -227,6 +227,46 @@ impl Sweep {
             // Only a block that finishes has these.
             let ends =
                 || (pixels.outputs.get_unchecked(first..first + P), pixels.residuals.get_unchecked(first..first + P));
+            if let (true, Some(Ending::Integers(exit, [multipliers, bias]))) = (D::FINISHES_IN_REGISTERS, block.finish)
+                && let Some(coding) = exit.plain
+            {
+                let ((outputs, residuals), other) = (ends(), exit.residual());
+                let (first_channel, last_lanes) = (block.first_channel, block.channels - (V - 1) * S::LANES);
+                macro_rules! for_each_sum {
+                    (|$p:ident, $v:ident, $lanes:ident| $body:expr) => { for_each_sum!($p, $v, $lanes, $body, 0 1 2 3 4 5 6 7) };
+                    ($p:ident, $v:ident, $lanes:pat, $body:expr, $($pixel:literal)*) => {$(
+                        if $pixel < P {
+                            for $v in 0..V {
+                                let ($p, $lanes) = ($pixel % P, if $v == V - 1 { last_lanes } else { S::LANES });
+                                $body;
+                            }
+                        }
+                    )*};
+                }
+                for v in 0..V {
+                    let (multiplier, bias) = (s.load(multipliers.add(v * S::LANES)), s.load(bias.add(v * S::LANES)));
+                    for p in 0..P {
+                        sums[p][v] = s.add(s.mul(s.integers_to_floats(sums[p][v]), multiplier), bias);
+                    }
+                }
+                if let Some(other) = other {
+                    for_each_sum!(|p, v, lanes| {
+                        let bytes =
+                            s.load_first_bytes(residuals[p].cast::<Byte>().add(first_channel + v * S::LANES), lanes);
+                        sums[p][v] = s.add(sums[p][v], other.decode(s, bytes));
+                    });
+                }
+                let mut starts = [std::ptr::null_mut(); P];
+                for p in 0..P {
+                    starts[p] = outputs[p].cast::<Byte>().add(first_channel);
+                }
+                for_each_sum!(|p, v, lanes| s.store_first_bytes(
+                    starts[p].add(v * S::LANES),
+                    coding.encode(s, sums[p][v]),
+                    lanes
+                ));
+                return;
+            }
             let (false, Some(Ending::Floats(finish))) = (D::ON_BYTES, &block.finish) else {
                 for p in 0..P {
                     for v in 0..V {

@@ -55,6 +55,7 @@ impl Simd for Avx2 {
             let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(x), _mm256_srai_epi16::<8>(w));
             vector(_mm256_add_epi32(_mm256_add_epi32(bits(sums), even), odd))
         };
+        fn push_byte(high, low) = vector(_mm256_or_si256(_mm256_slli_epi32::<8>(bits(high)), bits(low)));
         fn add_integers(a, b) = vector(_mm256_add_epi32(bits(a), bits(b)));
         fn integers_to_floats(x) = _mm256_cvtepi32_ps(bits(x));
         fn round_to_integers(x) = vector(_mm256_cvtps_epi32(x));

@@ -60,6 +60,7 @@ impl Simd for Avx512 {
             let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(x), _mm512_srai_epi16::<8>(w));
             vector(_mm512_add_epi32(_mm512_add_epi32(bits(sums), even), odd))
         };
+        fn push_byte(high, low) = vector(_mm512_or_si512(_mm512_slli_epi32::<8>(bits(high)), bits(low)));
         fn add_integers(a, b) = vector(_mm512_add_epi32(bits(a), bits(b)));
         fn integers_to_floats(x) = _mm512_cvtepi32_ps(bits(x));
         fn round_to_integers(x) = vector(_mm512_cvtps_epi32(x));
@@ -102,6 +103,18 @@ impl Simd for Avx512 {
     unsafe fn store_first_bytes(self, to: *mut u8, x: __m512, count: usize) {
         // SAFETY: masked lanes are not written.
         unsafe { _mm_mask_storeu_epi8(to.cast(), first(count), _mm512_cvtepi32_epi8(bits(x))) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_quads(self, from: *const u8, count: usize) -> __m512 {
+        // SAFETY: the caller vouches for the memory, and masked loads need no alignment.
+        unsafe { self.load_first(from.cast(), count) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_quads(self, to: *mut u8, x: __m512, count: usize) {
+        // SAFETY: the caller vouches for the memory, and masked stores need no alignment.
+        unsafe { self.store_first(to.cast(), x, count) }
     }
 
     #[inline(always)]

@@ -11,6 +11,8 @@ pub(crate) trait Dot: Copy + Send + Sync + 'static {
     /// For the names of tactics.
     const NAME: &'static str;
     const ON_BYTES: bool = true;
+    /// Whether integer sums are so fast that it pays to have the usual epilogue in every tile's code.
+    const FINISHES_IN_REGISTERS: bool = true;
     /// The most vectors that a tile can keep in registers as sums.
     const ACCUMULATORS: usize = Self::Simd::ACCUMULATORS;
 
@@ -35,6 +37,7 @@ macro_rules! dots {
             type Simd = S;
             const NAME: &'static str = $label;
             const ON_BYTES: bool = $on_bytes;
+            const FINISHES_IN_REGISTERS: bool = false;
             // The rest hold constants and partial products.
             const ACCUMULATORS: usize = S::ACCUMULATORS * $sixths / 6;
 

@@ -70,6 +70,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn dot_small(self, x: Self::Vector, w: Self::Vector, sums: Self::Vector) -> Self::Vector {
         self.dot_widened(x, w, sums)
     }
+    /// Moves each lane of `high` up by a byte, and puts the [`Byte`] that `low` holds below it.
+    fn push_byte(self, high: Self::Vector, low: Self::Vector) -> Self::Vector;
     fn add_integers(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn integers_to_floats(self, x: Self::Vector) -> Self::Vector;
     /// Ties go to the even integer.
@@ -97,6 +99,32 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     unsafe fn store_first_bytes(self, to: *mut Byte, x: Self::Vector, count: usize) {
         // SAFETY: either way only `count` elements are written.
         unsafe { if count == Self::LANES { self.store_bytes(to, x) } else { self.scatter_bytes(to, 1, x, count) } }
+    }
+
+    /// Loads `count` lanes of four bytes as they are. The rest are zero.
+    #[inline(always)]
+    unsafe fn load_quads(self, from: *const Byte, count: usize) -> Self::Vector {
+        let mut lanes = [0f32; MAX_LANES];
+        // SAFETY: either way only `count` lanes are read, and `lanes` has room for them.
+        unsafe {
+            if count == Self::LANES {
+                return self.load(from.cast());
+            }
+            from.copy_to_nonoverlapping(lanes.as_mut_ptr().cast(), 4 * count);
+        }
+        self.vector(lanes)
+    }
+
+    #[inline(always)]
+    unsafe fn store_quads(self, to: *mut Byte, x: Self::Vector, count: usize) {
+        // SAFETY: either way only `count` lanes are written.
+        unsafe {
+            if count == Self::LANES {
+                self.store(to.cast(), x)
+            } else {
+                to.copy_from_nonoverlapping(self.lanes(x).as_ptr().cast(), 4 * count)
+            }
+        }
     }
 
     #[inline(always)]

@@ -43,6 +43,7 @@ impl Simd for Neon {
             let (low, high) = (vmull_s8(vget_low_s8(x), vget_low_s8(w)), vmull_high_s8(x, w));
             vector(vaddq_s32(bits(sums), vpaddq_s32(vpaddlq_s16(low), vpaddlq_s16(high))))
         };
+        fn push_byte(high, low) = vector(vsliq_n_s32::<8>(bits(low), bits(high)));
         fn add_integers(a, b) = vector(vaddq_s32(bits(a), bits(b)));
         fn integers_to_floats(x) = vcvtq_f32_s32(bits(x));
         fn round_to_integers(x) = vector(vcvtnq_s32_f32(x));
@@ -86,13 +87,13 @@ impl Simd for Neon {
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> float32x4_t {
         // SAFETY: the caller vouches for the memory.
-        unsafe { vld1q_f32(from) }
+        unsafe { from.cast::<float32x4_t>().read_unaligned() }
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32, x: float32x4_t) {
         // SAFETY: the caller vouches for the memory.
-        unsafe { vst1q_f32(to, x) }
+        unsafe { to.cast::<float32x4_t>().write_unaligned(x) }
     }
 }
 

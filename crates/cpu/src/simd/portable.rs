@@ -59,6 +59,7 @@ impl Simd for Portable {
             let products = x.to_ne_bytes().into_iter().zip(w.to_ne_bytes()).map(|(x, w)| i32::from(x as Byte) * i32::from(w as i8));
             lane_of(products.fold(integer(sums), i32::wrapping_add))
         };
+        fn push_byte(high, low) = lane_of(integer(high) << 8 | integer(low) & 0xff);
         fn add_integers(a, b) = lane_of(integer(a).wrapping_add(integer(b)));
         fn integers_to_floats(x) = integer(x) as f32;
         fn round_to_integers(x) = lane_of(x.round_ties_even() as i32);

@@ -144,7 +144,7 @@ impl Generator {
         }
     }
 
-    fn window(&mut self) -> Window {
+    pub fn window(&mut self) -> Window {
         let mut pair = |options: &[usize]| [self.pick(options), self.pick(options)];
         let (kernel, stride, dilation) = (pair(&[1, 1, 2, 3, 3, 5]), pair(&[1, 1, 1, 2, 3]), pair(&[1, 1, 1, 2, 16]));
         let mut padding = || {
@@ -163,7 +163,7 @@ impl Generator {
         }
     }
 
-    fn weighted(&mut self, op: Op, x: ValueId, shape: [usize; 4], outputs: usize) -> Option<ValueId> {
+    pub fn weighted(&mut self, op: Op, x: ValueId, shape: [usize; 4], outputs: usize) -> Option<ValueId> {
         let terms = shape.iter().product::<usize>() / outputs;
         let inputs = [x, self.constant(&shape, (4.0 / terms as f32).sqrt()), self.constant(&[outputs], 0.5)];
         let mut y = self.node(op, &inputs)?;

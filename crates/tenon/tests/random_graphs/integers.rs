@@ -10,6 +10,18 @@ use tenon_quant::{Grids, Scales};
 use crate::generator::{self, Generator};
 
 impl Generator {
+    /// A depthwise convolution between two others, as in MobileNet.
+    fn separable(&mut self, x: ValueId) -> Option<ValueId> {
+        let (channels, mut y) = (self.pick(&[4, 24, 72]), x);
+        let (window, point) = (self.window(), Window::new([1, 1]));
+        for (window, groups, outputs) in [(point, 1, channels), (window, channels, channels), (point, 1, 5)] {
+            let shape = [outputs, self.graph.shape(y)[1] / groups, window.kernel[0], window.kernel[1]];
+            y = self.weighted(Op::Conv(Conv { window, groups }), y, shape, outputs)?;
+            y = self.node(Op::Unary(Unary::Relu), &[y])?;
+        }
+        Some(y)
+    }
+
     fn straight_layer(&mut self, x: ValueId) -> Option<ValueId> {
         let y = match self.random.usize(..16) {
             0..=4 => self.conv(x),
@@ -47,6 +59,10 @@ fn float_network(seed: u64) -> Graph {
         let mean = Op::Reduce { kind: Reduction::Mean, axes: vec![2, 3] };
         let mean = generator.conv(generator.pictures[0]).and_then(|x| generator.node(mean, &[x]));
         generator.pictures.extend(mean);
+    }
+    if seed % 8 == 4 {
+        let separable = generator.separable(generator.pictures[0]);
+        generator.pictures.extend(separable);
     }
     generator.grow(Generator::straight_layer);
     generator.finish()

@@ -105,8 +105,12 @@ fn cpu_gives_the_reference_integers() {
     for set in InstructionSet::available() {
         let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Int8, &cases);
         assert_covers(&tactics, &INTEGER_KINDS);
-        let families: BTreeSet<_> =
-            tactics.iter().filter_map(|name| name.strip_prefix("conv.int8.")?.split('.').next()).collect();
+        let families: BTreeSet<_> = tactics
+            .iter()
+            .filter_map(|name| {
+                name.strip_prefix("conv.int8.")?.split('.').rfind(|word| !word.starts_with(char::is_numeric))
+            })
+            .collect();
         writeln!(std::io::stderr(), "{set} int8: {} graphs, with {families:?}", cases.len()).unwrap();
     }
     check_backend(&*tenon_cpu::backend(None), Precision::Fp16, &cases);

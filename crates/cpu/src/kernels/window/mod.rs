@@ -2,6 +2,8 @@
 //!
 //! Bytes are summed as floats, which hold such short sums exactly.
 
+pub(super) mod quads;
+
 use std::ops::Range;
 
 use tenon_ir::{Pool, PoolKind};
@@ -61,6 +63,15 @@ struct Row<'a> {
     taps: Range<usize>,
 }
 
+impl Row<'_> {
+    /// Taps only drop out towards an edge, so if the ends of a run agree, all of it does.
+    #[inline(always)]
+    fn has_run_at(&self, column: usize) -> bool {
+        let taps = &self.phase.column_taps;
+        taps.get(column + RUN - 1) == Some(&taps[column]) && !taps[column].is_empty()
+    }
+}
+
 impl<S: Simd> Window<S> {
     pub fn depthwise(s: S, plan: &Plan, step: &Step, conv: &Convolution) -> Self {
         Self::new(
@@ -99,7 +110,8 @@ impl<S: Simd> Window<S> {
         [input_step, output_step]: [[usize; 2]; 2],
     ) -> Self {
         let (input, output) = (Picture::new(plan, &step.inputs[0]), Picture::new(plan, &step.output));
-        let pitch = output.shape[1].next_multiple_of(S::LANES);
+        let pitch =
+            output.shape[1].next_multiple_of(if step.inputs[0].grid.is_some() { 4 * S::LANES } else { S::LANES });
         let mut weight_end = 2 * pitch;
         let layout = |&axes: &Phase| {
             let column_taps =
@@ -126,6 +138,15 @@ impl<S: Simd> Window<S> {
         }
     }
 
+    fn row_of_task(&self, task: usize) -> Option<Row<'_>> {
+        // The first phase has the most rows.
+        let (phase, line, rows) =
+            (&self.phases[task % self.phases.len()], task / self.phases.len(), self.phases[0].axes[0].positions);
+        let (image, position) = (line / rows, line % rows);
+        let taps = phase.axes[0].taps_inside(position, self.input_step[0], self.input.shape[2]);
+        (position < phase.axes[0].positions).then_some(Row { phase, image, position, taps })
+    }
+
     #[inline(always)]
     unsafe fn row<const KIND: u8>(&self, row: &Row<'_>, memory: Memory) {
         // SAFETY: passed on from `Kernel::run`.
@@ -142,8 +163,7 @@ impl<S: Simd> Window<S> {
     unsafe fn row_of<const KIND: u8, const INPUT: u8>(&self, row: &Row<'_>, memory: Memory) {
         let (taps, mut column) = (&row.phase.column_taps, 0);
         while column < taps.len() {
-            // Taps only drop out towards an edge, so if the ends of a run agree, all of it does.
-            let whole_run = taps.get(column + RUN - 1) == Some(&taps[column]) && !taps[column].is_empty();
+            let whole_run = row.has_run_at(column);
             // SAFETY: passed on from `Kernel::run`; the pixels are inside the row.
             unsafe {
                 if whole_run {
@@ -275,19 +295,7 @@ impl<S: Simd> Kernel for Window<S> {
     }
 
     unsafe fn run(&self, task: usize, memory: Memory) {
-        // The first phase has the most rows.
-        let (phase, line, rows) =
-            (&self.phases[task % self.phases.len()], task / self.phases.len(), self.phases[0].axes[0].positions);
-        let (image, position) = (line / rows, line % rows);
-        if position >= phase.axes[0].positions {
-            return;
-        }
-        let row = Row {
-            phase,
-            image,
-            position,
-            taps: phase.axes[0].taps_inside(position, self.input_step[0], self.input.shape[2]),
-        };
+        let Some(row) = self.row_of_task(task) else { return };
         self.s.enter(
             #[inline(always)]
             // SAFETY: passed on from the caller.
