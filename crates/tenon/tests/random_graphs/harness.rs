@@ -9,8 +9,9 @@ use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Plan, Precision, 
 
 use crate::generator::random_tensor;
 
-/// Terms are near 1. A whole output that is smaller than this is what their cancelling left, and has their errors.
-const LEAST_NORM: f64 = 0.05;
+/// Terms are near 1. A whole output that is smaller than this is what their cancelling left, and has their errors:
+/// rounding one term to FP16 already uses up the tolerance at this norm.
+const LEAST_NORM: f64 = 0.1;
 
 pub struct Case {
     name: String,
