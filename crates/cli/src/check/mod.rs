@@ -95,7 +95,11 @@ impl Check {
         let compare = |path| network.compare_log(&placement, &read_text(path)?).map_err(|error| error.file(path));
         let board = self.log.as_deref().map(compare).transpose()?;
         // No rule reads a weight.
-        let notices = Vec::from_iter(network.notices().iter().filter(|notice| *notice != RANDOM_WEIGHTS_NOTICE));
+        let mut notices = Vec::from_iter(network.notices().iter().filter(|it| *it != RANDOM_WEIGHTS_NOTICE).cloned());
+        if target.since(11, 1) {
+            notices
+                .push(format!("{target} is strongly typed, so this holds only if the file itself is in {precision}"));
+        }
         notices.iter().for_each(|notice| console::note(notice));
 
         let mut report = Report::new();

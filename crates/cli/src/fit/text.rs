@@ -94,7 +94,11 @@ fn totals(report: &mut Report, fit: &Fit, error: f64) {
         0 => format!("outputs equal on the CPU (error {error:.1e})"),
         _ => format!("outputs CHANGED by {error:.1e} on a seeded input"),
     };
-    report.field("proof", format!("{rewrites}{outputs}; {checked}"));
+    let gaps = match &fit.non_finite_tensors[..] {
+        [] => String::new(),
+        names => format!(", but NOT compared where the model's {} is not finite", some_names(names, FEW)),
+    };
+    report.field("proof", format!("{rewrites}{outputs}{gaps}; {checked}"));
 }
 
 fn part(report: &mut Report, part: &Part, path: &Path, is_one_of_several: bool, shown: usize) {
@@ -116,6 +120,9 @@ fn part(report: &mut Report, part: &Part, path: &Path, is_one_of_several: bool, 
     }
     if part.device != Placement::Dla {
         return;
+    }
+    if part.report.target.since(11, 1) {
+        report.field("", "first convert this FP32 file to FP16: no flag of this trtexec sets the precision");
     }
     if let Some((cache, scales)) = super::cache(part, path).zip(part.scales.as_ref()) {
         report.field("scales", format!("{}, for {}", cache.display(), count(scales.iter().len(), "tensor")));
@@ -141,7 +148,9 @@ fn verdict(report: &mut Report, fit: &Fit, may_split: bool) {
     }
     let remaining = count(fit.remaining.len(), "layer");
     if fit.fits {
-        return report.field("verdict", if fit.rewrites.is_empty() { "fits, with no rewrite" } else { "fits" });
+        let verdict = if fit.rewrites.is_empty() { "fits, with no rewrite" } else { "fits" };
+        let condition = if fit.target.since(11, 1) { ", once the file is converted to FP16" } else { "" };
+        return report.field("verdict", format!("{verdict}{condition}"));
     }
     if fit.parts.is_empty() {
         let cured = fit.rewrites.iter().filter(|it| !it.rules.is_empty()).count();

@@ -97,3 +97,32 @@ fn mistakes_are_refused_before_anything_is_written() {
     sandbox.refuse(&format!("fit {ROAD} --target orin --shape 1x3x64x64 --shape 1x3x32x32 -o a.onnx"), 2, &["shapes"]);
     sandbox.refuse("fit m.prototxt --target orin -o a.onnx", 2, &["--weights"]);
 }
+
+#[test]
+fn a_strongly_typed_target_is_told_to_convert_the_file() {
+    let sandbox = classifier();
+    let run = |target| sandbox.succeed(&format!("fit m.prototxt --random-weights --target {target} -o m.onnx"));
+    let (typed, untyped) = (run("orin@11.4.1"), run("orin@10.3"));
+    assert!(typed.stderr.contains("convert each file for the DLA to FP16"), "{}", typed.stderr);
+    assert!(typed.stdout.contains("once the file is converted to FP16"), "{}", typed.stdout);
+    assert!(!untyped.stderr.contains("FP16") && !untyped.stdout.contains("converted"));
+    assert!(sandbox.succeed("check m.onnx --target orin@11.4.1").stderr.contains("strongly typed"));
+}
+
+#[test]
+fn a_model_that_gives_nan_is_compared_where_it_is_finite() {
+    for (shift, words) in [(0, "only the other"), (-100, "it was not compared")] {
+        let sandbox = Sandbox::new();
+        let layers = format!(
+            r#"input: "data" input_shape {{ dim: 1 dim: 3 dim: 6 dim: 6 }}
+            layer {{ name: "a" type: "Convolution" bottom: "data" top: "a"
+                     convolution_param {{ num_output: 16 kernel_size: 1 }} }}
+            layer {{ name: "b" type: "Power" bottom: "a" top: "b" power_param {{ power: 0.5 shift: {shift} }} }}"#
+        );
+        sandbox.write("m.prototxt", layers);
+        let command = "fit m.prototxt --random-weights --target xavier@7.1 --split -o m.onnx";
+        let run = sandbox.succeed(command);
+        assert!(run.stderr.contains(words) && run.stdout.contains("NOT compared"), "{}{}", run.stderr, run.stdout);
+        assert_eq!(sandbox.json(command)["non_finite_tensors"], json!(["b"]));
+    }
+}

@@ -8,8 +8,8 @@ use crate::{Kind, Layer, batch_of};
 /// Operators that the DLA lacks, but that are exact combinations of others.
 const REWRITABLE: &[&str] = &["DepthToSpace", "Identity", "Mean", "ShuffleChannel", "SpaceToDepth", "Swish"];
 
-/// Some uses of these are steps of a shuffle or a broadcast.
-const MOVERS: &[&str] = &["Expand", "Gather", "Tile"];
+/// Some uses of these are steps of a shuffle or a broadcast, or work along the channels.
+const SOMETIMES_REWRITABLE: &[&str] = &["CumSum", "Expand", "Gather", "Tile"];
 
 pub(super) const RULES: &[Rule] = &[
     Rule {
@@ -21,7 +21,7 @@ pub(super) const RULES: &[Rule] = &[
         test: Test::Layer(|layer, _| {
             let Kind::Other(op) = &layer.kind else { return None };
             let breach = Breach::new(format!("the DLA has no {op}")).curable_if(REWRITABLE.contains(&op.as_str()));
-            Some(if MOVERS.contains(&op.as_str()) { breach.cure(Cure::Possible) } else { breach })
+            Some(if SOMETIMES_REWRITABLE.contains(&op.as_str()) { breach.cure(Cure::Possible) } else { breach })
         }),
         ..REFUSAL
     },

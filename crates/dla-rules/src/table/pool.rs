@@ -14,7 +14,7 @@ pub(super) const RULES: &[Rule] = &[
         fix: "chain smaller pools",
         test: Test::Layer(|layer, cx| {
             let window = pool(layer)?.window;
-            let dilated = || Some(at_most("dilation", window.dilation, 1)?.cure(Cure::None));
+            let dilated = || Some(at_most("dilation", window.dilation, 1)?.cure(Cure::Possible));
             at_most("window", window.kernel, cx.limits.pool_window).or_else(dilated)
         }),
         ..REFUSAL

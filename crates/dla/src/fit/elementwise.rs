@@ -5,6 +5,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use tenon_ir::{Binary, Op, Unary, ValueId, broadcast_shapes};
 
 use super::filter::element;
+use super::half;
 use super::net::{Made, Net, Way};
 
 /// Models write the largest `f32` where they mean no bound.
@@ -80,9 +81,8 @@ pub fn binary_ways(net: &Net, op: Binary, a: ValueId, b: ValueId) -> Vec<Way<'st
             net.affine(b, -1.0, 0.0).and_then(|negated| net.binary(Binary::Add, negated, a))
         }),
         (Binary::Div, Some(divisors)) if divisors.iter().all(|divisor| divisor.recip().is_normal()) => {
-            Way::new("multiply by the reciprocal", move |net| {
-                mapped(net, b, f32::recip).and_then(|reciprocal| net.binary(Binary::Mul, a, reciprocal))
-            })
+            let (shape, factors) = (net.graph.shape(b).to_vec(), Vec::from_iter(divisors.iter().map(|it| it.recip())));
+            Way::new("multiply by the reciprocal", move |net| half::multiply(net, a, &shape, &factors))
         }
         (Binary::Pow, Some(&[exponent, ref others @ ..]))
             if (1.0..=MAX_EXPONENT).contains(&exponent)

@@ -8,7 +8,7 @@ use tenon_ir::{Binary, LayerId, Node, Op, Pool, PoolKind, SliceRange, ValueId, W
 use super::filter::{Axis, Filter};
 use super::net::{Net, Shared, Way};
 use super::original::Original;
-use super::pictures;
+use super::{half, pictures};
 use crate::estimate::layer_seconds;
 
 /// A convolution with its padding, a few constants and a concatenation.
@@ -124,14 +124,20 @@ fn with_constant(original: &Original, node: &Node, op: Binary, steps_left: usize
     let lines: Rc<[_]> = constant.to_f32().iter().map(|&it| line(it).filter(is_finite)).collect::<Option<_>>()?;
     let mut whole = fused(original, x, steps_left)?;
     let Filter { geometry, weight, bias } = whole.filter;
-    let factors = Rc::clone(&lines);
+    let (factors, changes) = (Rc::clone(&lines), Rc::clone(&lines));
     let weight =
         Rc::new(move |output: usize, input, tap| weight(output, input, tap) * factors[output % factors.len()].0);
     whole.filter = Filter { geometry, weight, bias: Rc::clone(&bias) }.with_bias(move |output| {
         let (factor, shift) = lines[output % lines.len()];
         bias(output) * factor + shift
     });
-    Some(whole)
+    let filter = &whole.filter;
+    let depth = pictures::input_of(graph, whole.input, filter)?[1] / filter.groups;
+    let survives = |output: usize| {
+        let keeps_size = changes[output % changes.len()].0.abs() == 1.0;
+        half::keeps_term((filter.bias)(output)) && (keeps_size || half::keeps_kernel(filter, output, depth))
+    };
+    (0..filter.outputs).all(survives).then_some(whole)
 }
 
 fn are_siblings(a: &Fused, b: &Fused) -> bool {

@@ -1,4 +1,4 @@
-//! Ways to slice, gather, pad, expand and reshape a picture with convolutions of fixed weights.
+//! Ways to slice, gather, pad, expand, reshape and accumulate a picture with convolutions of fixed weights.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -29,6 +29,10 @@ pub fn ways(net: &Net, op: &Op, inputs: &[ValueId]) -> Vec<Way<'static>> {
                 1 => quiet("select by a convolution", Box::new(move |net| pick_channels(net, x, Rc::clone(&sources)))),
                 _ => quiet("add masked, shifted copies", Box::new(move |net| pick_lines(net, x, axis - 2, &sources))),
             }
+        }
+        Op::CumulativeSum { axis: 1 } => {
+            let sums = Filter::picking(net.picture(x)[1], 1, net.extents(x).map(Axis::point), |to, from, _| from <= to);
+            quiet("sum the channels by a convolution", Box::new(move |net| net.filter(x, &sums)))
         }
         Op::Expand { shape } => quiet("repeat by fixed weights", Box::new(move |net| expand(net, x, &shape))),
         Op::Reshape { shape } => quiet("reshape by fixed weights", Box::new(move |net| reshape(net, x, &shape))),

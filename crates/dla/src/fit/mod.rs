@@ -2,6 +2,7 @@
 
 mod assemble;
 mod bands;
+mod channels_last;
 mod conv;
 mod cost;
 mod deconv;
@@ -9,6 +10,7 @@ mod elementwise;
 mod filter;
 mod frame;
 mod fusion;
+mod half;
 mod layout;
 mod net;
 mod original;
@@ -79,6 +81,8 @@ pub struct Plan {
     pub convolution_share: f64,
     /// The layers that still have a node which the DLA refuses, other than a reshape by dimensions of 1.
     pub refused: HashSet<String>,
+    /// The layers for which a rewrite could not avoid constants that FP16 spoils.
+    pub beyond_fp16: Vec<String>,
     /// For each original node whose patch is in use, its position.
     used: BTreeSet<usize>,
 }
@@ -164,7 +168,13 @@ impl<'a> Search<'a> {
                 && !refused.contains(&self.original.layer_name(&self.original.nodes[position]))
         };
         let used = used_patches(assembly).into_iter().chain((0..self.patches.len()).filter(only_removes)).collect();
-        Ok(Plan { pieces, operations, convolution_share, refused, used })
+        let mut beyond_fp16 = Vec::new();
+        for Piece { graph, .. } in &pieces {
+            let spoilt = graph.nodes.iter().filter(|node| half::spoils(graph, node, self.original.values.len()));
+            beyond_fp16.extend(spoilt.map(|node| graph.layer_name(node)));
+        }
+        beyond_fp16.dedup();
+        Ok(Plan { pieces, operations, convolution_share, refused, beyond_fp16, used })
     }
 
     /// Describes each of a plan's rewrites, and fails if one that should be exact is not.

@@ -10,7 +10,7 @@ use tenon_dla_rules::{Context, Layer};
 use tenon_ir::{Binary, DType, Graph, LayerId, Node, Op, PoolKind, Tensor, TensorType, ValueId};
 
 use super::filter::{Filter, Geometry};
-use super::{conv, deconv, elementwise, layout, pool, resize};
+use super::{conv, deconv, elementwise, half, layout, pool, resize};
 use crate::estimate::layer_seconds;
 
 /// Rewrites within rewrites. The deepest that is known to be of use is half of this.
@@ -60,6 +60,8 @@ pub enum Shared {
     Band(ValueId, Range<usize>),
     /// The result of the convolution that gives this value, with those of its siblings.
     Siblings(ValueId),
+    /// This value, which is in NHWC, in NCHW.
+    Planar(ValueId),
 }
 
 pub struct Net {
@@ -261,7 +263,7 @@ impl Net {
 
     /// `x * factor + shift`
     pub fn affine(&mut self, x: ValueId, factor: f32, shift: f32) -> Made {
-        let x = if factor == 1.0 { x } else { self.with_number(Binary::Mul, x, factor)? };
+        let x = if factor == 1.0 { x } else { half::multiply(self, x, &[1; 4], &[factor])? };
         if shift == 0.0 { Some(x) } else { self.with_number(Binary::Add, x, shift) }
     }
 

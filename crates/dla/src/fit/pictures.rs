@@ -4,6 +4,7 @@
 
 use tenon_ir::{DType, Graph, Node, Op, SliceRange, ValueId};
 
+use super::channels_last;
 use super::filter::{Axis, Filter, element};
 use super::net::{Made, Net, Way};
 use super::original::Original;
@@ -61,6 +62,9 @@ pub fn root(original: &Original, x: ValueId) -> ValueId {
 pub fn view(original: &Original, net: &mut Net, x: ValueId, shape: [usize; 4]) -> Made {
     let (root, graph) = (root(original, x), original.graph);
     let picture = match graph.shape(root) {
+        &[batch, _, _, depth] if shape == [batch, depth, 1, 1] && channels_last::is_pixel(original, root) => {
+            net.force(Op::Reshape { shape: shape.into() }, &[root])?
+        }
         [_, _, _, _] => root,
         own => net.force(Op::Reshape { shape: as_picture(own)?.into() }, &[root])?,
     };

@@ -1,11 +1,14 @@
 //! Ways to pool or reduce a picture where the DLA refuses to do it in one layer.
 
-use tenon_ir::{Binary, Op, Pool, PoolKind, Reduction, ValueId, Window, infer};
+use tenon_ir::{Binary, Op, Pool, PoolKind, Reduction, SliceRange, ValueId, Window, infer};
 
 use super::filter::{Axis, Filter};
+use super::half;
 use super::net::{Made, Net, Way, divisors, is_product_of_steps};
 
 const CHAIN: &str = "chain smaller pools";
+/// Above the time of any other way, so that one whose weights FP16 spoils is the last resort.
+const SPOILT_SECONDS: f64 = 1.0;
 
 /// The window with as much padding after the picture as its last position reaches into.
 pub fn with_overhang(pool: Pool, input: &[usize], output: &[usize]) -> Window {
@@ -51,13 +54,17 @@ pub fn ways(net: &Net, x: ValueId, pool: Pool) -> Vec<Way<'static>> {
                 add(net, x, PoolKind::AverageWithPadding, window).and_then(|y| rescaled(net, y))
             }));
         }
-        ways.push(Way::new("average by a convolution", move |net| {
+        let way = Way::new("average by a convolution", move |net| {
             let (depth, axes) = (net.picture(x)[1], [0, 1].map(|axis| Axis::of(&window, axis, sizes[axis])));
             let average = Filter::new(depth, depth, axes, move |_, _, _| 1.0 / area as f32);
             net.quietly(|net| net.filter(x, &average)).and_then(|y| rescaled(net, y))
-        }));
+        });
+        ways.push(way.saving(if half::is_normal(1.0 / area as f32) { 0.0 } else { -SPOILT_SECONDS }));
     }
     let is_unpadded = [window.pad_before, window.pad_after] == [[0; 2]; 2];
+    if !is_dense && is_unpadded && kind == PoolKind::Max {
+        ways.push(Way::new("take the largest of shifted copies", move |net| shifted_maximum(net, x, window, sizes)));
+    }
     if is_dense && is_unpadded && is_large {
         ways.push(Way::new(CHAIN, move |net| tile(net, x, kind, window)));
     }
@@ -127,6 +134,20 @@ fn overlap(net: &mut Net, mut x: ValueId, mut window: Window) -> Made {
     add(net, x, PoolKind::Max, window)
 }
 
+/// One slice for each row of the window, and then one for each column.
+fn shifted_maximum(net: &mut Net, x: ValueId, window: Window, sizes: [usize; 2]) -> Made {
+    (0..2).try_fold(x, |x, axis| {
+        let whole = net.picture(x).map(|extent| SliceRange::new(0, extent));
+        let tap = |net: &mut Net, tap: usize| {
+            let (mut ranges, step) = (whole, window.stride[axis] as isize);
+            ranges[2 + axis] = SliceRange { start: tap * window.dilation[axis], step, len: sizes[axis] };
+            if ranges == whole { Some(x) } else { net.quietly(|net| net.op(Op::Slice { ranges: ranges.into() }, &[x])) }
+        };
+        let first = tap(net, 0)?;
+        (1..window.kernel[axis]).try_fold(first, |most, it| tap(net, it).and_then(|y| net.binary(Binary::Max, most, y)))
+    })
+}
+
 fn stride_twice(net: &mut Net, x: ValueId, pool: Pool, sizes: [usize; 2]) -> Made {
     let most = net.cx.limits.pool_stride;
     // Where there is one position, any longer stride gives the same.
@@ -162,6 +183,8 @@ pub fn reduction_ways(x: ValueId, kind: Reduction, axes: &[usize]) -> Vec<Way<'s
             return net.affine(y, factor, 0.0);
         }
         let weight = if kind == Reduction::Sum { factor } else { 1.0 / depth as f32 };
-        net.filter(y, &Filter::new(1, 1, net.extents(y).map(Axis::point), move |_, _, _| weight))
+        let (weight, rest) = if weight > 1.0 && !half::is_normal(weight) { (1.0, weight) } else { (weight, 1.0) };
+        let sum = net.filter(y, &Filter::new(1, 1, net.extents(y).map(Axis::point), move |_, _, _| weight))?;
+        net.affine(sum, rest, 0.0)
     })]
 }

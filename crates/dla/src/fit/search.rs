@@ -7,7 +7,7 @@ use tenon_ir::{DType, Graph, Node, Op, ValueId};
 
 use super::net::{Net, Way, accepts};
 use super::original::Original;
-use super::{bands, cost, elementwise, fusion, pictures, resize, shuffle};
+use super::{bands, channels_last, cost, elementwise, fusion, pictures, resize, shuffle};
 
 /// The price of a node that stays off the DLA, which is above that of any rewrite.
 const REFUSED_SECONDS: f64 = 1e3;
@@ -36,6 +36,7 @@ pub fn search(graph: &Graph, cx: &Context) -> (Graph, Vec<Option<Patch>>) {
             let mut ways = if is_accepted { Vec::new() } else { cures(&original, &net, node) };
             ways.extend(fusion::ways(&original, &net, node));
             ways.extend(shuffle::ways(&original, node));
+            ways.extend(channels_last::ways(&original, &net, node));
             best(&mut net, node, &ways, own * (1.0 - WORTHWHILE))
         };
         if found.is_none() && !is_accepted {

@@ -2,7 +2,7 @@
 
 use tenon_dla_rules::Release;
 
-use super::forms::{LineKind, Message, OVER_BUDGET, follows, recognise, without_prefix};
+use super::forms::{ALL_ON_GPU, LineKind, Message, OVER_BUDGET, follows, recognise, without_prefix};
 use crate::Placement;
 
 /// A line that says something of the DLA.
@@ -44,7 +44,16 @@ impl<'a> Build<'a> {
     /// 10.3 lists layers in place of subgraphs, and states the number apart.
     pub fn subgraphs(&self) -> Option<usize> {
         let lists_layers = self.listed_subgraphs == 0 && self.listings.iter().any(|it| it.device == Placement::Dla);
-        self.stated_subgraphs.or((self.has_placement_block && !lists_layers).then_some(self.listed_subgraphs))
+        let listed = (self.has_placement_block && !lists_layers).then_some(self.listed_subgraphs);
+        self.stated_subgraphs.or(listed).or(self.is_all_on_gpu().then_some(0))
+    }
+
+    /// It says so, counts no subgraph, or lists layers only for the GPU.
+    pub fn is_all_on_gpu(&self) -> bool {
+        let says_so = self.remarks.iter().any(|remark| remark.message.meaning == ALL_ON_GPU);
+        let lists = |device| self.listings.iter().any(|it| it.device == device && !it.words.trim().is_empty());
+        let lists_gpu = self.has_placement_block && self.stated_subgraphs.is_none() && lists(Placement::Gpu);
+        !lists(Placement::Dla) && (says_so || self.stated_subgraphs == Some(0) || lists_gpu)
     }
 
     pub fn has_placement(&self) -> bool {

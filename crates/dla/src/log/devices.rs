@@ -44,7 +44,10 @@ impl<'a> Reading<'a> {
                 devices.give((first..last).filter(is_unfolded), listing.device);
             }
         }
-        if self.silence_means_dla() {
+        let may_be_this_model = self.uses_names || self.mentions().next().is_none();
+        if build.is_all_on_gpu() && may_be_this_model {
+            devices.give((0..self.report.layers.len()).filter(is_unfolded), Placement::Gpu);
+        } else if self.silence_means_dla() {
             devices.give((0..self.report.layers.len()).filter(is_unfolded), Placement::Dla);
         }
         devices.0

@@ -41,7 +41,7 @@ const FORMS: &[(LineKind, &str, &str)] = &[
     (Fallback, "subgraphs per DLA core. Switching to GPU for layer <L>", OVER_BUDGET),
     (Fatal, "DLA validation failed for layer: <L>", COMPILER),
     (Info, "Splitting DLA subgraph at: <L> because", "the refused layer cuts its subgraph in two"),
-    (Info, "no layer in the network can run on DLA", "the whole network runs on the GPU"),
+    (Info, "no layer in the network can run on DLA", ALL_ON_GPU),
     (Reason, "<L>: Concatenation on DLA requires at least two inputs", "a concatenation has only one input"),
     (Reason, "<L>: DLA only supports concatenation on the C", "a concatenation is not along the channels"),
     (Reason, "<L>: DLA only supports slicing 4 dimensional", "a slice is not of a 4-D tensor"),
@@ -72,6 +72,7 @@ const UNSUPPORTED: &str = "the DLA lacks this form of the layer";
 const STOPPED: &str = "the build or its run failed";
 pub(super) const ONE_GRAPH: &str = "a standalone loadable must be one subgraph, with nothing on the GPU";
 pub(super) const OVER_BUDGET: &str = "the core's subgraphs are used up, so the one that starts here goes to the GPU";
+pub(super) const ALL_ON_GPU: &str = "the whole network runs on the GPU";
 const BUFFER: &str = "a convolution does not fit the convolution buffer";
 
 pub(super) struct Message<'a> {

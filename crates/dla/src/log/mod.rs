@@ -56,10 +56,10 @@ pub struct BoardLayer {
 }
 
 impl LogReport {
-    /// Whether the build stopped, or a layer that does real work missed the DLA.
+    /// Whether the build stopped, it made no subgraph, or a layer that does real work missed the DLA.
     pub fn shows_trouble(&self) -> bool {
         let misses = |layer: &BoardLayer| layer.board == Placement::Gpu && layer.predicted != Placement::Folded;
-        self.build_failed || self.layers.iter().any(misses)
+        self.build_failed || self.dla_subgraphs == Some(0) || self.layers.iter().any(misses)
     }
 }
 
@@ -173,7 +173,7 @@ impl<'a> Reading<'a> {
                 notices.push("--useCudaGraph does not work together with the DLA".into());
             }
         }
-        if !self.build.has_placement() {
+        if !self.build.has_placement() && !self.build.is_all_on_gpu() {
             notices.push(String::from(match self.silence_means_dla() {
                 true => "the log lists no placement, so layers with no warning are taken to be on the DLA",
                 false => "the log lists no placement, only warnings if any; build with --verbose, and save with 2>&1",

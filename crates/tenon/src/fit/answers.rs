@@ -16,21 +16,24 @@ const NEGLIGIBLE: f32 = 1e-6;
 
 type Tensors = HashMap<String, Tensor>;
 
-/// Returns the largest error, and fails if the rewrites are exact and that is above the tolerance.
+/// Returns the largest error, and the tensors that the original does not keep finite. Fails if the rewrites are exact
+/// and that error is above the tolerance.
 ///
 /// A ranking or a rounding turns the smallest difference into a large one. So where an output depends on one, the
-/// tensors that the parts hand on are compared too, and they decide.
+/// tensors that the parts hand on are compared too, and they decide. They are also compared where an output is not finite.
 pub(super) fn compare(
     network: &Network,
     plan: &Plan,
     parts: &[Part],
     is_exact: bool,
     notices: &mut Vec<String>,
-) -> Result<f64> {
+) -> Result<(f64, Vec<String>)> {
     let mut original = network.graph().clone();
     let jumps = jumps(&original);
-    let results = original.results().count();
-    if original.results().any(|(_, output)| jumps[output.value.0]) {
+    let seeded = |(seed, &id)| (original[id].name.clone(), seeded_tensor(&original[id].ty, seed));
+    let mut actual: Tensors = (1..).zip(&original.inputs).map(seeded).collect();
+    let (results, mut expected) = (original.results().count(), run(network, &original, &actual)?);
+    if original.results().any(|(_, output)| jumps[output.value.0]) || !expected.values().all(is_finite) {
         for (_, output) in plan.pieces.iter().flat_map(|piece| piece.graph.results()) {
             let is_new = original.outputs.iter().all(|known| known.name != output.name);
             if is_new && jumps.get(output.value.0) == Some(&false) {
@@ -39,39 +42,63 @@ pub(super) fn compare(
         }
     }
     let has_probes = original.results().count() > results;
-    let seeded = |(seed, &id)| (original[id].name.clone(), seeded_tensor(&original[id].ty, seed));
-    let mut actual: Tensors = (1..).zip(&original.inputs).map(seeded).collect();
-    let expected = run(network, &original, &actual)?;
+    if has_probes {
+        expected = run(network, &original, &actual)?;
+    }
     for part in parts {
         let outputs = run(network, &part.graph, &actual)?;
         actual.extend(outputs);
     }
 
-    let mut worst = 0f64;
+    let (mut worst, mut non_finite) = (0f64, Vec::new());
     for (_, output) in original.results() {
         let name = &output.name;
+        if let Some((new, old)) = actual.get_mut(name).zip(expected.get_mut(name))
+            && !is_finite(old)
+            && new.shape() == old.shape()
+        {
+            notices.push(keep_finite(name, new, old)?);
+            non_finite.push(name.clone());
+        }
         let error = actual.get(name).map_or(f64::INFINITY, |actual| relative_error(actual, &expected[name]));
         if error > TOLERANCE && has_probes && jumps[output.value.0] {
             notices.push(format!("`{name}` differs on the test input, as it ranks or rounds values that nearly tie"));
         } else if error > TOLERANCE && [&actual, &expected].iter().all(|it| it.get(name).is_some_and(is_negligible)) {
             notices.push(format!("`{name}` is within {NEGLIGIBLE:.0e} of 0 on the test input, both before and after"));
         } else if error.is_infinite() || (is_exact && error > TOLERANCE) {
-            let is_finite = expected[name].to_f32().iter().all(|value| value.is_finite());
-            let message = match is_finite {
-                true => {
-                    format!("after fitting, `{name}` is off by {error:.1e} on the CPU, which is above {TOLERANCE:.0e}")
-                }
-                false => {
-                    format!("the model's own `{name}` is not finite for inputs from 0 to 1, so nothing can be proved")
-                }
-            };
+            let message =
+                format!("after fitting, `{name}` is off by {error:.1e} on the CPU, which is above {TOLERANCE:.0e}");
             return Err(Error::new(ErrorKind::Mismatch, "fit.proof", message)
                 .help("nothing was written; `--output NAME` cuts the model before the layer that is so sensitive"));
         } else {
             worst = worst.max(error);
         }
     }
-    Ok(worst)
+    Ok((worst, non_finite))
+}
+
+fn is_finite(tensor: &Tensor) -> bool {
+    tensor.to_f32().iter().all(|value| value.is_finite())
+}
+
+/// Drops the elements that cannot be compared, and says so. A rewrite's weights of 0 may spread a NaN further.
+fn keep_finite(name: &str, actual: &mut Tensor, expected: &mut Tensor) -> Result<String> {
+    let pairs = Vec::from_iter(actual.to_f32().iter().copied().zip(expected.to_f32().iter().copied()));
+    let (all, finite) = (pairs.len(), pairs.iter().filter(|(_, old)| old.is_finite()).count());
+    let (new, old): (Vec<_>, Vec<_>) =
+        pairs.into_iter().filter(|(new, old)| new.is_finite() && old.is_finite()).unzip();
+    let compared = old.len();
+    (*actual, *expected) = (Tensor::new(&[compared], new)?, Tensor::new(&[compared], old)?);
+    let spread = match finite - compared {
+        0 => String::new(),
+        more => format!(", and {more} more are after fitting"),
+    };
+    let rest =
+        if compared == 0 { "it was not compared".into() } else { format!("only the other {compared} were compared") };
+    Ok(format!(
+        "for test inputs from 0 to 1, {} of the {all} values of the model's own `{name}` are NaN or infinite{spread}, so {rest}; compare it on your own data",
+        all - finite
+    ))
 }
 
 fn is_negligible(tensor: &Tensor) -> bool {

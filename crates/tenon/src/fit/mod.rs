@@ -72,6 +72,8 @@ pub struct Fit {
     pub convolution_share: f64,
     /// The largest relative L2 error of an output, on the CPU engine with a seeded input. `None` if there are no parts.
     pub error: Option<f64>,
+    /// Tensors that the model itself makes NaN or infinite on that input. `error` leaves those elements out.
+    pub non_finite_tensors: Vec<String>,
     /// Tensors that the rewrites added, whose INT8 scales were estimated from their neighbours'.
     pub estimated_scales: Vec<String>,
     /// Tensors for which the parts' scales have none. TensorRT runs their layers in FP16, unless it fuses them away.
@@ -250,7 +252,13 @@ fn fit(network: &Network, cx: &Context, options: FitOptions) -> Result<Fit> {
     }));
     let is_exact = rewrites.iter().all(|rewrite| rewrite.exact);
     let compare = || answers::compare(network, &plan, &parts, is_exact, &mut notices);
-    let error = (!parts.is_empty()).then(compare).transpose()?;
+    let (error, non_finite_tensors) = (!parts.is_empty()).then(compare).transpose()?.unzip();
+    if !parts.is_empty() {
+        notices.extend(plan.beyond_fp16.iter().map(|layer| {
+            format!("the rewrite of `{layer}` needs constants outside FP16's normal range (6.1e-5 to 65504), so it may lose accuracy or overflow on the DLA; rescale that layer in the model")
+        }));
+        notices.extend(trtexec::typing_notice(target, precision));
+    }
     let (operations, convolution_share) =
         (plan.operations, if parts.is_empty() { 0.0 } else { plan.convolution_share });
     Ok(Fit {
@@ -264,6 +272,7 @@ fn fit(network: &Network, cx: &Context, options: FitOptions) -> Result<Fit> {
         estimated_ms,
         convolution_share,
         error,
+        non_finite_tensors: non_finite_tensors.unwrap_or_default(),
         estimated_scales: Vec::new(),
         unscaled_tensors: Vec::new(),
         notices,

@@ -4,13 +4,24 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use tenon_dla::{Direction, Edge, Placement};
-use tenon_dla_rules::{Binding, Finding, IoFormat, Pools, Precision};
+use tenon_dla_rules::{Binding, Finding, IoFormat, Pools, Precision, Target};
 use tenon_ir::DType;
 
 use super::Part;
 
 fn needs_gpu(finding: &Finding) -> bool {
     matches!(finding.rule, "edge.reshape" | "edge.conversion")
+}
+
+/// What the user must do where no flag of the command can set the precision.
+pub(super) fn typing_notice(target: Target, precision: Precision) -> Option<String> {
+    let int8 = match precision {
+        Precision::Int8 => "; this trtexec reads no calibration cache either, so that build will be in FP16, not INT8",
+        _ => "",
+    };
+    target.since(11, 1).then(|| {
+        format!("{target} is strongly typed, and what is written is FP32, which the DLA lacks: before you build, convert each file for the DLA to FP16, inputs and outputs too, for example with `convert_float_to_float16` of Python's onnxconverter-common{int8}")
+    })
 }
 
 impl Part {

@@ -2,6 +2,7 @@
 
 mod graphs;
 mod harness;
+mod numbers;
 mod random;
 mod rewrites;
 mod split;

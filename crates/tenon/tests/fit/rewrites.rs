@@ -8,7 +8,7 @@ use crate::harness::{Case, Model, operators, square};
 const OLD: &str = "xavier@7.1";
 const NEW: &str = "orin@10.3";
 
-fn case(shape: &[usize], build: impl FnOnce(&mut Model, ValueId) -> ValueId) -> Case {
+pub fn case(shape: &[usize], build: impl FnOnce(&mut Model, ValueId) -> ValueId) -> Case {
     let mut model = Model::new(shape);
     let x = model.x;
     let y = build(&mut model, x);
@@ -266,4 +266,55 @@ fn an_output_that_cancels_to_nothing_does_not_fail_the_proof() {
     });
     let fit = excess.fit(NEW, FitOptions::new());
     assert!(fit.fits && fit.notices[0].contains("within 1e-6 of 0"), "{fit:?}");
+}
+
+const TO_NHWC: &str = "transpose(order:[0,2,3,1])";
+
+#[test]
+fn heads_with_the_channels_last_lose_their_transpose() {
+    for ops in [
+        "reshape(shape:[2,120])",
+        "unary(relu) reshape(shape:[2,120])",
+        "reduce(kind:mean,axes:[1,2]) reshape(shape:[2,4])",
+        "reduce(kind:max,axes:[1,2]) reshape(shape:[2,4]) unary(tanh)",
+    ] {
+        let head = case(&[2, 3, 5, 6], |model, x| {
+            let x = model.pointwise(x, 4);
+            let flat = [TO_NHWC].into_iter().chain(ops.split(' ')).fold(x, |x, op| model.op(op, &[x]));
+            let (logits, shift) = (model.dense(flat, 10), model.constant(&[10], 1.0));
+            model.op("binary(add)", &[logits, shift])
+        });
+        assert!(!operators(&head.is_cured(OLD, "")).contains("Transpose"), "{ops}");
+        head.is_rewritten(NEW, "");
+    }
+    chain(&[2, 3, 5, 6], &format!("unary(relu) {TO_NHWC} reduce(kind:mean,axes:[1,2]) reshape(shape:[2,3])"))
+        .is_cured(OLD, "channels first");
+}
+
+#[test]
+fn products_of_each_pixel_become_convolutions() {
+    let block = case(&[2, 4, 5, 6], |model, x| {
+        let x = model.pointwise(x, 4);
+        let x = model.op(TO_NHWC, &[x]);
+        let [wide, narrow, map] = [&[4, 8][..], &[4, 8], &[5, 6, 8]].map(|shape| model.constant(shape, 1.0));
+        let y = model.op("matmul(transpose_b:false)", &[x, wide]);
+        let y = model.op("binary(add)", &[y, map]);
+        let y = model.op("unary(relu)", &[y]);
+        let y = model.op("matmul(transpose_b:true)", &[y, narrow]);
+        let y = model.op("binary(add)", &[y, x]);
+        let y = model.op("transpose(order:[0,3,1,2])", &[y]);
+        model.pointwise(y, 4)
+    });
+    for target in [OLD, NEW] {
+        assert_eq!(operators(&block.is_cured(target, "channels first")), "Conv Conv Add Relu Conv Add Conv");
+    }
+}
+
+#[test]
+fn running_sums_and_dilated_maxima_are_built_from_other_layers() {
+    for target in [OLD, NEW] {
+        assert_eq!(operators(&chain(&[2, 5, 4, 4], "cumulative_sum(axis:1)").is_cured(target, "sum the")), "Conv");
+        chain(&[2, 3, 11, 12], "pool(kind:max,window:(kernel:(3,2),stride:(1,2),dilation:(2,3)))")
+            .is_cured(target, "shifted copies");
+    }
 }

@@ -196,3 +196,20 @@ fn a_log_reads_the_same_however_it_was_saved() {
         }
     }
 }
+
+#[test]
+fn a_build_with_nothing_on_the_dla_disagrees() {
+    let net = Net::new("1x3x32x32", |n, x| [n.relu(n.conv(x, 8, 3, 1))]);
+    for log in [
+        "[W] [TRT] setDefaultDeviceType was called but no layer in the network can run on DLA.",
+        "[V] [TRT] Number of DLA node candidates offloaded : 0 out of 1",
+        "[TRT] --- Layers Running on DLA ---\n[TRT] --- Layers Running on GPU ---\n[TRT] [GpuLayer] Conv_0",
+    ] {
+        let checked = read(&net, "orin", log);
+        assert_eq!(on_board(&checked, "gpu"), ["Conv_0", "Relu_1"], "{log}");
+        checked.says(&["predicted dla, but the board has gpu", "the board has 0"]);
+        let sandbox = net.sandbox();
+        sandbox.write("board.log", log);
+        assert_eq!(sandbox.run("check m.onnx --target orin --log board.log").status, Some(1));
+    }
+}
