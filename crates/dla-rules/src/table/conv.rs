@@ -133,12 +133,14 @@ pub(super) const RULES: &[Rule] = &[
         fix: "write a product with a constant as a 1x1 convolution; run one of two tensors outside the DLA",
         cure: Cure::None,
         test: Test::Layer(|layer, _| {
-            when(layer.kind == Kind::MatMul, || match layer.inputs[1].is_constant {
+            let breach = when(layer.kind == Kind::MatMul, || match layer.inputs[1].is_constant {
                 true => {
                     format!("{} is not a batch of vectors, so the GPU must reshape it", format_shape(layer.input()))
                 }
                 false => "the second operand is computed at run time, and the DLA needs a constant".into(),
-            })
+            })?;
+            let is_of_pixels = layer.input().len() == 4 && layer.inputs[1].is_constant;
+            Some(if is_of_pixels { breach.cure(Cure::Possible) } else { breach })
         }),
         ..REFUSAL
     },

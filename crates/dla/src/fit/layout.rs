@@ -114,11 +114,19 @@ fn expand(net: &mut Net, x: ValueId, shape: &[usize]) -> Made {
     }
 }
 
-/// Between a picture and the vector of its elements. The weights grow with the square of the pixels.
+/// Between a picture and the vector of its elements. The weights grow with the square of the pixels, so a large
+/// picture first has its rows moved into channels.
 fn reshape(net: &mut Net, x: ValueId, shape: &[usize]) -> Made {
     const MAX_PIXELS: usize = 256;
     match (net.picture(x), shape) {
         (from, to) if from == to => Some(x),
+        ([batch, depth, height @ 2..=MAX_PIXELS, width @ 2..=MAX_PIXELS], &[same, _, 1, 1])
+            if batch == same && height * width > MAX_PIXELS =>
+        {
+            let axes = [Axis { kernel: height, ..Axis::point(1) }, Axis::point(width)];
+            let rows = Filter::picking(depth * height, depth, axes, move |to, _, [row, _]| to % height == row);
+            net.filter(x, &rows).and_then(|rows| reshape(net, rows, shape))
+        }
         (from, to) if (from[2] * from[3]).max(to.iter().skip(2).product()) > MAX_PIXELS => None,
         ([batch, depth, height, width], &[same, length, 1, 1]) if batch == same => {
             let axes = [height, width].map(|kernel| Axis { kernel, ..Axis::point(1) });

@@ -318,3 +318,9 @@ fn running_sums_and_dilated_maxima_are_built_from_other_layers() {
             .is_cured(target, "shifted copies");
     }
 }
+
+#[test]
+fn a_large_last_flatten_takes_two_steps() {
+    let fit = chain(&[2, 3, 20, 22], "unary(relu) reshape(shape:[2,1320])").is_cured(OLD, "flatten it");
+    assert_eq!(operators(&fit), "Relu Conv Conv Flatten");
+}
