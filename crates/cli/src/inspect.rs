@@ -13,7 +13,7 @@ use crate::options::ModelOptions;
 use crate::{console, open};
 
 /// The errors that an intact model and a correct command line can still meet.
-const OBSTACLES: [&str; 10] = [
+const OBSTACLES: [&str; 12] = [
     "input.dynamic",
     "input.type",
     "layer.attribute",
@@ -24,6 +24,8 @@ const OBSTACLES: [&str; 10] = [
     "onnx.operator",
     "onnx.opset",
     "shape",
+    "tensorflow.operator",
+    "tensorflow.variables",
 ];
 
 #[derive(Args)]

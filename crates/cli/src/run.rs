@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use tenon::{Error, Port, Result, Tensor};
+use tenon::{Error, Port, Precision, Result, Tensor};
 use tenon_formats::pictures::Frame;
 use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::{Scalar, format_shape};
+use tenon_runtime::range;
 
 use crate::classes::ClassOptions;
 use crate::describe::{self, Report};
@@ -40,9 +41,13 @@ impl Run {
         let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs, MissingWeights::Refuse)?;
         let given = all_given(&inputs)?;
         self.check_destinations(&inputs)?;
-        let classes = self.classes.prepare(&inputs.outputs, self.frame(&inputs)?)?;
+        let types: Vec<_> = given.iter().map(|(_, tensor)| tensor.ty().clone()).collect();
+        let classes = self.classes.prepare(&types, &inputs.outputs, self.frame(&inputs)?)?;
 
         let engine = opened.into_engine(self.options.builder()?)?;
+        if engine.info().precision == Precision::Fp16 {
+            given.iter().for_each(|(name, tensor)| warn_of_range(name, tensor));
+        }
         let mut context = engine.context()?;
         given.iter().try_for_each(|(name, tensor)| context.set_input(name, tensor))?;
         let time = context.run()?;
@@ -107,6 +112,16 @@ fn all_given(inputs: &Inputs) -> Result<Vec<(&str, &Tensor)>> {
             .help(format!("add `--input {name}=FILE`, with {dtype} {}", format_shape(shape)))
     }))?;
     Ok(inputs.tensors.iter().filter_map(|(port, tensor)| Some((port.name.as_str(), tensor.as_ref()?))).collect())
+}
+
+/// An overflow inside a network can leave its outputs finite, and wrong.
+fn warn_of_range(name: &str, input: &Tensor) {
+    if let Some(peak) = range::beyond_headroom(input) {
+        console::warning(&format!(
+            "the input `{name}` reaches {peak:.0}, but FP16's range was checked on inputs from 0 to 1, so a layer may \
+             overflow unseen; compare with fp32 using `tenon eval`"
+        ));
+    }
 }
 
 struct Statistics {

@@ -50,6 +50,16 @@ impl ImportOptions {
     }
 
     pub(crate) fn shape_of(&self, input: &DeclaredTensor, only: Option<&str>) -> Result<Vec<usize>> {
+        self.shape_suggesting(input, only, PictureGuess::default())
+    }
+
+    /// `guess` shapes only the example in the error.
+    pub(crate) fn shape_suggesting(
+        &self,
+        input: &DeclaredTensor,
+        only: Option<&str>,
+        guess: PictureGuess,
+    ) -> Result<Vec<usize>> {
         let find = |shapes: &[(Option<String>, Vec<usize>)]| {
             shapes.iter().find(|(name, _)| name.as_deref().or(only) == Some(&input.name)).map(|found| found.1.clone())
         };
@@ -61,18 +71,39 @@ impl ImportOptions {
             (Some(extents), _) => extents.into_iter().collect(),
             (None, _) => hint.clone(),
         };
-        find(&self.shapes).or_else(declared).ok_or_else(|| open_shape(input, hint.as_deref()))
+        find(&self.shapes).or_else(declared).ok_or_else(|| open_shape(input, hint.as_deref(), guess))
     }
 }
 
-fn open_shape(input: &DeclaredTensor, hint: Option<&[usize]>) -> Error {
+/// What the layers that read an input show of it, in case it is a picture.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PictureGuess {
+    pub channels_last: bool,
+    pub channels: Option<usize>,
+}
+
+/// Fills the open extents with usual ones.
+fn example_shape(extents: &[Option<usize>], guess: PictureGuess) -> Vec<usize> {
+    let channel_axis = match *extents {
+        [_, _, _, _] if guess.channels_last => Some(3),
+        [_, None, _, Some(1..=4)] | [_, Some(5..), Some(_), None] => Some(3),
+        [_, _, _, _] | [_, _, _, _, _] => Some(1),
+        _ => None,
+    };
+    let usual = |axis| match axis {
+        0 => 1,
+        _ if Some(axis) == channel_axis => guess.channels.unwrap_or(3),
+        _ => 224,
+    };
+    extents.iter().enumerate().map(|(axis, extent)| extent.unwrap_or(usual(axis))).collect()
+}
+
+fn open_shape(input: &DeclaredTensor, hint: Option<&[usize]>, guess: PictureGuess) -> Error {
     let mut message = format!("the size of the input {} is not fixed", input.describe());
     if let Some(hint) = hint {
         message += &format!(", and the tensor given for it is {}, of another rank", format_shape(hint));
     }
-    let extents = input.extents().unwrap_or_else(|| vec![None, Some(3), None, None]);
-    let usual = |(axis, extent): (usize, &Option<usize>)| extent.unwrap_or(if axis == 0 { 1 } else { 224 });
-    let example: Vec<_> = extents.iter().enumerate().map(usual).collect();
+    let example = example_shape(&input.extents().unwrap_or_else(|| vec![None; 4]), guess);
     Error::input("input.dynamic", message).help(format!(
         "give the size to build for, such as `--shape {}={}`",
         input.name,

@@ -3,7 +3,7 @@ use std::fs;
 use image::codecs::png::PngEncoder;
 use image::{DynamicImage, GrayImage, ImageBuffer, ImageEncoder, Luma, RgbImage, RgbaImage};
 use tempfile::NamedTempFile;
-use tenon_formats::pictures::{Preprocess, Resize, picture_size, read_picture, write_mask};
+use tenon_formats::pictures::{Channels, Preprocess, Resize, picture_size, read_picture, write_mask};
 use tenon_ir::{DType, Result, Tensor, TensorType};
 
 fn blank() -> NamedTempFile {
@@ -96,7 +96,7 @@ fn damaged_pictures_are_explained() {
 #[test]
 fn a_mask_is_enlarged_and_coloured() {
     let (file, scores) = (blank(), Tensor::new(&[1, 3, 1, 2], vec![5f32, 0., 5., 1., 0., 2.]).unwrap());
-    assert_eq!(write_mask(file.path(), &scores, Some([2, 4])).unwrap(), [(0, 0.5), (2, 0.5)]);
+    assert_eq!(write_mask(file.path(), &scores, Channels::First, Some([2, 4])).unwrap(), [(0, 0.5), (2, 0.5)]);
     let row = [[0, 0, 0], [0, 0, 0], [0, 128, 0], [0, 128, 0]].concat();
     assert_eq!(image::open(file.path()).unwrap().into_rgb8(), RgbImage::from_raw(4, 2, row.repeat(2)).unwrap());
 }
@@ -105,14 +105,64 @@ fn a_mask_is_enlarged_and_coloured() {
 fn one_channel_is_thresholded_or_holds_classes() {
     let file = blank();
     let mask = |values: [f32; 4], dtype| {
-        write_mask(file.path(), &Tensor::new(&[1, 1, 2, 2], values.into()).unwrap().cast(dtype), None)
+        write_mask(file.path(), &Tensor::new(&[1, 1, 2, 2], values.into()).unwrap().cast(dtype), Channels::First, None)
     };
     assert_eq!(mask([0., 0.2, 0.4, 0.9], DType::F32).unwrap(), [(0, 0.75), (1, 0.25)]);
     assert_eq!(mask([-1., 0.2, 0.4, 0.9], DType::F32).unwrap(), [(0, 0.25), (1, 0.75)]);
     assert_eq!(mask([7., 7., 7., 300.], DType::I64).unwrap(), [(7, 0.75), (300, 0.25)]);
     assert_fails(mask([0., 0., 0., -1.], DType::I64), "-1 is not a class");
     assert_fails(mask([0., 0., 0., f32::NAN], DType::F32), "NaN");
-    assert_fails(write_mask(file.path(), &Tensor::new(&[1, 2], vec![0f32; 2]).unwrap(), None), "the scores are 1x2");
+    assert_fails(
+        write_mask(file.path(), &Tensor::new(&[1, 2], vec![0f32; 2]).unwrap(), Channels::First, None),
+        "the scores are 1x2",
+    );
     let scores = Tensor::new(&[2, 2], vec![0f32; 4]).unwrap();
-    assert_fails(write_mask(&file.path().with_extension("txt"), &scores, None), ".png");
+    assert_fails(write_mask(&file.path().with_extension("txt"), &scores, Channels::First, None), ".png");
+}
+
+#[test]
+fn the_classes_are_on_the_side_that_leaves_the_picture() {
+    use Channels::{First, Last};
+    let order = |input: &[usize], scores: &[usize]| {
+        Channels::of_scores(&TensorType::new(DType::F32, scores), &[TensorType::new(DType::F32, input)])
+    };
+    let cases: [(&[usize], &[usize], _); 9] = [
+        (&[1, 256, 256, 3], &[1, 256, 256, 3], Last),
+        (&[1, 3, 360, 480], &[1, 45, 60, 12], Last),
+        (&[1, 513, 513, 3], &[1, 21, 65, 65], First),
+        (&[1, 3, 512, 512], &[1, 150, 128, 128], First),
+        (&[1, 3, 500, 356], &[1, 21, 63, 45], First),
+        (&[1, 64, 64, 6], &[1, 64, 64, 6], Last),
+        (&[64, 48, 3], &[64, 48, 5], Last),
+        (&[1, 100], &[1, 8, 8, 1], Last),
+        (&[1, 100], &[1, 8, 8], First),
+    ];
+    for (input, scores, expected) in cases {
+        assert_eq!(order(input, scores).unwrap(), expected, "{input:?} to {scores:?}");
+    }
+    assert_fails(order(&[1, 3, 256, 256], &[1, 32, 32, 32]), "--mask-channels");
+    assert_fails(order(&[1, 3, 500, 356], &[1, 21, 16, 12]), "--mask-channels");
+    assert_fails(order(&[1, 100], &[1, 4, 8, 8]), "--mask-channels");
+}
+
+#[test]
+fn a_jpeg_must_be_whole() {
+    let colour = RgbImage::from_fn(40, 24, |x, y| image::Rgb([x * 6, y * 10, x * y].map(|level| level as u8)));
+    for picture in [DynamicImage::from(colour.clone()), DynamicImage::from(colour).grayscale()] {
+        let file = NamedTempFile::with_suffix(".jpg").unwrap();
+        picture.save(file.path()).unwrap();
+        let (whole, lenient) = (fs::read(&file).unwrap(), image::open(file.path()).unwrap().into_rgb8());
+        let pixels = |bytes: &[u8]| {
+            fs::write(&file, bytes).unwrap();
+            read(&file, &[1, 24, 40, 3], &Preprocess::default())
+        };
+        let expected: Vec<_> = lenient.iter().map(|&level| f32::from(level)).collect();
+        // Cameras leave padding after the first header, which is 20 bytes here, and data after the end.
+        for bytes in [whole.clone(), [&whole[..20], &[0; 8], &whole[20..], b"trailer"].concat()] {
+            assert_eq!(pixels(&bytes).unwrap(), expected);
+        }
+        for length in (0..whole.len() - 8).step_by(7) {
+            assert_fails(pixels(&whole[..length]), "cannot be read as a picture");
+        }
+    }
 }

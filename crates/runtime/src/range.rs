@@ -5,7 +5,7 @@
 //! it undo in their weights. That is exact, and costs nothing at run time.
 
 use serde::{Deserialize, Serialize};
-use tenon_ir::{Binary, Graph, Node, Op, Result, Scalar, Unary, ValueId};
+use tenon_ir::{Binary, Graph, Node, Op, Result, Scalar, Tensor, Unary, ValueId};
 
 use crate::self_test::{MEANT_AS_INFINITE, seeded_tensor};
 use crate::{Executor, Plan};
@@ -49,6 +49,13 @@ pub fn find_peaks(graph: &Graph, plan: &Plan, executor: &mut dyn Executor) -> Re
         }
     }
     Ok(peaks)
+}
+
+/// The largest magnitude in a real input, if it uses up the room that was left above the seeded one.
+pub fn beyond_headroom(input: &Tensor) -> Option<f64> {
+    let headroom = 2f64.powi(16 - i32::from(SAFE_EXPONENT));
+    let magnitudes = input.dtype().is_float().then(|| input.scalars().map(|value| value.float().abs()))?;
+    magnitudes.filter(|&magnitude| magnitude > headroom && magnitude < MEANT_AS_INFINITE).reduce(f64::max)
 }
 
 /// For each value of an optimised graph, the power of two by which it is divided in memory.

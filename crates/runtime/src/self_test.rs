@@ -85,9 +85,10 @@ pub fn run(
             let comparison = known.compare(point.value, &snapshot, plan.precision, recipe);
             let unpacks = known.producer(point.value).is_some_and(|node| matches!(node.op, Op::Unpack { .. }));
             let suspect = if unpacks { "the custom layer does not repeat the answers of its `run`" } else { OUR_FAULT };
-            comparison
-                .judge(plan.precision)
-                .map_err(|error| error.layer(known.layer_name(point.value)).help(suspect))?;
+            comparison.judge(plan.precision).map_err(|error| {
+                let mismatch = || error.layer(known.layer_name(point.value)).help(suspect);
+                known.damaged_weights(point.value).unwrap_or_else(mismatch)
+            })?;
             summary.tensors += 1;
             summary.elements += comparison.samples;
             summary.worst_error = summary.worst_error.max(comparison.relative_error());
@@ -135,6 +136,25 @@ impl Known<'_> {
 
     fn layer_name(&self, value: ValueId) -> String {
         self.producer(value).map_or_else(|| self.graph[value].name.clone(), |node| self.graph.layer_name(node))
+    }
+
+    /// The error for a weight behind `value` that is no number. Kernels differ in how far they spread one: some
+    /// multiply it by the padding, and some lose it in a maximum.
+    fn damaged_weights(&self, value: ValueId) -> Option<Error> {
+        let (mut pending, mut seen) = (vec![value], HashSet::new());
+        while let Some(value) = pending.pop() {
+            let Some(node) = self.producer(value).filter(|_| seen.insert(value)) else { continue };
+            // Elsewhere an infinity can be meant, as in a mask or a bound.
+            let is_damaged = |weight: &f64| weight.is_nan() || (weight.is_infinite() && node.is_weighted());
+            let constants = node.inputs.iter().filter_map(|&input| self.graph.constant(input));
+            if let Some(weight) = constants.flat_map(|weights| weights.scalars().map(Scalar::float)).find(is_damaged) {
+                let message = format!("one of the model's weights is {weight}, so its results are not defined");
+                let help = "export the model again, from a checkpoint whose weights are finite";
+                return Some(Error::input("model.weights", message).layer(self.graph.layer_name(node)).help(help));
+            }
+            pending.extend(&node.inputs);
+        }
+        None
     }
 
     /// For each snapshot, the last checkpoint that needs it.

@@ -1,6 +1,6 @@
 //! The self-test, the planner and FP16's range, on graphs written for the purpose.
 
-use tenon_ir::{ErrorKind, Graph, Result, Unary, text};
+use tenon_ir::{ErrorKind, Graph, Result, Tensor, Unary, text};
 use tenon_runtime::self_test::{self, Recipe, SelfTest};
 use tenon_runtime::{Chosen, Executor, Plan, Precision, lower, range};
 
@@ -79,4 +79,23 @@ fn activations_beyond_fp16_are_stored_scaled_or_else_reported() {
     let exact = plan(&graph, Precision::Fp32, &[]);
     let peaks = range::find_peaks(&graph, &exact, &mut *executor(&exact)).unwrap();
     assert!(self_test(&graph, &plan(&graph, Precision::Fp16, &peaks)).unwrap().worst_error < 1e-3);
+}
+
+#[test]
+fn a_weight_that_is_no_number_is_the_fault_of_the_model() {
+    for weight in [f32::NAN, f32::INFINITY] {
+        let source = "%x = input : f32[1,1,4,4]
+            %w = const : f32[1,1,3,3]
+            %b = const : f32[1]
+            %y = conv(window:(kernel:(3,3),pad_before:(1,1),pad_after:(1,1))) %x %w %b
+            output \"y\" %y";
+        let mut graph = text::parse(source).unwrap();
+        // Whether a kernel spreads such a weight depends on the CPU, so the mismatch comes from other weights.
+        let differing = plan(&graph, Precision::Fp32, &[]);
+        let weights = Tensor::new(&[1, 1, 3, 3], [vec![weight], vec![1.0; 8]].concat()).unwrap();
+        graph.values[graph.nodes[0].inputs[1].0].constant = Some(weights);
+        let error = self_test(&graph, &differing).unwrap_err();
+        let found = &error.diagnostics()[0];
+        assert_eq!((error.kind(), found.code, found.layer.as_deref()), (ErrorKind::Input, "model.weights", Some("y")));
+    }
 }

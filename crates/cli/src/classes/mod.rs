@@ -5,10 +5,10 @@ pub mod labels;
 
 use std::path::{Path, PathBuf};
 
-use clap::{ArgGroup, Args};
+use clap::{ArgGroup, Args, ValueEnum};
 use serde_json::{Value, json};
 use tenon::{Error, Port, Result, Tensor};
-use tenon_formats::pictures::{self, Frame};
+use tenon_formats::pictures::{self, Channels, Frame};
 use tenon_ir::{Scalar, TensorType, format_shape};
 
 use crate::describe::{self, Report};
@@ -35,6 +35,10 @@ pub struct ClassOptions {
     #[arg(long, value_name = "OUT.png", group = "reading", conflicts_with_all = ["top", "softmax"])]
     pub mask: Option<PathBuf>,
 
+    /// Where the output keeps its classes; needed only if its shape leaves that open
+    #[arg(long, value_name = "SIDE", requires = "mask")]
+    mask_channels: Option<Side>,
+
     #[command(flatten)]
     pub detection: DetectionOptions,
 
@@ -43,34 +47,56 @@ pub struct ClassOptions {
     from: Option<String>,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Side {
+    First,
+    Last,
+}
+
+pub fn tensor_type(port: &Port) -> TensorType {
+    TensorType::new(port.dtype, port.shape.clone())
+}
+
 /// The options, checked against the network's outputs.
 pub struct Classes<'a> {
     options: &'a ClassOptions,
     pub output: String,
     /// `None` if the output holds class numbers rather than scores.
     count: Option<usize>,
+    order: Channels,
     labels: Option<Vec<String>>,
     frame: Option<Frame>,
 }
 
 impl ClassOptions {
     /// `None` if no classes are asked for. `frame` is the picture that the network is given, if it is given only that.
-    pub fn prepare(&self, outputs: &[Port], frame: Option<Frame>) -> Result<Option<Classes<'_>>> {
+    pub fn prepare(
+        &self,
+        inputs: &[TensorType],
+        outputs: &[Port],
+        frame: Option<Frame>,
+    ) -> Result<Option<Classes<'_>>> {
         let lists_boxes = self.detection.are_given();
         if self.labels.is_none() && self.top.is_none() && !self.softmax && self.mask.is_none() && !lists_boxes {
             return Ok(None);
         }
         let port = self.choose(outputs)?;
+        let order = match self.mask_channels {
+            Some(Side::Last) => Channels::Last,
+            None if self.mask.is_some() => {
+                Channels::of_scores(&tensor_type(port), inputs).map_err(|error| error.layer(&port.name))?
+            }
+            _ => Channels::First,
+        };
         let count = if lists_boxes {
             self.detection.check(port, frame.as_ref()).map(|()| None)?
         } else if self.mask.is_some() {
-            let scores = TensorType::new(port.dtype, port.shape.clone());
-            pictures::mask_classes(&scores).map_err(|error| error.layer(&port.name))?
+            pictures::mask_classes(&tensor_type(port), order).map_err(|error| error.layer(&port.name))?
         } else {
             Some(classifier_classes(port)?)
         };
         let labels = self.labels.as_deref().map(labels::read).transpose()?;
-        let classes = Classes { options: self, output: port.name.clone(), count, labels, frame };
+        let classes = Classes { options: self, output: port.name.clone(), count, order, labels, frame };
         match (&classes.labels, count) {
             (Some(labels), Some(count)) if labels.len() != count => Err(classes.miscount(&format!("{count} classes"))),
             _ => Ok(Some(classes)),
@@ -149,7 +175,7 @@ impl Classes<'_> {
         {
             self.check_has_label(highest)?;
         }
-        let shares = pictures::write_mask(path, scores, size)?;
+        let shares = pictures::write_mask(path, scores, self.order, size)?;
 
         let row = |&(class, share): &(usize, f64)| {
             [class.to_string(), format!("{:.2}%", 100.0 * share), self.label_text(class)]

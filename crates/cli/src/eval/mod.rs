@@ -122,7 +122,7 @@ impl Eval {
             _ => None,
         };
         let start = |engine: &Engine| {
-            let tallies = info.outputs.iter().map(Tally::new).collect();
+            let tallies = info.outputs.iter().map(|port| Tally::new(port, &info.inputs)).collect();
             Ok(Candidate { precision: engine.info().precision, context: engine.context()?, right: [0; 2], tallies })
         };
         let mut candidates = engines.iter().map(start).collect::<Result<Vec<_>>>()?;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use tenon::{Port, Result, Tensor};
-use tenon_formats::pictures::pixel_classes;
+use tenon_formats::pictures::{Channels, pixel_classes};
 use tenon_reference::Distance;
 
 use crate::classes::detections::{DEFAULT_THRESHOLD, has_rows, read_rows};
+use crate::classes::tensor_type;
 
 const MIN_OVERLAP: f32 = 0.5;
 
@@ -19,7 +20,7 @@ enum Measure {
         items: usize,
     },
     /// For each class, its pixels in both masks and in either.
-    Mask(BTreeMap<usize, [usize; 2]>),
+    Mask(Channels, BTreeMap<usize, [usize; 2]>),
     Boxes {
         matched: usize,
         expected: usize,
@@ -56,12 +57,15 @@ fn overlap(a: [f32; 4], b: [f32; 4]) -> f32 {
 }
 
 impl Tally {
-    pub fn new(port: &Port) -> Self {
+    pub fn new(port: &Port, inputs: &[Port]) -> Self {
+        let inputs: Vec<_> = inputs.iter().map(tensor_type).collect();
+        let order = Channels::of_scores(&tensor_type(port), &inputs);
+        let mask = order.map_or(Measure::None, |order| Measure::Mask(order, BTreeMap::new()));
         let measure = match (&port.shape[..], class_count(port)) {
             ([1, 1, _, _], _) if has_rows(port) => Measure::Boxes { matched: 0, expected: 0, found: 0 },
             (_, Some(count)) => Measure::Classes { count, same: 0, items: 0 },
-            ([1, _, _, _], _) => Measure::Mask(BTreeMap::new()),
-            ([1, _, _], _) if !port.dtype.is_float() => Measure::Mask(BTreeMap::new()),
+            ([1, _, _, _], _) => mask,
+            ([1, _, _], _) if !port.dtype.is_float() => mask,
             _ => Measure::None,
         };
         Self { name: port.name.clone(), distance: Distance::default(), measure }
@@ -76,8 +80,8 @@ impl Tally {
                     (*same, *items) = (*same + usize::from(rank(actual, best) == 0), *items + 1);
                 }
             }
-            Measure::Mask(pixels) => {
-                for (actual, exact) in pixel_classes(actual)?.into_iter().zip(pixel_classes(exact)?) {
+            Measure::Mask(order, pixels) => {
+                for (actual, exact) in pixel_classes(actual, *order)?.into_iter().zip(pixel_classes(exact, *order)?) {
                     pixels.entry(exact).or_default()[1] += 1;
                     pixels.entry(actual).or_default()[usize::from(actual != exact)] += 1;
                 }
@@ -107,7 +111,7 @@ impl Tally {
             Measure::Classes { same, items, .. } => {
                 (format!("the same top class for {same} of {items}"), json!({"same_top": same, "items": items}))
             }
-            Measure::Mask(pixels) => {
+            Measure::Mask(_, pixels) => {
                 let ious: Vec<_> =
                     pixels.iter().map(|(class, [both, either])| (class, *both as f64 / *either as f64)).collect();
                 let mean = ious.iter().map(|(_, iou)| iou).sum::<f64>() / ious.len() as f64;

@@ -85,3 +85,36 @@ fn a_mask_has_the_size_of_a_stretched_picture() {
         assert_eq!(image::image_dimensions(sandbox.path("m.png")).unwrap(), size);
     }
 }
+
+#[test]
+fn a_mask_reads_channels_last_and_asks_if_it_cannot_tell() {
+    let sandbox = Sandbox::new();
+    let left_is_red = |x, _| image::Rgb(if x < 2 { [9, 1, 1] } else { [1, 1, 9] });
+    image::RgbImage::from_fn(8, 4, left_is_red).save(sandbox.path("p.png")).unwrap();
+    sandbox.write("m.onnx", onnx::relu("1x4x8x3"));
+    let shares = |arguments: &str| {
+        let classes = sandbox.json(&format!("run {arguments} --mask m.png"))["mask"]["classes"].clone();
+        json!(classes.as_array().unwrap().iter().map(|own| [&own["class"], &own["share"]]).collect::<Vec<_>>())
+    };
+    assert_eq!(shares("m.onnx --input p.png"), json!([[0, 0.25], [2, 0.75]]));
+    assert_eq!(image::open(sandbox.path("m.png")).unwrap().into_rgb8().get_pixel(2, 3).0, [0, 128, 0]);
+    let compared = &sandbox.json("eval m.onnx --data p.png")["results"][1]["outputs"][0];
+    assert_eq!(compared["classes"], json!([{"class": 0, "iou": 1.0}, {"class": 2, "iou": 1.0}]));
+
+    sandbox.write("cube.onnx", onnx::relu("1x2x2x2"));
+    sandbox.write_npy("x.npy", &[1, 2, 2, 2], &[1f32, 0., 1., 0., 3., 2., 3., 2.]);
+    sandbox.refuse("run cube.onnx --input x.npy --mask m.png", 2, &["1x2x2x2", "--mask-channels"]);
+    assert_eq!(shares("cube.onnx --input x.npy --mask-channels first"), json!([[1, 1.0]]));
+    assert_eq!(shares("cube.onnx --input x.npy --mask-channels last"), json!([[0, 1.0]]));
+}
+
+#[test]
+fn fp16_warns_of_inputs_far_beyond_those_it_was_checked_on() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", onnx::relu("2"));
+    for (value, precision, warns) in [(-300f32, "fp16", true), (3.0, "fp16", false), (300.0, "fp32", false)] {
+        sandbox.write_npy("x.npy", &[2], &[1.0, value]);
+        let stderr = sandbox.succeed(&format!("run m.onnx --input x.npy --precision {precision}")).stderr;
+        assert_eq!(stderr.contains("`x` reaches 300"), warns, "{stderr}");
+    }
+}

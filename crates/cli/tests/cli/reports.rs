@@ -23,14 +23,22 @@ fn build_and_inspect_describe_an_engine_alike() {
     let sandbox = small();
     let built = sandbox.json("build m.onnx -o m.engine --isa portable");
     let plan = "inputs outputs shapes weight_bytes arena_bytes steps";
-    assert_fields(&built, &format!("device precision target self_test notices {plan} file file_bytes build_ms"));
+    assert_fields(
+        &built,
+        &format!(
+            "device precision target layer_precisions placeholder_scales self_test notices {plan} file file_bytes build_ms"
+        ),
+    );
     assert_fields(&built["self_test"], "tensors elements worst_error");
     assert_fields(&built["steps"][0], "layers kernel tensor_cores multiply_adds");
     assert_eq!(built["inputs"], json!([{"name": "x", "dtype": "f32", "shape": [2, 2]}]));
     assert_eq!((&built["target"], &built["file_bytes"]), (&json!("portable"), &json!(sandbox.read("m.engine").len())));
 
     let inspected = sandbox.json("inspect m.engine");
-    assert_fields(&inspected, &format!("kind release device precision target {plan} custom_layers"));
+    assert_fields(
+        &inspected,
+        &format!("kind release device precision target layer_precisions placeholder_scales {plan} custom_layers"),
+    );
     assert_eq!(inspected["kind"], "engine");
     plan.split(' ').for_each(|field| assert_eq!(inspected[field], built[field]));
 }
@@ -50,7 +58,10 @@ fn the_self_test_runs_after_a_build_and_on_request_at_load() {
 fn run_gives_statistics_notices_and_warnings() {
     let run = small().succeed("run m.onnx --input x.npy --precision fp16 --json");
     let document: Value = serde_json::from_str(&run.stdout).unwrap();
-    assert_fields(&document, "device precision target self_test notices compute_ms outputs");
+    assert_fields(
+        &document,
+        "device precision target layer_precisions placeholder_scales self_test notices compute_ms outputs",
+    );
     let output = json!({
         "name": "y", "dtype": "f32", "shape": [2, 2], "min": -3.0, "max": -1.0, "mean": -2.0, "nan": 1, "infinite": 1,
     });
@@ -65,8 +76,9 @@ fn bench_gives_ordered_timings_and_a_profile() {
     let bench = sandbox.json("bench m.onnx --seconds 0.02 --warmup 0 --threads 1");
     assert_fields(
         &bench,
-        "device precision target self_test notices inputs outputs threads batch padded_to warmup_runs runs
-         median_ms compute_ms min_ms p90_ms p99_ms max_ms runs_per_second images_per_second profile",
+        "device precision target layer_precisions placeholder_scales self_test notices inputs outputs threads batch
+         padded_to warmup_runs runs median_ms compute_ms min_ms p90_ms p99_ms max_ms runs_per_second
+         images_per_second profile",
     );
     assert_fields(&bench["profile"][0], "layers kernel tensor_cores multiply_adds ms share gflops");
     let figure = |field: &str| bench[field].as_f64().unwrap();
@@ -128,5 +140,24 @@ fn closed_pipes_do_not_change_the_exit_status() {
         drop(reader);
         let finished = sandbox.command(command).stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
         assert_eq!(finished.code(), Some(status), "{command}");
+    }
+}
+
+#[test]
+fn inspect_says_what_blocks_a_frozen_graph() {
+    use onnx::{field, number};
+    let float = field(5, [field(1, "dtype"), field(2, number(6, 1))].concat());
+    let input = field(1, [field(1, "x"), field(2, "Placeholder"), float].concat());
+    let node = |name: &str, op: &str, source: &str| field(1, [field(1, name), field(2, op), field(3, source)].concat());
+    let sandbox = Sandbox::new();
+    for (op, source, cause) in
+        [("RandomUniform", "x", "dropout"), ("VariableV2", "x", "frozen"), ("Relu", "y", "loops")]
+    {
+        sandbox.write("m.pb", [input.clone(), node("y", op, source), node("z", "Neg", "y")].concat());
+        let text = sandbox.succeed("inspect m.pb").stdout;
+        assert!(
+            text.contains(&format!("1 {op}")) && text.contains("cannot be built") && text.contains(cause),
+            "{text}"
+        );
     }
 }

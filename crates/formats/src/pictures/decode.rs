@@ -5,8 +5,14 @@ use std::path::Path;
 
 use bytes::Bytes;
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageBuffer, ImageDecoder, ImageReader, ImageResult, Limits, Rgb, RgbImage};
+use image::{
+    DynamicImage, GrayImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits, Rgb, RgbImage,
+};
 use tenon_ir::{Error, Result};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
 
 pub(super) struct Picture {
     /// Height and width, both at least 1.
@@ -22,11 +28,14 @@ enum Pixels {
 impl Picture {
     /// Alpha is dropped, as OpenCV does.
     pub fn open(path: &Path) -> Result<Self> {
-        let decode = |bytes| -> ImageResult<_> {
-            let mut decoder = decoder(bytes)?;
+        let decode = |bytes: Bytes| -> Result<_, Box<dyn std::error::Error>> {
+            let mut decoder = decoder(bytes.clone())?;
             Limits::default().reserve(decoder.total_bytes())?;
             let orientation = decoder.orientation()?;
-            let mut image = DynamicImage::from_decoder(decoder)?;
+            let mut image = match image::guess_format(&bytes)? {
+                ImageFormat::Jpeg => whole_jpeg(&bytes, &decoder)?,
+                _ => DynamicImage::from_decoder(decoder)?,
+            };
             image.apply_orientation(orientation);
             Ok(image)
         };
@@ -72,6 +81,26 @@ pub fn picture_size(path: &Path) -> Result<[usize; 2]> {
 
 fn decoder(bytes: Bytes) -> ImageResult<impl ImageDecoder> {
     ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()
+}
+
+/// `image` fills in what a JPEG lacks with grey, and gives no access to its decoder's strict mode.
+fn whole_jpeg(bytes: &[u8], header: &impl ImageDecoder) -> Result<DynamicImage, Box<dyn std::error::Error>> {
+    let ((width, height), has_colour) = (header.dimensions(), header.color_type().has_color());
+    let options = DecoderOptions::default()
+        .set_max_width(usize::MAX)
+        .set_max_height(usize::MAX)
+        .jpeg_set_out_colorspace(if has_colour { ColorSpace::RGB } else { ColorSpace::Luma });
+    // Stray bytes between the headers are common, and cost no pixel.
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options.set_strict_mode(false));
+    decoder.decode_headers()?;
+    decoder.set_options(options.set_strict_mode(true));
+    let levels =
+        decoder.decode().map_err(|cause| format!("it is truncated or damaged ({})", cause.to_string().trim()))?;
+    let image = match has_colour {
+        true => RgbImage::from_raw(width, height, levels).map(DynamicImage::from),
+        false => GrayImage::from_raw(width, height, levels).map(DynamicImage::from),
+    };
+    Ok(image.ok_or("it has fewer pixels than its header says")?)
 }
 
 fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Error {

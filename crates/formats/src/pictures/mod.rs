@@ -12,7 +12,7 @@ use tenon_ir::{DType, Error, Result, Scalar, Tensor, TensorType, format_shape};
 use decode::Picture;
 pub use decode::picture_size;
 pub use frame::{Frame, Mark};
-pub use mask::{mask_classes, pixel_classes, write_mask};
+pub use mask::{Channels, mask_classes, pixel_classes, write_mask};
 
 /// How a picture becomes numbers: `(pixel - mean) * scale`, with pixels from 0 to 255.
 #[derive(Clone, Debug, PartialEq)]

@@ -57,6 +57,8 @@ pub(super) struct Call<'a> {
     pub attributes: Attributes,
     /// The file's type for real results, if it is not that of the first real input.
     pub result_dtype: Option<DType>,
+    /// Whether the user's shape for an input, and not the file, sets how many channels reach this node.
+    pub has_chosen_channels: bool,
     operands: Vec<Operand>,
     /// How many of the operands the lowering knows of.
     reached: usize,
@@ -69,7 +71,14 @@ impl<'a> Call<'a> {
     pub fn new(node: &'a Node, is_annotation: fn(&str) -> bool, operands: Vec<Operand>) -> Self {
         let mut attributes = node.attributes.clone();
         attributes.retain(|name, _| !is_annotation(name));
-        Self { node, attributes: Attributes::new(attributes), result_dtype: None, operands, reached: 0 }
+        Self {
+            node,
+            attributes: Attributes::new(attributes),
+            result_dtype: None,
+            has_chosen_channels: false,
+            operands,
+            reached: 0,
+        }
     }
 
     /// Hands the node to the program, with its tensors in the file's order.

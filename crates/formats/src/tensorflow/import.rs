@@ -11,7 +11,12 @@ use super::layout::{Laid, Layout, Net};
 use super::model::{Contents, Edge, Format, Model, Node};
 use super::schedule::Schedule;
 use crate::ImportOptions;
+use crate::options::PictureGuess;
 use crate::refusals::{Refusals, invalid, unsupported};
+
+/// Their results have as many channels as their weights say, or none.
+const FORGETS_CHANNELS: [&str; 6] =
+    ["Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "MatMul", "Shape", "Size"];
 
 /// One result of a node.
 #[derive(Clone)]
@@ -35,6 +40,8 @@ struct Importer<'a> {
     /// A node that could not be imported is in neither of these.
     results: HashMap<&'a str, Vec<Slot>>,
     untaken: HashSet<&'a str>,
+    /// The nodes whose count of channels comes from the user's shape for an input.
+    chosen_channels: HashSet<&'a str>,
 }
 
 pub(crate) fn import(model: &Model, options: &ImportOptions) -> Result<Graph> {
@@ -45,6 +52,7 @@ pub(crate) fn import(model: &Model, options: &ImportOptions) -> Result<Graph> {
         inputs: HashMap::new(),
         results: HashMap::new(),
         untaken: HashSet::new(),
+        chosen_channels: HashSet::new(),
     };
     importer.net.supply(&options.custom_layers);
     let input_faults = importer.type_inputs(model, &schedule, options)?;
@@ -89,9 +97,18 @@ impl<'a> Importer<'a> {
                 Error::input("input.type", format!("the input `{}` is not a tensor of numbers", input.name))
                     .help("export the model with plain tensors of numbers as its inputs")
             };
-            let shape = |dtype| Ok(TensorType::new(dtype, options.shape_of(input, only)?));
+            let channels_last = pictures.contains(input.name.as_str());
+            let guess = PictureGuess { channels_last, channels: schedule.filtered_channels(&input.name) };
+            let shape = |dtype| Ok(TensorType::new(dtype, options.shape_suggesting(input, only, guess)?));
             match input.dtype.ok_or_else(untyped).and_then(shape) {
-                Ok(ty) => _ = self.inputs.insert(&input.name, (ty, pictures.contains(input.name.as_str()))),
+                Ok(ty) => {
+                    let axis = if channels_last { ty.shape.len().saturating_sub(1) } else { 1 };
+                    let declared = input.extents().and_then(|extents| *extents.get(axis)?);
+                    if declared != ty.shape.get(axis).copied() {
+                        self.chosen_channels.insert(&input.name);
+                    }
+                    self.inputs.insert(&input.name, (ty, channels_last));
+                }
                 Err(fault) => faults.push(fault),
             }
         }
@@ -127,6 +144,10 @@ impl<'a> Importer<'a> {
         }
         let operands = taken.iter().map(|edge| self.operand(edge)).collect::<Result<_>>()?;
         let mut call = Call::new(node, self.format.is_annotation, operands);
+        call.has_chosen_channels = taken.iter().any(|edge| self.chosen_channels.contains(edge.node.as_str()));
+        if call.has_chosen_channels && !FORGETS_CHANNELS.contains(&node.op.as_str()) {
+            self.chosen_channels.insert(&node.name);
+        }
         let inputs: Vec<_> = node.inputs.iter().map(|edge| self.record(edge)).collect();
         let real_dtype =
             inputs.iter().filter_map(|input| Some(input.ty.as_ref()?.dtype)).find(|dtype| dtype.is_float());

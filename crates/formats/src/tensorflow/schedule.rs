@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use tenon_ir::{Error, Result};
 
-use super::model::{Edge, Model, Node};
+use super::model::{Contents, Edge, Model, Node};
 use super::not_frozen;
 use crate::options::unknown_output;
+use crate::refusals::unsupported;
 
 pub(super) struct Schedule<'a> {
     /// Each output's name, and what it is.
@@ -61,6 +62,43 @@ impl<'a> Schedule<'a> {
         }
         pictures
     }
+
+    /// The channels that a convolution's weights expect of `input`, if only preprocessing lies between the two.
+    pub fn filtered_channels(&self, input: &str) -> Option<usize> {
+        const FILTERS: [&str; 3] = ["Conv", "Conv2D", "DepthwiseConv2dNative"];
+        const KEEPS_CHANNELS: [&str; 12] = [
+            "Add",
+            "AddV2",
+            "BiasAdd",
+            "Binary",
+            "Cast",
+            "Identity",
+            "MirrorPad",
+            "Mul",
+            "Pad",
+            "RealDiv",
+            "ResizeBilinear",
+            "Sub",
+        ];
+        let (mut reached, mut depths) = (HashSet::from([input]), HashMap::new());
+        for node in &self.nodes {
+            let source = |index: usize| node.inputs.get(index).map(|edge| edge.node.as_str());
+            let reads = |index| source(index).is_some_and(|name| reached.contains(name));
+            if FILTERS.contains(&node.op.as_str()) && reads(0) {
+                return *depths.get(source(1)?)?;
+            }
+            if KEEPS_CHANNELS.contains(&node.op.as_str()) && (reads(0) || reads(1)) {
+                reached.insert(&node.name);
+            }
+            let depth = match &node.contents {
+                Some(Ok(Contents::Whole(weights))) => weights.shape().get(2).copied(),
+                Some(Ok(Contents::Abridged { shape, .. })) => shape.get(2).copied(),
+                _ => source(0).filter(|_| node.op == "Identity").and_then(|name| *depths.get(name)?),
+            };
+            depths.insert(node.name.as_str(), depth);
+        }
+        None
+    }
 }
 
 /// The positions of `pending` and of all that they depend on, in rising order.
@@ -100,7 +138,7 @@ fn sort<'a>(nodes: &'a [Node], positions: &Positions, needed: &[usize]) -> Resul
             let sources: Vec<_> = nodes[at].sources().map(|name| (positions[name], false)).collect();
             stack.extend(sources.into_iter().rev());
         } else if !placed[at] {
-            return Err(fault("it depends on its own result, and loops are not supported")
+            return Err(unsupported("it depends on its own result, and loops are not supported")
                 .layer(&nodes[at].name)
                 .help("export the model with its loops unrolled, or cut it before them with `--output NAME`"));
         }

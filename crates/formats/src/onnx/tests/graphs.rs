@@ -122,3 +122,11 @@ fn shapes_override_and_hints_fill() {
     let unnamed = ImportOptions { shapes: shapes(&[(None, &[1, 3, 1])]), ..Default::default() };
     assert_says(&explained(net.input("z", DType::F32, "1").import_with(&unnamed).unwrap_err()), &["which input"]);
 }
+
+#[test]
+fn the_suggested_shape_has_few_channels_on_the_right_side() {
+    for (declared, example) in [("1,c,h,w", "1x3x224x224"), ("n,h,w,1", "1x224x224x1"), ("n,64,64,c", "1x64x64x3")] {
+        let net = Net::new(13).input("x", DType::F32, declared).node("y = Relu x", &[]);
+        assert_says(&net.refusal(), &[&format!("`--shape x={example}`")]);
+    }
+}

@@ -76,8 +76,10 @@ fn only_the_branch_that_is_taken_is_imported() {
 }
 
 #[test]
-fn quantised_operators_are_refused_with_a_way_out() {
-    case(13, "QuantizeLinear", ramp(&[1]), &[]).fails("before it was quantised");
+fn dynamically_quantised_layers_are_refused_with_a_way_out() {
+    for op in ["ConvInteger", "MatMulInteger"] {
+        case(13, op, ramp(&[1]), &[]).fails("quantise the model statically");
+    }
 }
 
 struct Gain;

@@ -44,7 +44,9 @@ fn sliding(call: &mut Call, layout: Layout) -> Result<Sliding> {
 
 pub fn conv(call: &mut Call, net: &mut Net) -> Result<Laid> {
     let (x, weights) = (picture(call, net, 0)?, steps::filters(net, call.input(1)?)?);
-    steps::conv(net, x, weights, sliding(call, x.layout)?, None)
+    // The file states no groups, so a wrong count of channels from the user would pass for them.
+    let groups = call.has_chosen_channels.then_some(1);
+    steps::conv(net, x, weights, sliding(call, x.layout)?, groups)
 }
 
 pub fn depthwise(call: &mut Call, net: &mut Net) -> Result<Laid> {

@@ -23,7 +23,8 @@ pub fn depthwise_filters(net: &mut Net, weights: Laid) -> Result<(ValueId, usize
 
 /// With no `groups`, there are as many as the channels and the weights imply.
 pub fn conv(net: &mut Net, x: Laid, weights: ValueId, sliding: Sliding, groups: Option<usize>) -> Result<Laid> {
-    let groups = groups.unwrap_or_else(|| (net.shape(x.value)[1] / net.shape(weights)[1].max(1)).max(1));
+    let (channels, per_group) = (net.shape(x.value)[1], net.shape(weights)[1].max(1));
+    let groups = groups.unwrap_or(if channels % per_group == 0 { (channels / per_group).max(1) } else { 1 });
     let is_dense = sliding.stride.iter().chain(&sliding.dilation).all(|&step| step == 1)
         && matches!(&sliding.padding, Padding::Explicit(pads) if pads.iter().all(|&pad| pad == 0));
     let value = net.conv([x.value, weights], None, sliding, groups)?;

@@ -81,3 +81,34 @@ fn damaged_files_give_errors_and_no_panics() {
         }
     }
 }
+
+#[test]
+fn only_the_file_can_imply_groups() {
+    let import = |declared: &str, shape: [usize; 4]| {
+        let text = format!(
+            "x = input {declared}; w = floats 1x1x3x4; v = floats 1x1x2x4; scaled = Mul x 2.0
+             first = Conv2D scaled w padding=SAME; grouped = Conv2D first v padding=SAME"
+        );
+        let options = ImportOptions { shapes: vec![(None, shape.into())], ..ImportOptions::default() };
+        try_import(files::graphdef(&text), &options).map(|graph| graph.shape(graph.outputs[0].value).to_vec())
+    };
+    for (declared, channels) in [("1x4x4x3", 3), ("-1x-1x-1x-1", 3), ("1x4x4x6", 6)] {
+        assert_eq!(import(declared, [2, 5, 5, channels]).unwrap(), [2, 5, 5, 4]);
+    }
+    for (declared, channels) in [("1x4x4x3", 6), ("1x4x4x-1", 6), ("1x4x4x3", 256), ("1x4x4x7", 7)] {
+        let error = import(declared, [1, 4, 4, channels]).unwrap_err().to_string();
+        let cause = format!("`first`: Conv2D: the input has {channels} channels, but the weights are for 3\n");
+        assert!(error.contains(&cause), "{error}");
+    }
+}
+
+#[test]
+fn the_suggested_shape_suits_the_first_convolution() {
+    let start = "x = input -1x-1x-1x-1; w = floats 3x3x1x2; read = Identity w; centred = Sub x 0.5";
+    for (format, example) in [("NHWC", "x=1x224x224x1`"), ("NCHW", "x=1x1x224x224`")] {
+        check(
+            files::graphdef(&format!("{start}; y = Conv2D centred read padding=SAME data_format={format}")),
+            &[example],
+        );
+    }
+}
