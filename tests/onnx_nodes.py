@@ -27,7 +27,7 @@ import onnx
 from numpy.typing import NDArray
 
 ONNX_VERSION = "1.22.0"
-MIN_PASSES = 1365
+MIN_PASSES = 1391
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 2e-3, 1e-5
 TIME_LIMIT_SECONDS = 120
 RANDOM = re.compile("^test_random|bernoulli|training_dropout(?!_zero_ratio)")
