@@ -72,7 +72,7 @@ def near(found: ArrayLike, expected: ArrayLike, tolerance: float) -> str:
     """Returns what was found, for the report. NaN never passes."""
     text = " ".join(f"{number:.5g}" for number in np.ravel(found))
     is_near = np.shape(found) == np.shape(expected) and np.all(np.abs(np.subtract(found, expected)) <= tolerance)
-    require(is_near, f"{text} is not within {tolerance} of {expected}")
+    require(is_near, f"{text} is not within {tolerance} of {expected!r}")
     return text
 
 

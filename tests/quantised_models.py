@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from tensorflow_models import Tenon, near, require, run_cases, stretched
+from onnxruntime import quantization
+from tensorflow_models import Array, Tenon, near, require, run_cases, stretched
 
 CAFFE_MEAN = ("--bgr", "--mean", "104,117,123")
 TORCH_NORM = ("--mean", "123.675,116.28,103.53", "--scale", "1/58.395,1/57.12,1/57.375")
@@ -77,9 +78,7 @@ def converted(tenon: Tenon, data: Path) -> str:
     onnx.checker.check_model(written, full_check=True)
     pixels = stretched(data / "images/chelsea.png", 227, 227)[..., ::-1] - np.array([104, 117, 123])
     tensor = pixels.transpose(0, 3, 1, 2).astype(np.float32)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    theirs = onnxruntime.InferenceSession(written, options).run(None, {"data": tensor})[0]
+    theirs = onnxruntime.InferenceSession(written, unoptimised()).run(None, {"data": tensor})[0]
     ours = tenon.run(written, tensor)["pool_final"]
     require(np.argmax(theirs) == np.argmax(ours) == 285, "the cat is lost")
     return near("error", float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)), 0, 2e-2)
@@ -91,6 +90,38 @@ def fitted(tenon: Tenon, data: Path) -> str:
     require(not any("uantize" in node.op_type for node in onnx.load(plain).graph.node), "Q/DQ remains")
     options = ("--calibration", plain.with_suffix(".cache"), "--symmetric", "--data", data / "images/labelled")
     return near("top-1", tenon.call("eval", plain, *CAFFE_MEAN, *options)["results"][1]["top1"], 111, 4)
+
+
+class Noise(quantization.CalibrationDataReader):
+    def __init__(self, tensor: Array) -> None:
+        self.left = [{"x": tensor}]
+
+    def get_next(self) -> dict[str, Array] | None:
+        return self.left.pop() if self.left else None
+
+
+def operators(form: str, kind: str, tenon: Tenon, _: Path) -> str:
+    """Every operator that ONNX Runtime's quantiser rewrites, against ONNX Runtime."""
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 13]>
+        net (float[16,4,8,8] x) => (float[16,5] y, float[16,5] scores) {
+            a = Conv<pads = [1,1,1,1]>(x, w, b)  c = LeakyRelu(a)  d = Sigmoid(a)  e = Mul(c, d)  f = Add(e, x)
+            g = Concat<axis = 1>(f, c)  h = AveragePool<kernel_shape = [2,2]>(g)  i = MaxPool<kernel_shape = [2,2]>(h)
+            j = GlobalAveragePool(i)  k = Flatten(j)  y = Gemm<transB = 1>(k, v, u)  scores = Softmax(y) }""")
+    random = np.random.default_rng(1)
+    for name, shape in {"w": (4, 4, 3, 3), "b": (4,), "v": (5, 8), "u": (5,)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(random.normal(0, 0.3, shape).astype("f"), name))
+    tensor, path = random.normal(0, 1, (16, 4, 8, 8)).astype("f"), tenon.scratch / "operators.onnx"
+    choices = {"quant_format": quantization.QuantFormat[form], "activation_type": quantization.QuantType[kind]}
+    quantization.quantize_static(model, path, Noise(tensor), per_channel=True, **choices)
+    theirs = onnxruntime.InferenceSession(path, unoptimised()).run(None, {"x": tensor})
+    pairs = zip(tenon.run(path, tensor).values(), theirs, strict=True)
+    return near("error", max(float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs), 0, 1e-2)
+
+
+def unoptimised() -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
 
 
 def caches(tenon: Tenon, data: Path) -> str:
@@ -110,6 +141,9 @@ CASES: dict[str, Callable[[Tenon, Path], str]] = {
     "shufflenet_v2_int8": partial(recorded, "shufflenet_v2_int8", TORCH_NORM, 134),
     "converted_to_qdq": converted,
     "qdq_fitted": fitted,
+    "qlinear_unsigned": partial(operators, "QOperator", "QUInt8"),
+    "qdq_unsigned": partial(operators, "QDQ", "QUInt8"),
+    "qdq_signed": partial(operators, "QDQ", "QInt8"),
     "caches": caches,
 }
 

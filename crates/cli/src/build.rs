@@ -6,7 +6,7 @@ use std::time::Instant;
 use clap::Args;
 use serde_json::json;
 use tenon::int8::{BudgetChoice, LayerCost, Method};
-use tenon::{Builder, Device, Error, Network, Precision, Result};
+use tenon::{Builder, Device, EngineInfo, Error, Network, Precision, Result};
 
 use crate::describe::{self, Report};
 use crate::inputs::samples::{DataOptions, Samples};
@@ -78,7 +78,7 @@ impl Build {
         let (path, size) = (self.engine.to_string_lossy(), describe::bytes(file_bytes));
         report.field("saved", format!("{path} ({size}), built in {:.2} s", time.as_secs_f64()));
         report.extend(json!({"file": path, "file_bytes": file_bytes, "build_ms": describe::milliseconds(time)}));
-        choice.iter().for_each(|choice| describe_choice(choice, &mut report));
+        choice.iter().for_each(|choice| describe_choice(choice, engine.info(), &mut report));
         Ok(report)
     }
 
@@ -115,8 +115,17 @@ impl Build {
     }
 }
 
-fn describe_choice(BudgetChoice { layers, precision, plain_error, error, .. }: &BudgetChoice, report: &mut Report) {
-    let kept: Vec<_> = layers.iter().filter(|cost| cost.is_kept).map(|cost| format!("{}:fp16", cost.layer)).collect();
+fn describe_choice(
+    BudgetChoice { layers, precision, plain_error, error, .. }: &BudgetChoice,
+    info: &EngineInfo,
+    report: &mut Report,
+) {
+    let kept: Vec<_> = layers.iter().filter(|cost| cost.is_kept).map(|cost| &cost.layer).collect();
+    // A board is best served by FP16, whatever the kept layers run in here.
+    let wishes = info
+        .layer_precisions
+        .iter()
+        .map(|(layer, own)| format!("{layer}:{}", if kept.contains(&layer) { Precision::Fp16 } else { *own }));
     report.line("");
     report.field(
         "error",
@@ -126,10 +135,10 @@ fn describe_choice(BudgetChoice { layers, precision, plain_error, error, .. }: &
             layers.len()
         ),
     );
-    let flag = format!("--layerPrecisions={}", kept.join(","));
+    let flag = format!("--layerPrecisions={}", wishes.collect::<Vec<_>>().join(","));
     let flags = shlex::try_quote(&flag)
         .ok()
-        .filter(|_| !kept.is_empty())
+        .filter(|_| !info.layer_precisions.is_empty())
         .map(|flag| format!("--int8 --fp16 --precisionConstraints=obey {flag}"));
     flags.iter().for_each(|flags| report.field("trtexec", flags));
     let shown = layers.iter().enumerate().filter(|(rank, cost)| cost.is_kept || *rank < COSTLIEST_SHOWN);

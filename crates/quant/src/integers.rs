@@ -59,7 +59,7 @@ pub(crate) fn convert(graph: &mut Graph, allowed: Allowed<'_>, keeps_weights: bo
         if let Some(integer) = grid.and_then(|grid| pooling(graph, node, grid)) {
             graph.nodes[position].op = Op::Integer(integer.into());
         } else if let Some(grid) = grid.filter(|_| can_sum(graph, node))
-            && let Some((whole, steps)) = weights::to_integers(graph, node, keeps_weights)
+            && let Some((whole, steps)) = weights::to_integers(graph, node, grid, keeps_weights)
         {
             let multipliers = steps.iter().map(|step| step * grid.step).collect();
             let op = Op::Integer(Integer { op: node.op.clone(), grid, multipliers }.into());

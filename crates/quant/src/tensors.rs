@@ -25,6 +25,10 @@ pub fn source_tensors(graph: &Graph) -> Vec<(String, ValueId)> {
             names.push(&output.name);
         }
     }
+    for (_, output) in graph.results().filter(|(_, output)| all.contains(&output.value)) {
+        values.entry(&output.name).or_insert(output.value);
+        names.push(&output.name);
+    }
     let mut seen = HashSet::new();
     names
         .into_iter()

@@ -4,6 +4,9 @@ use tenon_ir::{Graph, Op, Unary, ValueId};
 
 use crate::{Scales, placement, source_tensors, tidy};
 
+/// Of a DLA's clipped ReLU.
+const HIGHEST_CLIP: f32 = 127.0;
+
 /// A quantised model with no roundings, and the symmetric scales that cover their grids.
 pub fn strip(graph: &Graph) -> (Graph, Scales) {
     let mut graph = graph.clone();
@@ -14,8 +17,10 @@ pub fn strip(graph: &Graph) -> (Graph, Scales) {
         let was_signed = is_signed[node.inputs[0].0];
         node.inputs.iter_mut().for_each(|id| *id = same[id.0]);
         let (&Op::Quantize(grid), x) = (&node.op, node.inputs[0]) else { continue };
-        // Quantisers leave a ReLU to the saturation of an unsigned grid.
+        // Quantisers leave a ReLU or a ReLU6 to the saturation of an unsigned grid.
+        let max = f32::from(grid.max) * grid.step;
         match grid.min == 0 && was_signed {
+            true if max <= HIGHEST_CLIP => node.op = Op::Unary(Unary::Clip { min: 0.0, max }),
             true => node.op = Op::Unary(Unary::Relu),
             false => same[node.output.0] = x,
         }
@@ -57,4 +62,22 @@ pub fn spread(graph: &Graph, scales: &Scales) -> Scales {
         steps[node.output.0] = steps[node.output.0].or(largest);
     }
     tensors.into_iter().filter_map(|(name, id)| Some((name, steps[id.0]?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use tenon_ir::text;
+
+    use super::*;
+
+    #[test]
+    fn an_unsigned_grid_leaves_its_clip_behind() {
+        let model = "%x = input : f32[4]\n%y = quantize(step:0.03125,min:0,max:192) %x\noutput \"y\" %y";
+        let (plain, scales) = strip(&text::parse(model).unwrap());
+        assert_eq!(
+            Vec::from_iter(plain.nodes.iter().map(|node| &node.op)),
+            [&Op::Unary(Unary::Clip { min: 0.0, max: 6.0 })]
+        );
+        assert!((scales.get("y").unwrap() * 127.0 - 6.0).abs() < 1e-5);
+    }
 }

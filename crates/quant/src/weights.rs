@@ -1,6 +1,6 @@
 //! Weights as signed bytes, with a step for each output channel.
 
-use tenon_ir::{Binary, DType, Graph, Node, Op, Result, Tensor};
+use tenon_ir::{Binary, DType, Graph, Grid, Node, Op, Result, Tensor};
 
 use crate::integers::can_sum;
 
@@ -20,7 +20,7 @@ fn existing_step(weights: &[f32], largest: f32) -> Option<f32> {
 }
 
 /// `None` if a weight is not finite or, when `must_be_exact`, would change.
-pub(crate) fn to_integers(graph: &Graph, node: &Node, must_be_exact: bool) -> Option<(Tensor, Vec<f32>)> {
+pub(crate) fn to_integers(graph: &Graph, node: &Node, input: Grid, must_be_exact: bool) -> Option<(Tensor, Vec<f32>)> {
     let (weights, channels) = (graph.constant(node.inputs[1])?, graph[node.inputs[2]].ty.elements());
     let (values, channel) = (weights.to_f32(), node.op.channel_of_weight(weights.shape()));
     // Neighbouring weights share their channel in runs of this length, which saves most divisions.
@@ -38,12 +38,15 @@ pub(crate) fn to_integers(graph: &Graph, node: &Node, must_be_exact: bool) -> Op
         largest[channel] = weights.iter().fold(largest[channel], |largest, weight| largest.max(weight.abs()));
         by_channel[channel].extend_from_slice(if must_be_exact { weights } else { &[] });
     }
-    let step = |(largest, weights): (f32, &Vec<f32>)| match largest {
-        _ if !(largest / 128.0).is_normal() => Some(1.0),
+    // Other runtimes hold the bias as a multiple of both steps in 32 bits, which a nearly dead channel would overflow.
+    let bias = graph.constant(node.inputs[2])?.to_f32();
+    let least = bias.iter().map(|bias| if bias.is_finite() { bias.abs() / input.step / 2f32.powi(30) } else { 0.0 });
+    let step = |((largest, weights), least): ((f32, &Vec<f32>), f32)| match largest {
+        _ if !(largest / 128.0).is_normal() => Some(least.max(1.0)),
         _ if must_be_exact => existing_step(weights, largest),
-        _ => Some(largest / 127.0),
+        _ => Some(least.max(largest / 127.0)),
     };
-    let steps: Vec<_> = largest.into_iter().zip(&by_channel).map(step).collect::<Option<_>>()?;
+    let steps: Vec<_> = largest.into_iter().zip(&by_channel).zip(least).map(step).collect::<Option<_>>()?;
     let mut whole = Vec::with_capacity(values.len());
     for (channel, weights) in runs() {
         // Adding and taking away 1.5 * 2^23 rounds to even, with instructions that every CPU has.
@@ -61,8 +64,8 @@ pub fn spell_out_weights(graph: &mut Graph, must_be_exact: bool) -> Result<()> {
             Op::MatMul { transpose_b: false } => Some(1),
             _ => Some(0),
         };
-        if let Some(axis) = axis.filter(|_| grids[node.inputs[0].0].is_some() && can_sum(graph, &node))
-            && let Some((whole, steps)) = to_integers(graph, &node, must_be_exact)
+        if let Some((axis, grid)) = axis.zip(grids[node.inputs[0].0]).filter(|_| can_sum(graph, &node))
+            && let Some((whole, steps)) = to_integers(graph, &node, grid, must_be_exact)
         {
             let (name, mut shape) = (graph[node.inputs[1]].name.clone(), vec![1; whole.shape().len()]);
             shape[axis] = steps.len();
@@ -75,4 +78,19 @@ pub fn spell_out_weights(graph: &mut Graph, must_be_exact: bool) -> Result<()> {
         graph.nodes.push(node);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nearly_dead_channel_keeps_its_bias_within_32_bits() {
+        let model = "%x = input : f32[1,2]\n%w = const 1e-9 -1e-9 1 0.25 : f32[2,2]\n%b = const -0.5 2 : f32[2]\n\
+                     %y = matmul(transpose_b:true) %x %w %b\noutput \"y\" %y";
+        let graph = tenon_ir::text::parse(model).unwrap();
+        let (whole, steps) = to_integers(&graph, &graph.nodes[0], Grid::symmetric(0.01), false).unwrap();
+        assert!(0.5 / (0.01 * steps[0]) < i32::MAX as f32 && steps[1] == 1.0 / 127.0, "{steps:?}");
+        assert_eq!(whole.to_f32()[2..], [127.0, 32.0]);
+    }
 }

@@ -65,6 +65,11 @@ impl Eval {
             return Ok(vec![open::with_progress(options.builder()?, |builder| builder.load(model))?]);
         }
         let network = Network::load_with(model, &samples.hint_shapes(options.load_options(), model)?)?;
+        if network.is_quantised() {
+            crate::console::note(
+                "the model is quantised, so every row sums in integers, and its precision concerns only the layers between; to see what quantising cost, evaluate the float model too",
+            );
+        }
         let mut lower: Vec<_> = options.precision.iter().copied().filter(|&own| own != Precision::Fp32).collect();
         lower.extend(options.precision.is_empty().then_some(if options.calibration.is_some() {
             Precision::Int8
@@ -104,6 +109,11 @@ impl Eval {
         let truth = truth::read(self.truth.as_deref(), &samples.files)?;
         let engines = self.engines(&samples)?;
         let info = engines[0].info();
+        if let Some(name) = self.from.as_ref().filter(|name| info.outputs.iter().all(|port| port.name != **name)) {
+            let names = crate::describe::names(info.outputs.iter().map(|port| &port.name));
+            return Err(Error::input("eval.output", format!("there is no output named `{name}`"))
+                .help(format!("the outputs are {names}")));
+        }
         let scores = match &truth {
             None if engines.len() == 1 => {
                 return Err(Error::input(

@@ -57,6 +57,9 @@ fn int8_needs_scales_except_for_timing() {
     sandbox.refuse(&format!("build {NET} --calibration other.cache --precision fp16 -o net.engine"), 2, &["fp16"]);
     sandbox.refuse(&format!("build {NET} --calibration other.cache -o other.cache"), 2, &["reads that file"]);
     sandbox.refuse(&format!("calibrate {NET} --data data -o data/a.npy"), 2, &["reads that file"]);
+    sandbox.write_npy("wild.npy", &[1, 3, 6, 6], &[f32::INFINITY; 108]);
+    sandbox.refuse(&format!("calibrate {NET} --data wild.npy -o a.cache"), 2, &["wild.npy", "infinity"]);
+    sandbox.refuse(&format!("eval {NET} --data data --from prob"), 2, &["`prob`", "fc"]);
     sandbox.write_npy("data/odd.npy", &[1, 3, 6, 5], &[0f32; 90]);
     sandbox.refuse(&format!("calibrate {NET} --data data -o a.cache"), 2, &["odd.npy", "1x3x6x5"]);
 }
@@ -69,6 +72,10 @@ fn a_budget_keeps_layers_and_gives_the_flags_for_trtexec() {
     let tight = sandbox.json(&format!("build {NET} --data data --error-budget 1e-5 -o net.engine"));
     assert_eq!(tight["layer_precisions"], json!({"conv1": "fp32", "fc": "fp32"}));
     assert!(tight["budget"]["trtexec"].as_str().unwrap().contains("conv1:fp16"));
+    let command = format!("build {NET} --data data --error-budget 1e-5 -o net.engine --layer-precision");
+    let pinned = sandbox.json(&format!("{command} fc=fp32"));
+    assert!(pinned["budget"]["trtexec"].as_str().unwrap().contains("conv1:fp16,fc:fp32"));
+    assert_eq!(sandbox.run(&format!("{command} fc=int8")).status, Some(1));
 }
 
 #[test]

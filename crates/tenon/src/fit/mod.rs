@@ -204,7 +204,7 @@ impl Network {
             scales.iter().try_for_each(|scales| scales::carry(&mut fit, &network, scales))?;
             if self.is_quantised() {
                 fit.notices.push(
-                    "the model's Q/DQ layers were turned into scales; the proof is against the model without them"
+                    "the model's Q/DQ layers were turned into scales; the proof is against the model without them, so use the file in INT8 with its cache"
                         .into(),
                 );
             }

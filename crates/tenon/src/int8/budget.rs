@@ -23,7 +23,7 @@ pub struct LayerCost {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct BudgetChoice {
-    /// The layers with weights that could be in INT8, the costliest first.
+    /// The layers with weights that could be in INT8 and were given no precision, the costliest first.
     pub layers: Vec<LayerCost>,
     /// Of the kept layers: FP16 on a GPU, and otherwise FP32.
     pub precision: Precision,
@@ -91,6 +91,8 @@ impl Builder {
         let integers = graph.nodes.iter().filter(|node| node.is_weighted() && matches!(node.op, Op::Integer(_)));
         let mut names: Vec<_> = integers.map(|node| graph.layer_name(node)).collect();
         names.dedup();
+        let pinned = self.resolve_precisions(trials.network.graph())?;
+        names.retain(|name| !pinned.0.contains_key(name));
         let exact =
             Self { scales: None, layer_precisions: Vec::new(), ..trials.builder.clone() }.precision(Precision::Fp32);
         let mut expected = Vec::new();
@@ -120,7 +122,7 @@ impl Builder {
             self.report(Progress::new("choosing layers", count, layers.len()));
             let Some(next) = layers.get_mut(count) else {
                 let message = format!(
-                    "the error is {error:.2e} even with every layer in {}, above the budget of {budget:.2e}",
+                    "the error is {error:.2e} even with every layer that was given no precision in {}, above the budget of {budget:.2e}",
                     trials.precision
                 );
                 return Err(

@@ -82,8 +82,11 @@ pub(super) fn check_sample(inputs: &[Port], sample: &[Tensor]) -> Result<()> {
                 format!("the input `{name}` takes {dtype} {}, but was given {given}", format_shape(shape)),
             ));
         }
-        let has_nan = dtype.is_float() && tensor.to_f32().iter().any(|x| x.is_nan());
-        has_nan.then(|| Error::input("int8.samples", format!("the sample for `{name}` holds NaN")).help("leave it out"))
+        // Masks hold negative infinities.
+        let is_wild = dtype.is_float() && tensor.to_f32().iter().any(|&x| x.is_nan() || x == f32::INFINITY);
+        is_wild.then(|| {
+            Error::input("int8.samples", format!("the sample for `{name}` holds NaN or infinity")).help("leave it out")
+        })
     }))
 }
 

@@ -214,12 +214,15 @@ const OPERATORS: &[(&str, Lowering)] = &[
     ("Upsample", One(resize::upsample)),
     ("Where", One(|node, net| net.select(node.input(0)?, node.input(1)?, node.input(2)?))),
     ("Xor", Pair(Binary::Xor)),
+    ("com.microsoft.QGemm", One(quantised::gemm)),
     ("com.microsoft.QLinearAdd", One(|node, net| quantised::binary(Binary::Add, node, net))),
+    ("com.microsoft.QLinearAveragePool", One(quantised::average_pool)),
     ("com.microsoft.QLinearConcat", One(quantised::concat)),
     ("com.microsoft.QLinearGlobalAveragePool", One(quantised::global_average_pool)),
     ("com.microsoft.QLinearLeakyRelu", One(quantised::leaky_relu)),
     ("com.microsoft.QLinearMul", One(|node, net| quantised::binary(Binary::Mul, node, net))),
     ("com.microsoft.QLinearSigmoid", One(quantised::sigmoid)),
+    ("com.microsoft.QLinearSoftmax", One(quantised::softmax)),
 ];
 
 /// The ONNX operators that can be imported, sorted by name.

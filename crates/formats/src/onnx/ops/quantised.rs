@@ -1,8 +1,9 @@
 //! Q/DQ, and the operators on quantised tensors, each as the real operator between a DQ and a Q.
 
-use tenon_ir::{Binary, DType, Reduction, Result, Unary, ValueId, format_shape};
+use tenon_ir::{Binary, DType, Op, PoolKind, Reduction, Result, Unary, ValueId, format_shape};
 
 use super::{Builder, Node, dense, window};
+use crate::attributes::required;
 use crate::lower::{Encoding, resolve_axis};
 use crate::onnx::weights;
 use crate::refusals::{invalid, unsupported};
@@ -106,11 +107,7 @@ pub(super) fn dynamic_quantize(node: &mut Node, net: &mut Builder) -> Result<Vec
 pub(super) fn conv(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let (sliding, groups) = (window::sliding(node)?, window::groups(node)?);
     let (x, weights) = (read(node, net, 0, (1, 0))?, read(node, net, 3, (0, 0))?);
-    let mut bias = node.optional(8)?;
-    if let Some(bias) = &mut bias {
-        let (real, step) = (net.cast(*bias, DType::F32)?, net.mul(node.input(1)?, node.input(4)?)?);
-        *bias = net.mul(real, step)?;
-    }
+    let bias = node.optional(8)?.map(|bias| real_bias(node, net, bias)).transpose()?;
     let y = net.conv([x, weights], bias, sliding, groups)?;
     write(node, net, 6, y, (1, 0), DType::U8)
 }
@@ -156,9 +153,47 @@ pub(super) fn global_average_pool(node: &mut Node, net: &mut Builder) -> Result<
 }
 
 pub(super) fn concat(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
-    let axis = crate::attributes::required(node.attrs.take_int("axis")?, "axis")?;
+    let axis = required(node.attrs.take_int("axis")?, "axis")?;
     let firsts = (2..node.all_inputs()?.len().max(3)).step_by(3);
     let parts = firsts.map(|first| read(node, net, first, (1, 0))).collect::<Result<Vec<_>>>()?;
     let y = net.concat(&parts, resolve_axis(axis, net.rank(parts[0]))?)?;
     write(node, net, 0, y, (1, 0), DType::U8)
+}
+
+pub(super) fn average_pool(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    if node.attrs.take_flag("channels_last", false)? {
+        return Err(unsupported("`channels_last` is not supported"));
+    }
+    let ((sliding, ceil), counts_padding) = (window::pooling(node)?, node.attrs.take_flag("count_include_pad", false)?);
+    let kind = if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average };
+    through(node, net, |net, x| net.pool(kind, x, &sliding, ceil))
+}
+
+pub(super) fn softmax(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let (axis, opset) = (node.attrs.take_int("axis")?.unwrap_or(-1), required(node.attrs.take_int("opset")?, "opset")?);
+    through(node, net, |net, x| match resolve_axis(axis, net.rank(x))? {
+        axis if opset >= 13 => net.emit(Op::Softmax { axis }, &[x]),
+        first => net.softmax_from(x, first),
+    })
+}
+
+/// ONNX Runtime's QGemm, whose result stays real if it has no scale.
+pub(super) fn gemm(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
+    let alpha = node.attrs.take_float("alpha")?.unwrap_or(1.0);
+    let (transpose_a, transpose_b) = (node.attrs.take_flag("transA", false)?, node.attrs.take_flag("transB", false)?);
+    let (a, b) = (read(node, net, 0, (0, 0))?, read(node, net, 3, (i64::from(!transpose_b), 0))?);
+    let a = if transpose_a { net.transpose(a, vec![1, 0])? } else { a };
+    let mut y = net.emit(Op::MatMul { transpose_b }, &[a, b])?;
+    if let Some(bias) = node.optional(6)? {
+        let bias = real_bias(node, net, bias)?;
+        y = net.add(y, bias)?;
+    }
+    let y = net.scale(y, alpha)?;
+    if node.optional(7)?.is_some() { write(node, net, 7, y, (1, 0), DType::U8) } else { Ok(y) }
+}
+
+/// An integer bias counts in the product of the two operands' scales.
+fn real_bias(node: &mut Node, net: &mut Builder, bias: ValueId) -> Result<ValueId> {
+    let (real, step) = (net.cast(bias, DType::F32)?, net.mul(node.input(1)?, node.input(4)?)?);
+    net.mul(real, step)
 }

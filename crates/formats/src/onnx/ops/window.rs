@@ -57,7 +57,7 @@ pub(super) fn conv_transpose(node: &mut Node, net: &mut Builder) -> Result<Value
 }
 
 /// The window, and whether a last, partial one is kept.
-fn pooling(node: &mut Node) -> Result<(Sliding, bool)> {
+pub(super) fn pooling(node: &mut Node) -> Result<(Sliding, bool)> {
     let (sliding, ceil) = (sliding(node)?, node.attrs.take_flag("ceil_mode", false)?);
     if sliding.kernel.is_empty() { Err(invalid("`kernel_shape` is missing")) } else { Ok((sliding, ceil)) }
 }
