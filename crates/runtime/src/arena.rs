@@ -4,15 +4,21 @@ use std::collections::BTreeMap;
 
 use crate::{Buffer, Plan, Role};
 
+/// Hands out ranges of one block of memory.
 #[derive(Default)]
-struct Arena {
+pub struct Arena {
     /// Start and length of each gap. Neighbours are always merged.
     gaps: BTreeMap<usize, usize>,
     end: usize,
 }
 
 impl Arena {
-    fn take(&mut self, bytes: usize) -> usize {
+    /// The size that the block needs so far.
+    pub fn end(&self) -> usize {
+        self.end
+    }
+
+    pub fn take(&mut self, bytes: usize) -> usize {
         let tightest = self.gaps.iter().filter(|(_, len)| **len >= bytes).min_by_key(|(_, len)| **len);
         let at_end = self.gaps.last_key_value().filter(|(start, len)| *start + *len == self.end);
         let (start, len) = tightest.or(at_end).map_or((self.end, 0), |(&start, &len)| (start, len));
@@ -24,7 +30,7 @@ impl Arena {
         start
     }
 
-    fn give_back(&mut self, start: usize, bytes: usize) {
+    pub fn give_back(&mut self, start: usize, bytes: usize) {
         let len = bytes + self.gaps.remove(&(start + bytes)).unwrap_or(0);
         match self.gaps.range_mut(..start).next_back() {
             Some((before, before_len)) if before + *before_len == start => *before_len += len,

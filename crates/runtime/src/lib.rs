@@ -15,6 +15,7 @@ mod variant;
 mod view;
 mod weights;
 
+pub use arena::Arena;
 pub use backend::{
     Backend, Chosen, CompiledKernel, Executor, Program, Progress, Report, StepInfo, Tactic, choose_tactics,
 };
