@@ -215,6 +215,9 @@ impl Describer<'_> {
 }
 
 fn shape(cube: &Cube) -> file::Cube {
+    // A single pixel is stated as packed, even where its strides are never used.
+    let is_one_pixel = (cube.height, cube.width) == (1, 1) && !cube.is_scattered_pixel();
+    let cube = if is_one_pixel { cube.packed(cube.extents()) } else { *cube };
     file::Cube {
         size: cube.bytes() as u32,
         width: cube.width as u16,

@@ -319,10 +319,14 @@ fn read_lrn(lrn: &Lrn, channels: usize) -> Result<Form> {
         refuse("nvdla.lrn", format!("it has {channels} channels; the DLA normalises at most {MAX_EXTENT}"))
     } else if [lrn.alpha, lrn.beta, lrn.bias].iter().all(|number| number.is_normal() && *number > 0.0)
         && (1e-2..1e4).contains(&lrn.bias.powf(-lrn.beta))
+        && (1e-15..1e15).contains(&(lrn.alpha / lrn.bias))
     {
         Ok(Form::Lrn(*lrn))
     } else {
-        refuse("nvdla.lrn", "the DLA's table needs a positive alpha and beta, and bias^beta from 0.0001 to 100")
+        refuse(
+            "nvdla.lrn",
+            "the DLA's table needs a positive beta, bias^beta from 1e-4 to 100, and alpha/bias within 1e±15",
+        )
     }
 }
 

@@ -91,6 +91,10 @@ impl Pass {
         Self { stages: Vec::new(), table: None, is_integer }
     }
 
+    pub fn scaling(is_integer: bool, factor: Operand) -> Self {
+        Self { stages: vec![Stage { factor: Some(factor), ..Stage::default() }], ..Self::new(is_integer) }
+    }
+
     /// For the sums of a convolution. In integers, the first multiplier gives all channels one unit.
     pub fn with_bias(is_integer: bool, bias: Vec<f32>) -> Self {
         let (alu, factor) = (Some((Alu::Sum, Operand::Numbers(bias))), is_integer.then(|| Operand::number(1.0)));
@@ -119,6 +123,9 @@ impl Pass {
             Step::Alu(alu, operand) => {
                 if self.is_integer && (alu == Alu::Sum || operand.cube().is_some()) {
                     self.free_unit()?;
+                } else if self.is_integer && !self.stages.is_empty() {
+                    // A limit can do with any unit, but is more exact in a fine one.
+                    self.free_unit();
                 }
                 self.stages.push(Stage { alu: Some((alu, operand)), ..Stage::default() });
             }

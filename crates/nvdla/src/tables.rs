@@ -94,28 +94,61 @@ pub(crate) fn byte_by_byte(function: Unary, units: Units) -> Lut {
     Lut { le_table, lo_table, le_start, le_end, lo_start, lo_end, method: LutMethod::Linear, ..preferring_lo() }
 }
 
-/// For CDP: the factor for each sum of squares. LO ends where the squares outweigh the bias 16 to 32 times, and LE goes
-/// on from there with one entry for each octave.
-pub(crate) fn normalisation(lrn: &Lrn, units: Option<Units>) -> Lut {
-    let weight = f64::from(lrn.alpha) / lrn.size as f64 * units.map_or(1.0, |units| units.input);
+/// For CDP in INT8: the factor for each sum of squares. LO ends where the squares outweigh the bias 16 to 32 times, and
+/// LE goes on from there with one entry for each octave.
+pub(crate) fn normalisation(lrn: &Lrn, units: Units) -> Lut {
+    let weight = f64::from(lrn.alpha) / lrn.size as f64 * units.input;
     let factor = |sum: f64| (f64::from(lrn.bias) + weight * sum).powf(-f64::from(lrn.beta));
     // Nine squares of bytes end below 256 * 2^10.
-    let (least, most) = if units.is_some() { (0.0, 10.0) } else { (-100.0, 50.0) };
-    let shift = (f64::from(lrn.bias) / weight / 8.0).log2().floor().clamp(least, most);
+    let shift = (f64::from(lrn.bias) / weight / 8.0).log2().floor().clamp(0.0, 10.0);
     let octave = |index: usize| (shift + 8.0 + index as f64).exp2();
     // A chord lies above the curve, so lowering its ends halves the worst error.
     let lowered = |sum: f64| factor(sum) * 2.0 / (1.0 + (factor(sum) + factor(2.0 * sum)) / 2.0 / factor(1.5 * sum));
     Lut {
-        le_table: from_fn(|index| entry(lowered(octave(index)), units)),
-        lo_table: from_fn(|index| entry(factor(index as f64 * shift.exp2()), units)),
+        le_table: from_fn(|index| entry(lowered(octave(index)), Some(units))),
+        lo_table: from_fn(|index| entry(factor(index as f64 * shift.exp2()), Some(units))),
         le_offset: shift as i8 + 8,
         lo_shift: shift as i8,
-        // CDP's integer limits have 38 bits.
-        le_end: limit(if units.is_some() { 2f64.powi(36) } else { octave(64) }, units),
-        lo_end: limit(octave(0), units),
+        // CDP's limits have 38 bits.
+        le_end: 1 << 36,
+        lo_end: octave(0) as u64,
         overflow_priority: LutTable::Le,
         ..preferring_lo()
     }
+}
+
+/// For CDP in FP16, where one entry for each octave would be off by 3%. The first table turns a sum of squares into its
+/// octave and the fraction of that, which interpolation gives exactly. The second has eight factors for each octave.
+pub(crate) fn normalisation_by_octaves(lrn: &Lrn) -> [Lut; 2] {
+    let weight = f64::from(lrn.alpha) / lrn.size as f64;
+    let (start, real) = (f64::from(lrn.bias) / weight, |number: f64| limit(number, None));
+    let first = start.log2().floor();
+    let octaves = Lut {
+        le_table: from_fn(|index| half_bits(index as f32)),
+        le_offset: first as i8,
+        le_start: real(-start),
+        le_end: real((first + 64.0).exp2()),
+        // No sum reaches LO.
+        lo_start: real(2f64.powi(100)),
+        lo_end: real(2f64.powi(101)),
+        lo_shift: 92,
+        ..Lut::default()
+    };
+    let factor = |place: f64| {
+        let base = weight * (first + place.floor()).exp2() * (1.0 + place.fract());
+        entry(base.powf(-f64::from(lrn.beta)), None)
+    };
+    let factors = Lut {
+        le_table: from_fn(|index| factor(index as f64 / 32.0)),
+        lo_table: from_fn(|index| factor(index as f64 / 8.0)),
+        le_offset: -5,
+        lo_shift: -3,
+        le_end: real(2.0),
+        lo_end: real(32.0),
+        method: LutMethod::Linear,
+        ..preferring_lo()
+    };
+    [octaves, factors]
 }
 
 /// LE serves where it hits, and LO decides what lies beyond both.

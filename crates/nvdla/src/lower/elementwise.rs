@@ -1,15 +1,17 @@
 //! Reads element-wise nodes as SDP's steps, and joins as many to one pass as it has room for.
 
-use tenon_ir::{Binary, Node, Unary, ValueId};
+use tenon_ir::{Binary, Node, Op, Unary, ValueId};
 
 use super::Lowering;
 use crate::cube::{Cube, Extents, as_pictures};
 use crate::form::{Form, aligned, broadcast_maps};
 use crate::pass::{Alu, Operand, Pass, Sink, Step};
-use crate::steps::step_of;
+use crate::steps::{largest, step_of};
 
 /// Exporters write a missing limit of a clip as one of these.
 const NO_LIMIT: f32 = 1e30;
+/// In INT8, the other operand of a sum is multiplied into the step of the one in memory, by a number of 16 bits.
+const MAX_STEP_RATIO: f32 = 4096.0;
 
 impl Lowering<'_> {
     pub(super) fn elementwise(&mut self, position: usize) -> (ValueId, Cube) {
@@ -99,17 +101,25 @@ impl Lowering<'_> {
     fn operand(&mut self, node: &Node, id: ValueId, change: fn(f32) -> f32, may_copy: bool) -> Option<Operand> {
         let shape = self.graph.shape(node.output);
         let ((images, own), extents) = (aligned(self.graph.shape(id), shape.len()), as_pictures(shape).1);
-        if let Some(constant) = self.graph.constant(id) {
-            return Some(match (images, own) {
-                (1, [_, 1, 1]) => Operand::Numbers(constant.to_f32().iter().copied().map(change).collect()),
-                _ => Operand::Elements(self.constant(id, shape.len(), extents, change)),
-            });
+        let operand = match self.graph.constant(id) {
+            Some(constant) if matches!((images, own), (1, [_, 1, 1])) => {
+                return Some(Operand::Numbers(constant.to_f32().iter().copied().map(change).collect()));
+            }
+            Some(_) => self.constant(id, shape.len(), extents, change),
+            None => self.cubes[id.0]?,
+        };
+        let is_gate = operand.extents() == [extents[0], 1, 1];
+        let least_step = match node.op {
+            Op::Binary(Binary::Mul | Binary::Div) => 0.0,
+            _ => largest(node.inputs.iter().map(|&id| self.step(id))) / MAX_STEP_RATIO,
+        };
+        let is_ready = (is_gate || operand.extents() == extents) && operand.step >= least_step;
+        let mut cube = Some(operand).filter(|_| is_ready || may_copy)?;
+        if cube.step < least_step {
+            cube = self.program.scratch(operand.extents(), least_step);
+            self.program.copy(operand, cube);
         }
-        let cube = self.cubes[id.0]?;
-        match own == [extents[0], 1, 1] {
-            true => Some(Operand::Gate(cube)),
-            false => (own == extents || may_copy).then(|| Operand::Elements(self.broadcast(cube, extents))),
-        }
+        Some(if is_gate { Operand::Gate(cube) } else { Operand::Elements(self.broadcast(cube, extents)) })
     }
 
     fn broadcast(&mut self, cube: Cube, extents: Extents) -> Cube {

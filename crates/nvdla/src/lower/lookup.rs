@@ -1,25 +1,33 @@
 //! CDP's work: normalisation across channels, and table functions where SDP has no table.
 
 use tenon_ir::{Lrn, Unary};
-use tenon_loadable::{CdpOp, Converter};
+use tenon_loadable::CdpOp;
 
 use crate::cube::{Cube, Cut, pieces};
 use crate::hardware::{MAX_EXTENT, converter};
+use crate::pass::{Operand, Pass, Sink};
 use crate::program::{Program, Work};
 use crate::tables::{self, Units};
 
 impl Program {
     pub fn normalise(&mut self, source: Cube, lrn: &Lrn, result: Cube) {
-        let (step, peak) = (f64::from(source.step), f64::from(lrn.bias.powf(-lrn.beta)));
-        let units = self.hardware.is_integer.then(|| Units { input: step * step, output: peak / f64::from(i16::MAX) });
-        let op = CdpOp {
-            lut_index: self.table(tables::normalisation(lrn, units)),
-            out_cvt: units
-                .map_or(Converter::default(), |units| converter(units.output * step / f64::from(result.step))),
-            local_size: lrn.size as u8,
-            ..CdpOp::default()
-        };
-        self.lookup(op, source, result);
+        let summing = CdpOp { local_size: lrn.size as u8, ..CdpOp::default() };
+        if self.hardware.is_integer {
+            let (step, peak) = (f64::from(source.step), f64::from(lrn.bias.powf(-lrn.beta)));
+            let units = Units { input: step * step, output: peak / f64::from(i16::MAX) };
+            let (lut_index, out_cvt) = (
+                self.table(tables::normalisation(lrn, units)),
+                converter(units.output * step / f64::from(result.step)),
+            );
+            return self.lookup(CdpOp { lut_index, out_cvt, ..summing }, source, result);
+        }
+        let mut looked_up = source;
+        for (table, bypass_sqsum) in tables::normalisation_by_octaves(lrn).into_iter().zip([false, true]) {
+            let (lut_index, next) = (self.table(table), self.scratch(source.extents(), 1.0));
+            self.lookup(CdpOp { lut_index, bypass_sqsum, bypass_out_mul: true, ..summing }, looked_up, next);
+            looked_up = next;
+        }
+        self.process(source, &Sink { cube: result, pass: Pass::scaling(false, Operand::Elements(looked_up)) });
     }
 
     /// In INT8 only.

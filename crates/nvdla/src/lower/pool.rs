@@ -8,7 +8,7 @@ use super::conv::{Filter, tap_map};
 use crate::axis::Axis;
 use crate::cube::{Cube, Cut, pieces};
 use crate::hardware::{MAX_EXTENT, MAX_KERNEL, MAX_POOL, MAX_STRIDE};
-use crate::pass::{Operand, Pass, Sink, Step};
+use crate::pass::{Operand, Pass, Sink};
 use crate::program::{Program, Work};
 
 /// Output columns that PDP's line buffer holds, if windows do not overlap vertically.
@@ -113,10 +113,8 @@ impl Program {
             if !uses_pdp {
                 let sink = Sink { cube, pass: Pass::with_bias(is_integer, vec![0.0]) };
                 self.convolve_sparse(source, Filter { axes, weight: &|_| weight }, &|k| k..k + 1, &sink);
-            } else if (weight * area - 1.0).abs() > 1e-6
-                && let Some(pass) = Pass::new(is_integer).then(&[Step::Scale(Operand::number(weight * area))])
-            {
-                self.process(cube, &Sink { cube, pass });
+            } else if (weight * area - 1.0).abs() > 1e-6 {
+                self.process(cube, &Sink { cube, pass: Pass::scaling(is_integer, Operand::number(weight * area)) });
             }
         }
     }
