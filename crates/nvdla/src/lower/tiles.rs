@@ -5,7 +5,7 @@ use std::iter::successors;
 use tenon_loadable::ConvOp;
 
 use super::conv::Filter;
-use super::weights::{self, WEIGHT_BLOCK};
+use super::weights;
 use crate::axis::Axis;
 use crate::cube::{Cube, Cut, Extents, pieces};
 use crate::hardware::{Hardware, MAX_EXTENT};
@@ -55,8 +55,9 @@ fn tilings(hardware: Hardware, inputs: Extents, axes: [Axis; 2], outputs: Extent
     let kernel_bytes = channels * axes[0].taps * axes[1].taps * hardware.precision.bytes();
     let tiling = move |(columns, kernels): (usize, usize)| {
         let holds_weights = kernels >= outputs[0];
-        // Streamed groups of kernels need not start at a whole block.
-        let weight_bytes = kernel_bytes * kernels.min(outputs[0]) + if holds_weights { 0 } else { WEIGHT_BLOCK };
+        // Streamed groups of kernels need not start at a whole entry.
+        let weight_bytes =
+            kernel_bytes * kernels.min(outputs[0]) + if holds_weights { 0 } else { config.entry_bytes() };
         let weight_banks = weight_bytes.div_ceil(config.entry_bytes() * config.entries_per_bank());
         let read_columns = axes[1].length(columns).min(width);
         let entries = entries_per_row(hardware, channels, read_columns);

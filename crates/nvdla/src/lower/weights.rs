@@ -7,9 +7,6 @@ use crate::hardware::Hardware;
 use crate::pass::{Sink, of_channel};
 use crate::steps::largest;
 
-/// The fetch unit reads weights in blocks of this many bytes.
-pub(super) const WEIGHT_BLOCK: usize = 128;
-
 pub(super) struct Weights {
     pub bytes: Vec<u8>,
     /// What the sums stand for, in INT8.
@@ -25,7 +22,7 @@ pub(super) fn pack(hardware: Hardware, source: Cube, filter: Filter, sink: &Sink
     }
     let sums = hardware.is_integer.then(|| sums(&reals, channels * area, source.step, sink.pass.bias()));
     let per_unit = |k: usize| sums.as_ref().map_or(1.0, |sums| f64::from(source.step) / sums.units[k]);
-    let mut bytes = Vec::with_capacity(reals.len() * hardware.precision.bytes() + WEIGHT_BLOCK);
+    let mut bytes = Vec::with_capacity(reals.len() * hardware.precision.bytes() + hardware.config.entry_bytes());
     for group in pieces(kernels, hardware.lanes) {
         for block in pieces(channels, hardware.config.atomic_channels()) {
             for (tap, k) in (0..area).flat_map(|tap| group.clone().map(move |k| (tap, k))) {
@@ -36,7 +33,8 @@ pub(super) fn pack(hardware: Hardware, source: Cube, filter: Filter, sink: &Sink
             }
         }
     }
-    bytes.resize(bytes.len().next_multiple_of(WEIGHT_BLOCK), 0);
+    // Only entries with weights in them are released, so one more would displace the next convolution's weights.
+    bytes.resize(bytes.len().next_multiple_of(hardware.config.entry_bytes()), 0);
     Weights { bytes, sums }
 }
 
