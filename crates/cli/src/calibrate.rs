@@ -76,7 +76,7 @@ pub fn find_scales(builder: &Builder, network: &Network, samples: &Samples, meth
     if !silent.is_empty() {
         console::warning(&format!(
             "the samples left {} at zero, so a range of 1 was assumed",
-            list_names(&silent, "tensors")
+            list_names(&silent, "tensor")
         ));
     }
     Ok((calibrator.scales(method)?, count))

@@ -82,7 +82,7 @@ impl Report {
                 "mixed",
                 format!(
                     "a precision of their own for {}",
-                    tenon_ir::list_names(&Vec::from_iter(own.keys().cloned()), "layers")
+                    tenon_ir::list_names(&Vec::from_iter(own.keys().cloned()), "layer")
                 ),
             );
         }
@@ -157,7 +157,7 @@ pub fn diagnostics(error: &Error) -> Value {
 }
 
 pub fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    names.into_iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+    tenon_ir::some_names(names, usize::MAX)
 }
 
 pub fn bytes(count: usize) -> String {

@@ -122,16 +122,3 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
-
-/// Such as ``2 layers (`a`, `b`)``. Of many names, only the first are shown.
-pub fn list_names(names: &[String], noun: &str) -> String {
-    const SHOWN: usize = 8;
-    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("`{name}`")).collect();
-    let rest = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
-    format!(
-        "{} {} ({}{rest})",
-        names.len(),
-        if names.len() == 1 { noun.trim_end_matches('s') } else { noun },
-        shown.join(", ")
-    )
-}

@@ -14,10 +14,11 @@ mod source;
 mod tensor;
 pub mod text;
 mod verify;
+mod words;
 
 pub use custom::{CudaKernel, Custom, CustomLayer, CustomLayers, LayerBuffers, LayerCall, LayerError};
 pub use dtype::{DType, Element, Scalar};
-pub use error::{Diagnostic, Error, ErrorKind, Result, list_names};
+pub use error::{Diagnostic, Error, ErrorKind, Result};
 pub use graph::{Graph, LayerId, Node, Output, OutputRole, Value, ValueId};
 pub use grid::{Grid, Integer};
 pub use infer::{broadcast_shapes, infer};
@@ -25,3 +26,4 @@ pub use op::*;
 pub use source::{Attribute, OperandForm, Source, SourceLayer, SourceOperand};
 pub use tensor::{MAX_ELEMENTS, MAX_RANK, Tensor, TensorType, format_shape};
 pub use verify::verify;
+pub use words::{count, list_names, some_names};

@@ -59,7 +59,7 @@ pub fn use_integers(graph: &mut Graph, allowed: Allowed<'_>, grids: Grids) -> Re
             "their inputs are not tensors of the model, their weights are not finite, or their sums could overflow"
         }
     };
-    Ok((!left.is_empty()).then(|| format!("{} stay in floating point: {cause}", list_names(&left, "layers"))))
+    Ok((!left.is_empty()).then(|| format!("{} stay in floating point: {cause}", list_names(&left, "layer"))))
 }
 
 fn check(graph: &Graph) -> Result<()> {

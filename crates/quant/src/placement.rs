@@ -76,11 +76,7 @@ fn byte_readers(graph: &Graph, scales: &[Scale], allowed: Allowed<'_>) -> Result
         };
     }
     if !missing.is_empty() {
-        return Err(Error::input("int8.scales", format!("there is no scale for {}", list_names(&missing, "tensors")))
-            .help(
-                "if the cache was made for another model, make one with `tenon calibrate`; \
-             or keep the layers that read them out of INT8 with `--layer-precision NAME=fp16`",
-            ));
+        return Err(Error::input("int8.scales", format!("there is no scale for {}", list_names(&missing, "tensor"))));
     }
 
     let (uses, mut is_read_unrounded) = (graph.use_counts(), vec![false; graph.values.len()]);

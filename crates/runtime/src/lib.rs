@@ -19,7 +19,7 @@ pub use backend::{
     Backend, Chosen, CompiledKernel, Executor, Program, Progress, Report, StepInfo, Tactic, choose_tactics,
 };
 pub use convolution::{Convolution, Phase, PhaseAxis, WeightsKey, align_taps, window_phase};
-pub use lower::{lower, lower_mixed};
+pub use lower::lower;
 pub use options::{Device, LayerPrecisions, Precision};
 pub use plan::{Buffer, Checkpoint, Layouts, Plan, Role, Step, Work};
 pub use variant::{ConstantPool, MAX_BATCH, Padding, Variant};

@@ -33,7 +33,12 @@ fn sweep(backend: &dyn Backend, precision: Precision, model: &Path) -> Result<()
         tenon_quant::insert_roundings(&mut graph, &original, &scales, &|_, _| true)?;
         tenon_quant::use_integers(&mut graph, &|_, _| true, tenon_quant::Grids::Refined)?;
     }
-    let plan = Arc::new(lower(&graph, backend.layouts(precision), &tenon_runtime::range::shifts(&graph, &[]))?);
+    let plan = Arc::new(lower(
+        &graph,
+        backend.layouts(precision),
+        &tenon_runtime::range::shifts(&graph, &[]),
+        &Default::default(),
+    )?);
     let tactics = plan.steps.iter().map(|step| backend.tactics(step)).collect::<Result<Vec<_>>>()?;
     let mut kernels: Vec<CompiledKernel> = Vec::new();
     let mut start = |plan: &Arc<Plan>, choices: &[usize]| -> Result<Box<dyn Executor>> {

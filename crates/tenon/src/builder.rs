@@ -9,8 +9,8 @@ use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::range::{self, Peak};
 use tenon_runtime::self_test::Recipe;
 use tenon_runtime::{
-    Backend, Chosen, CompiledKernel, ConstantPool, Device, Precision, Progress, Variant, align_taps, choose_tactics,
-    lower, lower_mixed,
+    Backend, Chosen, CompiledKernel, ConstantPool, Device, Executor, LayerPrecisions, Plan, Precision, Progress,
+    Variant, align_taps, choose_tactics, lower,
 };
 
 use crate::Network;
@@ -189,10 +189,16 @@ impl Builder {
 
     fn find_peaks(&self, graph: &Graph) -> Result<Vec<Peak>> {
         self.report(Progress::new("measuring ranges", 0, 1));
-        let (backend, optimised) = (tenon_cpu::backend(None), tenon_opt::optimise(graph)?);
-        let plan = Arc::new(lower(&optimised, backend.layouts(Precision::Fp32), &range::shifts(&optimised, &[]))?);
-        let mut executor = backend.load(&[Chosen::best(Arc::clone(&plan))], &[])?.executor(self.thread_count())?;
+        let (plan, mut executor) = self.fp32_executor(&tenon_opt::optimise(graph)?)?;
         range::find_peaks(graph, &plan, &mut *executor)
+    }
+
+    /// Runs `graph` as it is on the CPU, for work that looks at the tensors between steps.
+    pub(crate) fn fp32_executor(&self, graph: &Graph) -> Result<(Arc<Plan>, Box<dyn Executor>)> {
+        let (backend, shifts) = (tenon_cpu::backend(self.instruction_set), vec![0; graph.values.len()]);
+        let plan = Arc::new(lower(graph, backend.layouts(Precision::Fp32), &shifts, &LayerPrecisions::default())?);
+        let executor = backend.load(&[Chosen::best(Arc::clone(&plan))], &[])?.executor(self.thread_count())?;
+        Ok((plan, executor))
     }
 
     pub(crate) fn thread_count(&self) -> usize {
@@ -252,12 +258,7 @@ impl Builder {
             }
             if let Some(backend) = &backend {
                 let shifts = range::shifts(&graph, peaks);
-                plans.push(lower_mixed(
-                    &graph,
-                    backend.layouts(durable.precision),
-                    &shifts,
-                    &durable.layer_precisions,
-                )?);
+                plans.push(lower(&graph, backend.layouts(durable.precision), &shifts, &durable.layer_precisions)?);
                 notice = notice.or(range::first_at_risk(peaks, &shifts).map(|peak| {
                     format!(
                         "`{}` exceeded 2^{} on a test input, and FP16 ends at 2^16; if outputs are not finite, use fp32",

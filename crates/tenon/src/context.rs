@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use tenon_ir::{Error, Graph, Result, Tensor, format_shape, results};
+use tenon_ir::{Error, Graph, Result, Tensor, count, format_shape, results};
 use tenon_runtime::{Executor, StepInfo};
 
-use crate::{Engine, Port, ShapeSet};
+use crate::{Engine, EngineInfo, Port, ShapeSet};
 
 enum Runner {
     Planned(Box<dyn Executor>),
@@ -134,6 +134,19 @@ impl Context {
         results::check(graph, |index| self.raw_output(index))?;
         self.has_outputs = true;
         Ok(time)
+    }
+
+    /// Sets one tensor for each of the inputs, in their order, runs, and returns a copy of every output.
+    pub fn infer(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let engine = self.engine.clone();
+        let EngineInfo { inputs: ports, outputs, .. } = engine.info();
+        if inputs.len() != ports.len() {
+            let message = format!("the engine has {}, but was given {}", count(ports.len(), "input"), inputs.len());
+            return Err(Error::input("input.missing", message).help("give one for each input, in their order"));
+        }
+        ports.iter().zip(inputs).try_for_each(|(port, tensor)| self.set_input(&port.name, tensor))?;
+        self.run()?;
+        outputs.iter().map(|port| self.output(&port.name)).collect()
     }
 
     /// Runs, and then runs again to time each of [`Self::steps`] by itself.

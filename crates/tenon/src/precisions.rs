@@ -10,26 +10,26 @@ use crate::{Builder, int8};
 /// Spreads the values of a normalised network over the grid, so that the self-test still says something.
 const PLACEHOLDER_SCALE: f32 = 1.0 / 32.0;
 
+/// What each layer is given by a list of names or patterns, in which later entries win.
+pub(crate) fn match_layers<T: Copy>(graph: &Graph, wishes: &[(String, T)]) -> Result<BTreeMap<String, T>> {
+    let names = || graph.nodes.iter().flat_map(|node| graph.layer_names(node));
+    let mut chosen = BTreeMap::new();
+    for (wanted, setting) in wishes {
+        let pattern = glob::Pattern::new(wanted).ok().filter(|_| names().all(|name| name != *wanted));
+        let is_meant = |name: &String| pattern.as_ref().map_or(name == wanted, |pattern| pattern.matches(name));
+        let mut matches = names().filter(is_meant).peekable();
+        if matches.peek().is_none() {
+            return Err(Error::input("option.layer", format!("no layer that computes anything matches `{wanted}`"))
+                .help("`tenon inspect MODEL --layers` lists the names; `*` stands for any text"));
+        }
+        chosen.extend(matches.map(|name| (name, *setting)));
+    }
+    Ok(chosen)
+}
+
 impl Builder {
     pub(crate) fn resolve_precisions(&self, graph: &Graph) -> Result<LayerPrecisions> {
-        let names: Vec<_> = graph.nodes.iter().flat_map(|node| graph.layer_names(node)).collect();
-        let mut chosen = BTreeMap::new();
-        for (wanted, precision) in &self.layer_precisions {
-            let pattern = glob::Pattern::new(wanted).ok().filter(|_| !names.contains(wanted));
-            let mut matches = names
-                .iter()
-                .filter(|name| pattern.as_ref().map_or(*name == wanted, |pattern| pattern.matches(name)))
-                .peekable();
-            if matches.peek().is_none() {
-                return Err(Error::input(
-                    "option.layer",
-                    format!("no layer that computes anything matches `{wanted}`"),
-                )
-                .help("`tenon inspect MODEL --layers` lists the names; `*` stands for any text"));
-            }
-            chosen.extend(matches.map(|name| (name.clone(), *precision)));
-        }
-        Ok(LayerPrecisions(chosen))
+        match_layers(graph, &self.layer_precisions).map(LayerPrecisions)
     }
 
     /// The scales to store, and whether they are placeholders.

@@ -6,7 +6,13 @@ use tenon_runtime::{Chosen, Executor, Plan, Precision, lower, range};
 
 fn plan(graph: &Graph, precision: Precision, peaks: &[range::Peak]) -> Plan {
     let optimised = tenon_opt::optimise(graph).unwrap();
-    lower(&optimised, tenon_cpu::backend(None).layouts(precision), &range::shifts(&optimised, peaks)).unwrap()
+    lower(
+        &optimised,
+        tenon_cpu::backend(None).layouts(precision),
+        &range::shifts(&optimised, peaks),
+        &Default::default(),
+    )
+    .unwrap()
 }
 
 fn executor(plan: &Plan) -> Box<dyn Executor> {

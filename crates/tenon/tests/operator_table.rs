@@ -97,7 +97,7 @@ fn graph(sample: &str, dtype: &str) -> Option<Graph> {
 
 fn runs(backend: &dyn Backend, graph: &Graph) -> bool {
     [Precision::Fp32, Precision::Fp16].into_iter().all(|precision| {
-        let plan = lower(graph, backend.layouts(precision), &range::shifts(graph, &[]));
+        let plan = lower(graph, backend.layouts(precision), &range::shifts(graph, &[]), &Default::default());
         plan.and_then(|plan| choose_tactics(backend, &plan)).is_ok()
     })
 }

@@ -86,7 +86,7 @@ fn shapes_share_one_copy_of_the_weights() {
         let options = tenon_formats::ImportOptions { shapes: vec![(None, shape.into())], ..Default::default() };
         let mut graph = tenon_opt::optimise(&tenon_formats::import(Path::new(ROAD), &options).unwrap()).unwrap();
         pool.share(&mut graph);
-        lower(&graph, backend.layouts(Precision::Fp32), &range::shifts(&graph, &[])).unwrap()
+        lower(&graph, backend.layouts(Precision::Fp32), &range::shifts(&graph, &[]), &Default::default()).unwrap()
     });
     align_taps(&mut plans);
     let plans = plans.map(Chosen::best);

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 
 use tenon::dla::{self, Certainty, Cure, Finding, Grade};
+use tenon_ir::{count, some_names};
 
-use super::page::{Page, count, group, some_names};
+use super::page::{Page, group};
 use super::text::Detail;
 
 #[derive(Clone, Copy)]

@@ -1,8 +1,9 @@
 //! A board's log beside the prediction, as text.
 
 use tenon::dla::{self, LineKind, LogReport, Placement};
+use tenon_ir::{count, some_names};
 
-use super::page::{Page, count, group, some_names};
+use super::page::{Page, group};
 use crate::describe::Report;
 
 const FEW_NAMES: usize = 3;

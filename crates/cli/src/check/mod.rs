@@ -81,11 +81,7 @@ impl Check {
     pub fn execute(&self) -> Result<Report> {
         let (target, precision) = (self.dla.target()?, self.dla.precision(Precision::Fp16)?);
         let module = self.board.board(target.chip())?;
-        if open::is_engine(&self.model)? {
-            return Err(Error::input("model.format", "this is an engine, not a model")
-                .file(&self.model)
-                .help("check the model that it was made of"));
-        }
+        open::refuse_engine(&self.model, "check the model that it was made of")?;
         let network = Network::load_with(&self.model, &self.options.load_options().random_weights(true))?;
         if network.shapes().len() > 1 {
             return Err(Error::input("input.shape", "several shapes were given, but the DLA takes only one")

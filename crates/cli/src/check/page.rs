@@ -1,15 +1,13 @@
-//! Text that is wrapped to a terminal's usual width, and the words for many things at once.
+//! Text that is wrapped to a terminal's usual width, and the grouping of what it lists.
 
 use textwrap::{Options, WordSeparator, WordSplitter};
 
 use crate::console::printable;
-use crate::describe::{self, Report};
+use crate::describe::Report;
 
 const WIDTH: usize = 120;
 /// As in [`Report::field`].
 const LABEL_WIDTH: usize = 11;
-/// A short list of names ends before it passes this many characters.
-const NAMES_WIDTH: usize = 64;
 
 /// Lines that can be counted before they are printed.
 #[derive(Default)]
@@ -51,26 +49,6 @@ pub fn group<T, K: PartialEq>(items: impl IntoIterator<Item = T>, key: impl Fn(&
         }
     }
     groups
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// All the names if `most` is `usize::MAX`. Otherwise as many as are short, but at least one.
-pub fn some_names<'a>(names: impl IntoIterator<Item = &'a String>, most: usize) -> String {
-    let (names, mut width) = (Vec::from_iter(names), 0);
-    let has_room = |name: &&&String| {
-        width += name.chars().count() + "``, ".len();
-        width <= NAMES_WIDTH || most == usize::MAX
-    };
-    let shown = names.iter().take(most).take_while(has_room).count().max(1);
-    match names.split_at_checked(shown) {
-        Some((first, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", describe::names(first.iter().copied()), rest.len())
-        }
-        _ => describe::names(names),
-    }
 }
 
 /// Such as `a, b or c`.

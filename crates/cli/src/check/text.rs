@@ -1,10 +1,10 @@
 //! A predicted placement as text, in as much detail as one screen holds.
 
 use tenon::dla::{self, Cure, Direction, Placement};
-use tenon_ir::format_shape;
+use tenon_ir::{count, format_shape, some_names};
 
 use super::findings;
-use super::page::{Page, any_of, count, group, some_names};
+use super::page::{Page, any_of, group};
 use crate::describe::Report;
 
 pub const BASIS: &str = "predicted from published rules, not tried on a board";

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::{Value, json};
-use tenon::{Context, Engine, EngineInfo, Error, Network, Port, Precision, Result, Tensor};
+use tenon::{Context, Engine, EngineInfo, Error, Network, Port, Precision, Result};
 
 use crate::describe::Report;
 use crate::inputs::samples::{DataOptions, Samples};
@@ -46,14 +46,6 @@ struct Candidate {
     right: [usize; 2],
     /// For each output, against the first candidate.
     tallies: Vec<Tally>,
-}
-
-impl Candidate {
-    fn run(&mut self, info: &EngineInfo, sample: &[Tensor]) -> Result<Vec<Tensor>> {
-        info.inputs.iter().zip(sample).try_for_each(|(port, tensor)| self.context.set_input(&port.name, tensor))?;
-        self.context.run()?;
-        info.outputs.iter().map(|port| self.context.output(&port.name)).collect()
-    }
 }
 
 impl Eval {
@@ -140,7 +132,7 @@ impl Eval {
         let count = samples.for_each("evaluating", &info.inputs, |path, sample| {
             let mut exact = None;
             for candidate in &mut candidates {
-                let outputs = candidate.run(info, sample)?;
+                let outputs = candidate.context.infer(sample)?;
                 if let (Some(truth), Some((position, classes))) = (&truth, scores) {
                     let (class, scores) = (truth[path], outputs[position].to_f32());
                     if class >= classes.min(scores.len()) {

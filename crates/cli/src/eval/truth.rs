@@ -60,7 +60,7 @@ pub fn read(given: Option<&Path>, files: &[PathBuf]) -> Result<Option<HashMap<Pa
         0 => Ok(Some(truth)),
         all if all == files.len() && given.is_none() => Ok(None),
         _ => {
-            Err(Error::input("eval.truth", format!("there is no class for {}", list_names(&missing, "samples")))
+            Err(Error::input("eval.truth", format!("there is no class for {}", list_names(&missing, "sample")))
                 .help(FORM))
         }
     }

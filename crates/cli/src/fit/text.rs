@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use tenon::Port;
 use tenon::dla::{Change, Cure, Fit, Part, Placement, Precision, Rewrite};
+use tenon_ir::{count, some_names};
 
-use crate::check::page::{count, group, some_names};
+use crate::check::page::group;
 use crate::check::text::BASIS;
 use crate::describe::{self, Report};
 
@@ -144,7 +145,7 @@ fn verdict(report: &mut Report, fit: &Fit, may_split: bool) {
         ("unscaled", &fit.unscaled_tensors, "have no scale; TensorRT runs their layers in FP16 unless it fuses them"),
     ];
     for (label, names, fate) in lists.into_iter().filter(|(_, names, _)| !names.is_empty()) {
-        report.field(label, format!("{} {fate}", tenon_ir::list_names(names, "tensors")));
+        report.field(label, format!("{} {fate}", tenon_ir::list_names(names, "tensor")));
     }
     let remaining = count(fit.remaining.len(), "layer");
     if fit.fits {

@@ -69,7 +69,7 @@ impl DataOptions {
         if !skipped.is_empty() {
             console::note(&format!(
                 "left out {}, as neither pictures nor arrays",
-                tenon_ir::list_names(&skipped, "files")
+                tenon_ir::list_names(&skipped, "file")
             ));
         }
         self.pictures.check_use(has_picture)?;

@@ -15,13 +15,8 @@ use crate::{Checkpoint, LayerPrecisions, Layouts, Plan, Precision, Role, Step, V
 const FP16_MAX: f32 = 65504.0;
 
 /// Answers with a plan, or with every node that the back ends cannot run.
-/// `shifts` is from [`crate::range::shifts`].
-pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8]) -> Result<Plan> {
-    lower_mixed(graph, layouts, shifts, &LayerPrecisions::default())
-}
-
-/// As [`lower`], with some layers in a precision of their own.
-pub fn lower_mixed(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisions) -> Result<Plan> {
+/// `shifts` is from [`crate::range::shifts`], and `own` has the layers that do not take the precision of `layouts`.
+pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisions) -> Result<Plan> {
     let of_reals = |node| match own.of(graph, node, layouts.precision) {
         Precision::Fp16 => Precision::Fp16,
         _ => Precision::Fp32,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use tenon_formats::OnnxFile;
-use tenon_ir::{Error, Graph, Result, Scalar, Tensor};
+use tenon_ir::{Graph, Result, Scalar, Tensor};
 use tenon_quant::{Method, Scales, source_tensors};
 use tenon_runtime::Variant;
 use tenon_runtime::self_test::seeded_tensor;
@@ -25,13 +25,8 @@ pub(super) fn unquantised(network: &Network, given: Option<Scales>, opset: u32) 
         None => Ok((network.clone(), None)),
         Some(scales) => {
             // This names the missing tensors, if the cache is another model's.
-            tenon_quant::insert_roundings(&mut tenon_opt::optimise(graph)?, graph, &scales, &|_, _| true).map_err(
-                |error| {
-                    let cause = &error.diagnostics()[0];
-                    Error::new(error.kind(), cause.code, &cause.message)
-                        .help("make a cache for this model with `tenon calibrate`")
-                },
-            )?;
+            tenon_quant::insert_roundings(&mut tenon_opt::optimise(graph)?, graph, &scales, &|_, _| true)
+                .map_err(|error| error.help(int8::CALIBRATE))?;
             Ok((network.clone(), Some(scales)))
         }
     }

@@ -43,12 +43,9 @@ struct Trials<'a> {
 
 impl Trials<'_> {
     fn outputs(&self, builder: &Builder, mut visit: impl FnMut(usize, Vec<Tensor>)) -> Result<()> {
-        let (mut context, inputs, outputs) =
-            (builder.build(&self.network)?.context()?, self.network.inputs(), self.network.outputs());
+        let mut context = builder.build(&self.network)?.context()?;
         for (index, sample) in self.samples.iter().enumerate() {
-            inputs.iter().zip(sample).try_for_each(|(port, tensor)| context.set_input(&port.name, tensor))?;
-            context.run()?;
-            visit(index, outputs.iter().map(|port| context.output(&port.name)).collect::<Result<_>>()?);
+            visit(index, context.infer(sample)?);
         }
         Ok(())
     }

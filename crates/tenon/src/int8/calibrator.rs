@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tenon_ir::{Error, Result, Tensor, ValueId, format_shape};
 use tenon_quant::{Histogram, Method, Scales};
-use tenon_runtime::{Chosen, Executor, Plan, Precision, lower};
+use tenon_runtime::{Executor, Plan};
 
 use crate::{Builder, Network, Port};
 
@@ -99,10 +99,8 @@ impl Builder {
             return Err(super::has_own_scales().file(&network.path));
         }
         // No layers are fused, since a cache names the tensors between them too.
-        let (backend, graph) = (tenon_cpu::backend(self.instruction_set), tenon_opt::fold_constants(original)?);
-        let plan = lower(&graph, backend.layouts(Precision::Fp32), &vec![0; graph.values.len()]);
-        let plan = Arc::new(plan.map_err(|error| error.file(&network.path))?);
-        let executor = backend.load(&[Chosen::best(Arc::clone(&plan))], &[])?.executor(self.thread_count())?;
+        let graph = tenon_opt::fold_constants(original)?;
+        let (plan, executor) = self.fp32_executor(&graph).map_err(|error| error.file(&network.path))?;
         let mut tensors = tenon_quant::source_tensors(original);
         let producers = graph.producers();
         tensors.retain(|(_, id)| producers[id.0].is_some() || graph.inputs.contains(id));

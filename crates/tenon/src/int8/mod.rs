@@ -31,6 +31,14 @@ pub use tenon_quant::{Method, Scales};
 
 use crate::Network;
 
+/// What to do about missing scales.
+pub(crate) const CALIBRATE: &str = "if the cache was made for another model, make one with `tenon calibrate`";
+
+pub(crate) fn suggest_mixing(missing_scales: Error) -> Error {
+    missing_scales
+        .help(format!("{CALIBRATE}; or keep the layers that read them out of INT8 with `--layer-precision NAME=fp16`"))
+}
+
 /// Whether an engine rounds to grids, by the model's scales or by those given.
 pub(crate) fn is_used(durable: &Durable) -> bool {
     durable.variants[0].graph.is_quantised() || durable.layer_precisions.uses(Precision::Int8, durable.precision)
@@ -42,7 +50,8 @@ pub(crate) fn apply(graph: &mut Graph, original: &Graph, durable: &Durable) -> R
     let default = if has_own_scales { Precision::Int8 } else { durable.precision };
     let allowed = |graph: &Graph, node: &Node| durable.layer_precisions.of(graph, node, default) == Precision::Int8;
     if !has_own_scales {
-        tenon_quant::insert_roundings(graph, original, &durable.scales.clone().into_iter().collect(), &allowed)?;
+        tenon_quant::insert_roundings(graph, original, &durable.scales.clone().into_iter().collect(), &allowed)
+            .map_err(suggest_mixing)?;
     }
     let from_scales = if durable.symmetric { Grids::Symmetric } else { Grids::Refined };
     tenon_quant::use_integers(graph, &allowed, if has_own_scales { Grids::Model } else { from_scales })
@@ -77,7 +86,8 @@ impl Network {
                 return Err(has_own_scales());
             }
             let mut graph = tenon_opt::optimise(self.graph())?;
-            tenon_quant::insert_roundings(&mut graph, self.graph(), scales, &|_, _| true)?;
+            tenon_quant::insert_roundings(&mut graph, self.graph(), scales, &|_, _| true)
+                .map_err(|error| error.help(CALIBRATE))?;
             tenon_quant::spell_out_weights(&mut graph, false)?;
             tenon_formats::export_onnx(&graph, path.as_ref(), opset)
         };

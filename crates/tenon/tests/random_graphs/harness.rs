@@ -72,7 +72,15 @@ impl Case {
         let claimed =
             (0..self.graph.values.len()).step_by(3).filter(|_| precision == Precision::Fp16 && self.is_exact.is_none());
         let peaks: Vec<_> = claimed.map(|id| Peak { value: ValueId(id), exponent: 13 + id as u8 % 2 }).collect();
-        Arc::new(lower(&self.optimised, backend.layouts(precision), &range::shifts(&self.optimised, &peaks)).unwrap())
+        Arc::new(
+            lower(
+                &self.optimised,
+                backend.layouts(precision),
+                &range::shifts(&self.optimised, &peaks),
+                &Default::default(),
+            )
+            .unwrap(),
+        )
     }
 
     /// Returns the names of the tactics that ran.
