@@ -55,7 +55,7 @@ impl Build {
         let network = Network::load_with(&self.model, &options)?;
         let mut builder = self.options.builder()?;
         if let Some(arch) = &self.gpu_arch {
-            builder = builder.gpu_arch(arch).device(self.options.device.unwrap_or(Device::Cuda));
+            builder = builder.gpu_arch(arch).device(self.options.device().unwrap_or(Device::Cuda));
         }
         let mut choice = None;
         if let Some(samples) = &samples {
@@ -105,7 +105,7 @@ impl Build {
         }
         let Some(budget) = self.error_budget else { return Ok((builder, None)) };
         let few = samples.few(BUDGET_SAMPLES, &network.inputs())?;
-        if !self.options.symmetric {
+        if !self.options.symmetric && self.options.device() != Some(Device::Dla) {
             console::note(
                 "TensorRT rounds more coarsely than this engine; add `--symmetric` to choose layers for a board",
             );

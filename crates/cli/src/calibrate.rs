@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use serde_json::json;
-use tenon::dla::Target;
+use tenon::dla::Hardware;
 use tenon::int8::{Method, Scales};
 use tenon::{Builder, Error, Network, Result};
 use tenon_ir::list_names;
@@ -99,11 +99,7 @@ impl Calibrate {
     pub fn execute(&self) -> Result<Report> {
         open::refuse_engine(&self.model, "calibrate the model that it was made of")?;
         let ((name, method), samples) = (self.method()?, self.data.find()?);
-        if let Some(target) =
-            self.target.as_deref().filter(|name| !["nvdla-full", "nvdla-large", "nvdla-small"].contains(name))
-        {
-            target.parse::<Target>()?;
-        }
+        self.target.as_deref().map(str::parse::<Hardware>).transpose()?;
         let read = open::files(&self.model, &self.options)?;
         destination::check(&self.cache, read.iter().chain(&samples.files).map(PathBuf::as_path))?;
         let network = Network::load_with(&self.model, &samples.hint_shapes(self.options.load_options(), &self.model)?)?;

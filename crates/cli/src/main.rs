@@ -9,6 +9,7 @@ mod console;
 mod convert;
 mod describe;
 mod destination;
+mod dla_options;
 mod eval;
 mod fit;
 mod inputs;
@@ -27,7 +28,7 @@ use tenon::{Error, ErrorKind, Result};
 
 use describe::Report;
 
-/// Turns a trained network into an engine, and runs it on a CPU or an NVIDIA GPU.
+/// Turns a trained network into an engine, and runs it on a CPU, an NVIDIA GPU or a simulated DLA.
 #[derive(Parser)]
 #[command(name = "tenon", version, max_term_width = 120)]
 #[command(after_help = "Exit status: 0 success, 1 negative verdict, 2 bad usage or input, 3 device unavailable.")]
@@ -111,6 +112,7 @@ fn explain_usage(usage: &clap::Error) -> ExitCode {
 fn fail(error: &Error, json: bool) -> ExitCode {
     let (kind, status) = match error.kind() {
         ErrorKind::Mismatch => ("mismatch", 1),
+        ErrorKind::Unfit => ("unfit", 1),
         ErrorKind::Input => ("input", 2),
         ErrorKind::Device => ("device", 3),
         _ => ("internal", 2),

@@ -10,8 +10,9 @@ use tenon::{Builder, Device, EngineInfo, Error, InstructionSet, LoadOptions, Por
 use tenon_ir::format_shape;
 
 use crate::describe;
+use crate::dla_options::DlaOptions;
 
-const DEVICES: [Device; 3] = [Device::Reference, Device::Cpu, Device::Cuda];
+const DEVICES: [Device; 4] = [Device::Reference, Device::Cpu, Device::Cuda, Device::Dla];
 const PRECISIONS: [Precision; 3] = [Precision::Fp32, Precision::Fp16, Precision::Int8];
 const INSTRUCTION_SETS: [InstructionSet; 4] =
     [InstructionSet::Portable, InstructionSet::Neon, InstructionSet::Avx2, InstructionSet::Avx512];
@@ -63,11 +64,14 @@ fn parse_batches(text: &str) -> Result<[usize; 3], &'static str> {
     }
 }
 
+/// `LAYERS=CHOICE`
+pub fn parse_assignment<T: Copy + Display>(text: &str, choices: &[T]) -> Option<(String, T)> {
+    let (layers, name) = text.rsplit_once('=')?;
+    Some((layers.into(), choices.iter().copied().find(|choice| choice.to_string() == name)?))
+}
+
 fn parse_layer_precision(text: &str) -> Result<(String, Precision), &'static str> {
-    let parse = |(layers, name): (&str, &str)| {
-        Some((layers.into(), PRECISIONS.into_iter().find(|own| own.to_string() == name)?))
-    };
-    text.rsplit_once('=').and_then(parse).ok_or("write a name or pattern, `=`, and fp32, fp16 or int8")
+    parse_assignment(text, &PRECISIONS).ok_or("write a name or pattern, `=`, and fp32, fp16 or int8")
 }
 
 /// How a model is read.
@@ -155,9 +159,9 @@ pub struct EngineOptions {
 
     /// Where the engine runs [default: cpu]
     #[arg(long, help_heading = "Engine", value_parser = one_of(&DEVICES))]
-    pub device: Option<Device>,
+    device: Option<Device>,
 
-    /// How weights and activations are stored [default: fp32, or int8 with --calibration]
+    /// How weights and activations are stored [default: fp32; fp16 on the DLA; int8 with --calibration]
     #[arg(long, help_heading = "Engine", action = ArgAction::Set, num_args = 1, value_parser = one_of(&PRECISIONS))]
     pub precision: Vec<Precision>,
 
@@ -192,6 +196,9 @@ pub struct EngineOptions {
     /// Do not check a newly built engine against the reference
     #[arg(long, help_heading = "Engine")]
     no_self_test: bool,
+
+    #[command(flatten)]
+    pub dla: DlaOptions,
 }
 
 impl EngineOptions {
@@ -201,11 +208,9 @@ impl EngineOptions {
     }
 
     pub fn builder(&self) -> Result<Builder> {
-        let implied = if self.calibration.is_some() { Precision::Int8 } else { Precision::Fp32 };
-        let mut builder = self
-            .plain_builder()
-            .symmetric(self.symmetric)
-            .precision(self.precision.first().copied().unwrap_or(implied));
+        let precision = self.precision.first().copied().or(self.calibration.as_ref().map(|_| Precision::Int8));
+        let mut builder =
+            precision.into_iter().fold(self.plain_builder()?.symmetric(self.symmetric), Builder::precision);
         if let Some(path) = &self.calibration {
             builder = builder.scales(Scales::load(path)?);
         }
@@ -216,9 +221,19 @@ impl EngineOptions {
         self.calibration.is_some() || self.symmetric || !self.layer_precision.is_empty()
     }
 
+    /// What was asked for, by name or with a target.
+    pub fn device(&self) -> Option<Device> {
+        self.device.or(self.dla.has_target().then_some(Device::Dla))
+    }
+
     /// With none of the options that concern precision.
-    pub fn plain_builder(&self) -> Builder {
-        let mut builder = Builder::new().device(self.device.unwrap_or_default());
+    pub fn plain_builder(&self) -> Result<Builder> {
+        self.dla.apply(self.cpu_builder().device(self.device().unwrap_or_default()))
+    }
+
+    /// With none of those that concern the device either.
+    pub fn cpu_builder(&self) -> Builder {
+        let mut builder = Builder::new();
         if let Some(threads) = self.threads {
             builder = builder.threads(threads);
         }
@@ -242,6 +257,7 @@ impl EngineOptions {
             || !self.precision.is_empty()
             || self.mixes_precisions()
             || self.batch.is_some()
+            || self.dla.is_given()
             || edits_model
     }
 
@@ -261,6 +277,7 @@ impl EngineOptions {
                 .help("leave them out: an engine holds its own scales")
             }),
             self.model.check_against(info).err(),
+            self.dla.check_against(info).err(),
             self.batch.map(|_| {
                 Error::input("option.engine", "`--batch` applies to a model, and this is an engine")
                     .help("choose among the engine's shapes with `--shape`, or by the inputs given")
@@ -270,7 +287,7 @@ impl EngineOptions {
     }
 }
 
-fn contradiction(asked: String, built: impl Display) -> Error {
+pub fn contradiction(asked: String, built: impl Display) -> Error {
     Error::input("option.engine", format!("`{asked}` was given, but the engine was built for {built}"))
         .help("leave the option out, or give it with the model in place of the engine")
 }

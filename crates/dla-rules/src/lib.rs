@@ -4,6 +4,7 @@
 //! and the manual's support matrix all read those.
 
 pub mod buffer;
+mod hardware;
 mod io_format;
 mod layer;
 mod limits;
@@ -13,6 +14,7 @@ mod rule;
 mod table;
 mod target;
 
+pub use hardware::Hardware;
 pub use io_format::{Binding, IoFormat};
 pub use layer::{Fill, Kind, Layer, Operand, batch_of};
 pub use limits::Limits;

@@ -109,9 +109,10 @@ impl Chip {
             "orin" => Ok(Self::Orin),
             "orin-nano" => Err(refuse("Orin Nano has no DLA; AGX Orin and Orin NX have".into())),
             open if open.starts_with("nvdla") => {
-                Err(refuse(format!("`{name}` is open NVDLA hardware, for which tenon cannot place layers yet")))
+                Err(refuse(format!("`{name}` is open NVDLA hardware, which TensorRT does not program")))
             }
-            _ => Err(refuse(format!("`{name}` is not a chip with a DLA"))),
+            _ => Err(Error::input("option.target", format!("`{name}` is not a chip with a DLA"))
+                .help("write `xavier` or `orin`, with a release if you wish: `xavier@7.1`; or `nvdla-full`, `nvdla-large` or `nvdla-small`")),
         }
     }
 }

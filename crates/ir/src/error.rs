@@ -15,6 +15,8 @@ pub enum ErrorKind {
     Device,
     /// An engine's answers differ from the reference's.
     Mismatch,
+    /// The device cannot run some of the layers, and they may not fall back.
+    Unfit,
     /// A fault in tenon.
     Internal,
 }

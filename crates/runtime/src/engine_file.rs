@@ -12,7 +12,7 @@ use tenon_ir::{Error, Result, Tensor, ValueId, verify};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::self_test::Recipe;
-use crate::{CompiledKernel, Device, LayerPrecisions, Precision, StepInfo, Variant};
+use crate::{CompiledKernel, Device, LayerPrecisions, Precision, StepInfo, Variant, dla};
 
 pub const FORMAT_VERSION: u64 = 1;
 const MAGIC: &[u8; 8] = b"\x89TENON\r\n";
@@ -38,6 +38,9 @@ pub struct Durable {
     /// Whether `scales` were made up, so that the engine serves only for timing.
     #[serde(default)]
     pub placeholder_scales: bool,
+    /// Present if the device is the DLA.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dla: Option<dla::Settings>,
     pub self_test: Recipe,
 }
 
@@ -50,6 +53,8 @@ pub struct Disposable {
     pub steps: Vec<Vec<StepInfo>>,
     pub arena_bytes: usize,
     pub kernels: Vec<CompiledKernel>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dla: Option<dla::Layout>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -139,6 +144,9 @@ pub fn read(file: &Bytes) -> Result<(Durable, Option<Disposable>)> {
         value.constant = Some(Tensor::from_bytes(value.ty.dtype, &value.ty.shape, data)?);
     }
     check_variants(&durable.variants)?;
+    if durable.dla.is_some() != (durable.device == Device::Dla) {
+        return Err(damaged("its device and its DLA do not belong together"));
+    }
     Ok((durable, disposable))
 }
 

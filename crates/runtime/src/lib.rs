@@ -3,6 +3,7 @@
 mod arena;
 mod backend;
 mod convolution;
+pub mod dla;
 pub mod engine_file;
 mod lower;
 mod options;

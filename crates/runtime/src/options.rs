@@ -17,6 +17,8 @@ pub enum Device {
     Cpu,
     /// The first NVIDIA GPU that the process can see.
     Cuda,
+    /// A simulated DLA, with the layers that it refuses on another device.
+    Dla,
 }
 
 /// How weights and activations are stored. Sums have 32 bits, and inputs and outputs keep the model's types.

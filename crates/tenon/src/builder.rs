@@ -16,6 +16,7 @@ use tenon_runtime::{
 use crate::Network;
 use crate::engine::{Engine, Planned};
 use crate::int8::{self, Scales};
+use crate::parts::DlaOptions;
 
 /// More threads than this are a mistake rather than a wish.
 const MAX_THREADS: usize = 1024;
@@ -24,11 +25,12 @@ const MAX_THREADS: usize = 1024;
 #[derive(Clone, Default)]
 pub struct Builder {
     pub(crate) device: Device,
-    pub(crate) precision: Precision,
+    pub(crate) precision: Option<Precision>,
     pub(crate) layer_precisions: Vec<(String, Precision)>,
     pub(crate) scales: Option<Scales>,
     pub(crate) symmetric: bool,
     pub(crate) placeholder_scales: bool,
+    pub(crate) dla: DlaOptions,
     pub(crate) gpu_arch: Option<String>,
     pub(crate) instruction_set: Option<InstructionSet>,
     pub(crate) nvrtc: Option<PathBuf>,
@@ -48,8 +50,9 @@ impl Builder {
         Self { device, ..self }
     }
 
+    /// By default FP32; on the DLA, FP16, or INT8 for a quantised model.
     pub fn precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
+        Self { precision: Some(precision), ..self }
     }
 
     /// Gives layers a precision of their own. `layers` is a name or, if no layer has it, a pattern with `*`, `?` and
@@ -114,9 +117,12 @@ impl Builder {
     pub fn build(&self, network: &Network) -> Result<Engine> {
         self.check()?;
         let build = || {
-            let Self { device, precision, symmetric, .. } = *self;
+            if self.check_dla_options()?.is_some() {
+                return Err(Error::input("option", "engines for the DLA cannot be built yet"));
+            }
+            let (device, precision, symmetric) = (self.device, self.precision.unwrap_or_default(), self.symmetric);
             let layer_precisions = self.resolve_precisions(network.graph())?;
-            let (scales, placeholder_scales) = self.resolve_scales(network.graph(), &layer_precisions)?;
+            let (scales, placeholder_scales) = self.resolve_scales(network.graph(), precision, &layer_precisions)?;
             let (variants, self_test) = (network.variants.clone(), Recipe::default());
             let mut durable = Durable {
                 variants,
@@ -126,6 +132,7 @@ impl Builder {
                 scales,
                 symmetric,
                 placeholder_scales,
+                dla: None,
                 self_test,
             };
             // Scaling a tensor would move it off its grid.
@@ -217,7 +224,7 @@ impl Builder {
                 .layer_precisions
                 .iter()
                 .map(|(_, own)| own)
-                .chain([&self.precision])
+                .chain(&self.precision)
                 .any(|own| *own == Precision::Fp16)
         {
             Err(Error::input("option", "the reference device does not compute in fp16")
@@ -278,7 +285,7 @@ impl Builder {
         let plans: Vec<_> = plans.into_iter().map(Chosen::best).collect();
         let kernels = backend.compile(&plans, stored, &|progress| self.report(progress))?;
         let arena_bytes = plans.iter().map(|chosen| chosen.plan.arena_bytes).max().unwrap_or(0);
-        let disposable = Disposable { release, target: backend.target(), steps, arena_bytes, kernels };
+        let disposable = Disposable { release, target: backend.target(), steps, arena_bytes, kernels, dla: None };
         Ok((Planned { backend: Some(backend), plans, ..planned }, disposable))
     }
 

@@ -25,10 +25,14 @@ pub use tenon_dla::{
     BoardLayer, Cut, Direction, EarlyEnd, Edge, LayerReport, LineKind, LogLine, LogReport, Placement, Report, Subgraph,
 };
 pub use tenon_dla_rules::buffer::Banks;
-pub use tenon_dla_rules::{Binding, Certainty, Chip, Cure, Finding, Grade, IoFormat, Precision, Release, Target};
+pub use tenon_dla_rules::{
+    Binding, Certainty, Chip, Cure, Finding, Grade, Hardware, IoFormat, Precision, Release, Target,
+};
+pub use tenon_runtime::dla::{LoadableInfo, LoadablePort, PlacedLayer, Reason};
 
 use crate::Network;
 pub use crate::fit::{Fit, FitOptions, Obstacle, Part};
+pub use crate::info::DlaInfo;
 
 impl Network {
     /// Predicts the placement from published rules and public reports. It needs no board, and none was used.

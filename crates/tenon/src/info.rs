@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use tenon_dla_rules::Hardware;
 use tenon_ir::{Op, Result, file};
+use tenon_runtime::dla::{LoadableInfo, PlacedLayer, Settings};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::{Device, Precision, StepInfo};
 
@@ -31,12 +33,36 @@ pub struct EngineInfo {
     /// The version of tenon that made the plan. This and the fields below are empty if the plan cannot be read,
     /// in which case loading makes a new one.
     pub release: String,
-    /// The instruction set or GPU architecture of the plan, such as `avx2` or `sm_87`.
+    /// The instruction set, GPU architecture or DLA of the plan, such as `avx2`, `sm_87` or `nvdla-full`.
     pub target: String,
     /// Empty for the reference device, which has no plan.
     pub steps: Vec<StepInfo>,
     /// The memory that each context needs on the device.
     pub arena_bytes: usize,
+    /// If the device is the DLA.
+    pub dla: Option<DlaInfo>,
+}
+
+/// How an engine uses a DLA.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct DlaInfo {
+    /// If it is a board, the values come from the open NVDLA's arithmetic and only approximate the board's.
+    pub target: Hardware,
+    pub core: usize,
+    pub fallback: Option<Device>,
+    /// Whether FP16 convolutions are simulated bit for bit.
+    pub exact: bool,
+    /// Whether the layers are those that [`crate::Network::fit`] made of the model's.
+    pub fitted: bool,
+    /// In the model's order. This and the fields below are for the engine's first shapes, and are empty if the plan
+    /// cannot be read.
+    pub layers: Vec<PlacedLayer>,
+    /// In running order.
+    pub loadables: Vec<LoadableInfo>,
+    /// For one run on the hardware, where it was never measured. For a board, it counts the layers that miss the DLA
+    /// on the board's GPU; for the open NVDLA, it leaves them out.
+    pub estimated_ms: f64,
 }
 
 impl EngineInfo {
@@ -77,6 +103,13 @@ impl EngineInfo {
             target: disposable.target.clone(),
             steps: disposable.steps.first().cloned().unwrap_or_default(),
             arena_bytes: disposable.arena_bytes,
+            dla: durable.dla.as_ref().map(|&Settings { target, core, fallback, exact, fitted, .. }| {
+                let (layers, loadables, estimated_ms) =
+                    disposable.dla.as_ref().map_or_else(Default::default, |layout| {
+                        (layout.layers.clone(), layout.loadables.clone(), layout.estimated_ms)
+                    });
+                DlaInfo { target, core, fallback, exact, fitted, layers, loadables, estimated_ms }
+            }),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! An inference engine builder and runtime for CPUs and NVIDIA GPUs.
+//! An inference engine builder and runtime for CPUs, NVIDIA GPUs and DLAs.
 //!
 //! Load a [`Network`], turn it into an [`Engine`] with a [`Builder`], and run it in a [`Context`]. An engine can be
 //! saved and loaded, and any number of threads can each run it in a context of their own.
@@ -32,6 +32,7 @@ mod fit;
 mod info;
 pub mod int8;
 mod network;
+mod parts;
 mod port;
 mod precisions;
 mod shapes;

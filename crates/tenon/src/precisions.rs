@@ -36,13 +36,14 @@ impl Builder {
     pub(crate) fn resolve_scales(
         &self,
         graph: &Graph,
+        precision: Precision,
         layers: &LayerPrecisions,
     ) -> Result<(BTreeMap<String, f32>, bool)> {
-        let are_needed = layers.uses(Precision::Int8, self.precision) && !graph.is_quantised();
+        let are_needed = layers.uses(Precision::Int8, precision) && !graph.is_quantised();
         match &self.scales {
             Some(_) if graph.is_quantised() => Err(int8::has_own_scales()),
             Some(_) if !are_needed => {
-                Err(Error::input("option", format!("INT8 scales were given, but the precision is {}", self.precision))
+                Err(Error::input("option", format!("INT8 scales were given, but the precision is {precision}"))
                     .help("use `--precision int8`, or leave out `--calibration`"))
             }
             Some(scales) => Ok((scales.iter().map(|(name, scale)| (name.into(), scale)).collect(), false)),

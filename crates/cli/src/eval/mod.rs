@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::{Value, json};
-use tenon::{Context, Engine, EngineInfo, Error, Network, Port, Precision, Result};
+use tenon::{Context, Device, Engine, EngineInfo, Error, Network, Port, Precision, Result};
 
 use crate::describe::Report;
 use crate::inputs::samples::{DataOptions, Samples};
@@ -49,7 +49,7 @@ struct Candidate {
 }
 
 impl Eval {
-    /// FP32 comes first, unless the file is an engine.
+    /// FP32 comes first, unless the file is an engine. The DLA has none, so the CPU stands in.
     fn engines(&self, samples: &Samples) -> Result<Vec<Engine>> {
         let Self { model, options, .. } = self;
         if open::is_engine(model)? {
@@ -57,23 +57,26 @@ impl Eval {
             return Ok(vec![open::with_progress(options.builder()?, |builder| builder.load(model))?]);
         }
         let network = Network::load_with(model, &samples.hint_shapes(options.load_options(), model)?)?;
-        if network.is_quantised() {
+        if network.is_quantised() && options.device() != Some(Device::Dla) {
             crate::console::note(
                 "the model is quantised, so every row sums in integers, and its precision concerns only the layers between; to see what quantising cost, evaluate the float model too",
             );
         }
+        let is_for_dla = options.device() == Some(Device::Dla);
         let mut lower: Vec<_> = options.precision.iter().copied().filter(|&own| own != Precision::Fp32).collect();
-        lower.extend(options.precision.is_empty().then_some(if options.calibration.is_some() {
+        let has_scales = options.calibration.is_some() || (is_for_dla && network.is_quantised());
+        lower.extend(options.precision.is_empty().then_some(if has_scales {
             Precision::Int8
         } else {
             Precision::Fp16
         }));
         // Scales and the layers' own precisions belong to INT8, or else to the last that was asked for.
         let mixed = lower.iter().position(|&own| own == Precision::Int8).or(lower.len().checked_sub(1));
-        let mut builders = vec![options.plain_builder()];
+        let mut builders = vec![if is_for_dla { options.cpu_builder() } else { options.plain_builder()? }];
         for (position, &precision) in lower.iter().enumerate() {
             builders.push(
-                if mixed == Some(position) { options.builder()? } else { options.plain_builder() }.precision(precision),
+                if mixed == Some(position) { options.builder()? } else { options.plain_builder()? }
+                    .precision(precision),
             );
         }
         if mixed.is_none() && options.mixes_precisions() {

@@ -1,5 +1,6 @@
 //! Finds few layers to keep out of INT8, so that a network's error stays within a budget.
 
+use tenon_dla_rules::Hardware;
 use tenon_ir::{Error, ErrorKind, Op, Result, Tensor};
 use tenon_reference::Distance;
 use tenon_runtime::{Device, Precision, Progress};
@@ -25,7 +26,7 @@ pub struct LayerCost {
 pub struct BudgetChoice {
     /// The layers with weights that could be in INT8 and were given no precision, the costliest first.
     pub layers: Vec<LayerCost>,
-    /// Of the kept layers: FP16 on a GPU, and otherwise FP32.
+    /// Of the kept layers: FP16 on a GPU or a DLA that has it, and otherwise FP32.
     pub precision: Precision,
     /// With no layer kept.
     pub plain_error: f64,
@@ -67,19 +68,31 @@ impl Builder {
     /// Ranks the layers by the error that each adds in INT8, and keeps as few out of it as the search can find for an
     /// error of at most `budget`. Returns that choice, and this builder with it.
     ///
-    /// A sample has one tensor for each of [`Network::inputs`]. The trials run on the CPU, whose integers are the GPU's.
+    /// A sample has one tensor for each of [`Network::inputs`]. The trials run on the CPU, whose integers are the GPU's
+    /// and close to a DLA's.
     pub fn meet_budget(self, network: &Network, budget: f64, samples: &[Vec<Tensor>]) -> Result<(Self, BudgetChoice)> {
         if budget.is_nan() || budget <= 0.0 || samples.is_empty() {
             return Err(Error::input("option", "an error budget must be above 0, and needs samples")
                 .help("0.05 allows an error of 5%"));
         }
-        if self.precision != Precision::Int8 || network.graph().is_quantised() {
+        if self.precision != Some(Precision::Int8) || network.graph().is_quantised() {
             return Err(Error::input("option", "an error budget applies to a float model that is built in INT8")
                 .help("add `--calibration CACHE`"));
         }
         samples.iter().try_for_each(|sample| check_sample(&network.inputs(), sample))?;
-        let precision = if self.device == Device::Cuda { Precision::Fp16 } else { Precision::Fp32 };
-        let builder = Self { device: Device::Cpu, gpu_arch: None, progress: None, ..self.clone() }.self_test(false);
+        let is_for_dla = self.device == Device::Dla;
+        let has_fp16 = self.device == Device::Cuda
+            || (is_for_dla && !matches!(self.dla.target, Some(Hardware::NvdlaLarge | Hardware::NvdlaSmall)));
+        let precision = if has_fp16 { Precision::Fp16 } else { Precision::Fp32 };
+        let builder = Self {
+            device: Device::Cpu,
+            gpu_arch: None,
+            progress: None,
+            dla: Default::default(),
+            symmetric: self.symmetric || is_for_dla,
+            ..self.clone()
+        }
+        .self_test(false);
         let network = Network { variants: network.variants[..1].into(), path: network.path.clone() };
         let mut trials = Trials { builder, network, samples, expected: Vec::new(), precision };
 
