@@ -153,7 +153,9 @@ def enet(tenon: Tenon, data: Path) -> str:
     raise Failure("it ran, although its answers are random")
 
 
-CASES: dict[str, Callable[[Tenon, Path], str]] = {
+Cases = dict[str, Callable[[Tenon, Path], str]]
+
+CASES: Cases = {
     "unet_person.pb": partial(unet, "unet_person.pb"),
     "unet_person.uff": partial(unet, "unet_person.uff"),
     "deeplabv3_portrait.pb": deeplab,
@@ -167,22 +169,32 @@ CASES: dict[str, Callable[[Tenon, Path], str]] = {
 }
 
 
-def run_cases(description: str | None, cases: dict[str, Callable[[Tenon, Path], str]]) -> int:
-    """Reads the command line, prints a line for each case, and returns the exit status."""
+def run_cases(description: str | None, cases: Cases, benchmark_cases: Cases | None = None) -> int:
+    """Reads the command line, prints a line for each case, and returns the exit status.
+
+    A case is given the folder of data, or if it is among `benchmark_cases`, that of the benchmark networks.
+    """
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tenon", required=True, help="the tenon program")
     parser.add_argument("--data", required=True, type=Path, help="the folder of models and pictures")
     parser.add_argument("--only", default="", help="check only the cases whose names hold this text")
+    if benchmark_cases:
+        parser.add_argument("--models", type=Path, help="the folder of benchmark networks")
     arguments = parser.parse_args()
     if not arguments.data.is_dir():
         print(f"skipped: there is no folder {arguments.data}")
         return 0
-    chosen = {name: case for name, case in cases.items() if arguments.only in name}
+    chosen = {name: (case, arguments.data) for name, case in cases.items() if arguments.only in name}
+    for name, case in (benchmark_cases or {}).items():
+        if arguments.only in name and arguments.models:
+            chosen[name] = (case, arguments.models)
+        elif arguments.only in name:
+            print(f"{name:<28}skipped: it needs --models")
     failures = 0
     with tempfile.TemporaryDirectory() as scratch:
-        for name, case in chosen.items():
+        for name, (case, folder) in chosen.items():
             try:
-                verdict = case(Tenon(arguments.tenon, Path(scratch)), arguments.data)
+                verdict = case(Tenon(arguments.tenon, Path(scratch)), folder)
             except Failure as failure:
                 verdict, failures = f"FAILED: {failure}", failures + 1
             print(f"{name:<28}{verdict}", flush=True)

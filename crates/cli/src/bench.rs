@@ -10,11 +10,11 @@ use tenon::{Context, Device, Engine, Port, Result, ShapeSet, StepInfo, Tensor};
 use tenon_ir::TensorType;
 use tenon_runtime::self_test::seeded_tensor;
 
-use crate::console;
 use crate::describe::{self, Report, milliseconds};
 use crate::inputs::InputOptions;
 use crate::open::{MissingWeights, Opened};
 use crate::options::EngineOptions;
+use crate::{console, placement};
 
 /// The fewest timings that have a median worth the name.
 const MIN_RUNS: usize = 3;
@@ -119,11 +119,13 @@ impl Bench {
         report.ports(&context.shapes().inputs, &context.shapes().outputs);
         report_timings(&engine, context.shapes(), &timings, warmup.runs, &mut report);
         let times_ms = profile(&mut context)?;
-        self.report_profile(context.steps(), &times_ms, &mut report);
+        let dla = context.dla();
+        self.report_profile(context.steps(), &times_ms, dla.is_some(), &mut report);
+        dla.iter().for_each(|dla| placement::estimates(&mut report, dla, self.profile));
         Ok(report)
     }
 
-    fn report_profile(&self, steps: &[StepInfo], times_ms: &[f64], report: &mut Report) {
+    fn report_profile(&self, steps: &[StepInfo], times_ms: &[f64], is_simulated: bool, report: &mut Report) {
         let total: f64 = times_ms.iter().sum();
         let ratio = |above: f64, below: f64| if below > 0.0 { above / below } else { 0.0 };
         let rate = |step: &StepInfo, ms: f64| ratio(2.0 * step.multiply_adds as f64, ms * 1e6);
@@ -146,7 +148,10 @@ impl Bench {
             [format!("{ms:.4}"), share, rate, describe::kernel_text(step), step.layers.join(", ")]
         };
         if !timed.is_empty() {
-            report.table([">ms", ">share", ">GFLOP/s", "kernel", "layers"], timed.iter().map(row));
+            report.table(
+                [if is_simulated { ">simulation ms" } else { ">ms" }, ">share", ">GFLOP/s", "kernel", "layers"],
+                timed.iter().map(row),
+            );
         }
         if timed.len() < steps.len() {
             report.line(&format!(
@@ -178,7 +183,7 @@ fn report_timings(engine: &Engine, shapes: &ShapeSet, timings: &Timings, warmup_
     let [compute] = percentiles(timings.samples.iter().map(|sample| sample.compute), [50]);
     let (min, max, runs) = (milliseconds(timings.min), milliseconds(timings.max), timings.runs);
     let (rate, batch) = (runs as f64 / timings.total.as_secs_f64(), batch(shapes));
-    let threads = (engine.info().device == Device::Cpu).then(|| engine.threads());
+    let threads = matches!(engine.info().device, Device::Cpu | Device::Dla).then(|| engine.threads());
     report.extend(json!({
         "threads": threads, "batch": batch, "padded_to": shapes.padded_to,
         "warmup_runs": warmup_runs, "runs": runs,
@@ -188,7 +193,13 @@ fn report_timings(engine: &Engine, shapes: &ShapeSet, timings: &Timings, warmup_
     shapes.padded_to.iter().for_each(|size| report.field("batch", format!("{batch}, padded to {size}")));
     threads.iter().for_each(|threads| report.field("threads", threads.to_string()));
     report.field("runs", format!("{runs}, after {warmup_runs} to warm up"));
-    report.field("median", format!("{median:.3} ms host to host, {compute:.3} ms on the device"));
+    report.field(
+        "median",
+        match engine.info().dla {
+            Some(_) => format!("{median:.3} ms to simulate; the hardware's time is under `estimate`"),
+            None => format!("{median:.3} ms host to host, {compute:.3} ms on the device"),
+        },
+    );
     report.field("spread", format!("min {min:.3}, p90 {p90:.3}, p99 {p99:.3}, max {max:.3} ms"));
     report.field("throughput", format!("{rate:.1} runs/s, {:.1} images/s", rate * batch as f64));
 }

@@ -6,12 +6,12 @@ use std::time::Instant;
 use clap::Args;
 use serde_json::json;
 use tenon::int8::{BudgetChoice, LayerCost, Method};
-use tenon::{Builder, Device, EngineInfo, Error, Network, Precision, Result};
+use tenon::{Builder, Device, Engine, EngineInfo, Error, Network, Precision, Result};
 
 use crate::describe::{self, Report};
 use crate::inputs::samples::{DataOptions, Samples};
 use crate::options::EngineOptions;
-use crate::{calibrate, console, destination, open};
+use crate::{calibrate, console, destination, open, placement};
 
 /// Each of the search's trials, about two for each layer, runs them all.
 const BUDGET_SAMPLES: usize = 16;
@@ -26,7 +26,11 @@ pub struct Build {
     #[arg(short = 'o', value_name = "ENGINE")]
     engine: PathBuf,
 
-    /// Build for this GPU, such as sm_87, which need not be in this machine; implies --device cuda
+    /// Write a bare loadable for NVDLA's own runtime, and no engine; the whole network must be one loadable
+    #[arg(long, help_heading = "DLA")]
+    standalone: bool,
+
+    /// Build for this GPU, such as sm_87, which need not be in this machine; implies --device cuda, or needs --fallback cuda
     #[arg(long, value_name = "ARCH", help_heading = "Engine")]
     gpu_arch: Option<String>,
 
@@ -45,6 +49,9 @@ impl Build {
     pub fn execute(&self) -> Result<Report> {
         let start = Instant::now();
         open::refuse_engine(&self.model, "build from the model that it was made of")?;
+        if self.standalone {
+            Engine::check_standalone(self.options.dla.target()?)?;
+        }
         let (read, samples) = (open::files(&self.model, &self.options.model)?, self.data.find_any()?);
         let read =
             read.iter().chain(&self.options.calibration).chain(samples.iter().flat_map(|samples| &samples.files));
@@ -62,12 +69,15 @@ impl Build {
             (builder, choice) = self.learn_from(samples, builder, &network)?;
         }
         let engine = open::with_progress(builder, |builder| builder.build(&network))?;
-        engine.save(&self.engine)?;
+        if self.standalone { engine.save_loadable(&self.engine) } else { engine.save(&self.engine) }?;
         let time = start.elapsed();
         let file_bytes = self.engine.metadata().map_or(0, |file| file.len() as usize);
 
         let mut report = Report::about(&engine);
         report.plan(engine.info());
+        if let Some(dla) = &engine.info().dla {
+            placement::explain(&mut report, dla, false);
+        }
         let test = engine.passed_self_test().map(|test| {
             format!(
                 "passed: {} samples of {} tensors, worst error {:.1e}",
@@ -78,6 +88,8 @@ impl Build {
         let (path, size) = (self.engine.to_string_lossy(), describe::bytes(file_bytes));
         report.field("saved", format!("{path} ({size}), built in {:.2} s", time.as_secs_f64()));
         report.extend(json!({"file": path, "file_bytes": file_bytes, "build_ms": describe::milliseconds(time)}));
+        let loadables = engine.info().dla.iter().flat_map(|dla| &dla.loadables);
+        loadables.filter(|_| self.standalone).for_each(|loadable| placement::bindings(&mut report, loadable));
         choice.iter().for_each(|choice| describe_choice(choice, engine.info(), &mut report));
         Ok(report)
     }

@@ -8,6 +8,7 @@ use tenon::{Engine, EngineInfo, Error, Port, ShapeSet, StepInfo};
 use tenon_ir::format_shape;
 
 use crate::console::printable;
+use crate::placement;
 
 /// What a command found, in both forms. Text enters only through methods that make it safe for a terminal.
 pub struct Report {
@@ -32,6 +33,7 @@ impl Report {
                 json!({"tensors": test.tensors, "elements": test.elements, "worst_error": test.worst_error})
             }),
             "notices": engine.notices(),
+            "warnings": engine.warnings(),
         }));
         report
     }
@@ -75,6 +77,7 @@ impl Report {
             true => self.field("target", format!("{device}, {precision}")),
             false => self.field("target", format!("{device} ({target}), {precision}")),
         }
+        info.dla.iter().for_each(|dla| placement::summarise(self, dla));
         let own: serde_json::Map<_, _> =
             info.layer_precisions.iter().map(|(layer, own)| (layer.clone(), json!(own))).collect();
         if !own.is_empty() {
@@ -171,4 +174,9 @@ pub fn milliseconds(time: Duration) -> f64 {
 /// Four decimals, or an exponent where those would hide the value.
 pub fn number(value: f64) -> String {
     if value == 0.0 || (1e-3..1e7).contains(&value.abs()) { format!("{value:.4}") } else { format!("{value:.3e}") }
+}
+
+/// For an estimate, where more would claim a precision that none has.
+pub fn two_digits(value: f64) -> String {
+    format!("{value:.1e}").parse().unwrap_or(value).to_string()
 }

@@ -10,7 +10,7 @@ use tenon_formats::{DeclaredTensor, Outline};
 
 use crate::describe::{self, Report};
 use crate::options::ModelOptions;
-use crate::{console, open};
+use crate::{console, open, placement};
 
 /// The errors that an intact model and a correct command line can still meet.
 const OBSTACLES: [&str; 12] = [
@@ -98,6 +98,7 @@ impl Inspect {
         if !info.custom_layers.is_empty() {
             report.field("needs", format!("the custom layers {}", describe::names(&info.custom_layers)));
         }
+        info.dla.iter().for_each(|dla| placement::explain(report, dla, self.layers));
         if self.layers && !info.steps.is_empty() {
             let rows = info.steps.iter().enumerate().map(|(index, step)| {
                 [index.to_string(), step.multiply_adds.to_string(), describe::kernel_text(step), step.layers.join(", ")]

@@ -16,6 +16,7 @@ mod inputs;
 mod inspect;
 mod open;
 mod options;
+mod placement;
 mod run;
 
 use std::panic;
@@ -51,7 +52,7 @@ enum Command {
     Bench(bench::Bench),
     /// Describe a model, an engine or a calibration cache
     Inspect(inspect::Inspect),
-    /// Predict which layers TensorRT places on a DLA, and say why the others miss it
+    /// Say which layers reach a DLA, and why the others miss it
     Check(check::Check),
     /// Find INT8 scales from sample inputs
     Calibrate(calibrate::Calibrate),

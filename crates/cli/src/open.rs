@@ -91,5 +91,6 @@ pub fn showing_progress(builder: Builder) -> Builder {
 pub fn with_progress(builder: Builder, make: impl FnOnce(&Builder) -> Result<Engine>) -> Result<Engine> {
     let engine = make(&showing_progress(builder))?;
     engine.notices().iter().for_each(|notice| console::note(notice));
+    engine.warnings().iter().for_each(|warning| console::warning(warning));
     Ok(engine)
 }

@@ -29,6 +29,10 @@ impl Hardware {
         if let Self::Board(target) = self { Some(target) } else { None }
     }
 
+    pub fn has_fp16(self) -> bool {
+        !matches!(self, Self::NvdlaLarge | Self::NvdlaSmall)
+    }
+
     /// On the chip; a module may have fewer enabled.
     pub fn cores(self) -> usize {
         if self.board().is_some() { 2 } else { 1 }

@@ -1,6 +1,7 @@
-//! Predicts which layers TensorRT places on a DLA, and says why the others miss it.
+//! Places layers on a DLA and says why the others miss it: as TensorRT would, and for tenon's own engines.
 
 mod check;
+pub mod engine;
 pub mod estimate;
 pub mod fit;
 mod log;

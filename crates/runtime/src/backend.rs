@@ -81,7 +81,7 @@ pub trait Backend: Send + Sync {
     fn load(&self, plans: &[Chosen], kernels: &[CompiledKernel]) -> Result<Arc<dyn Program>>;
 }
 
-/// One kernel launch of an engine.
+/// One kernel launch of an engine, or a DLA's operations for one layer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StepInfo {
@@ -91,6 +91,13 @@ pub struct StepInfo {
     pub kernel: String,
     pub tensor_cores: bool,
     pub multiply_adds: usize,
+}
+
+impl StepInfo {
+    #[doc(hidden)]
+    pub fn new(layers: Vec<String>, kernel: String, multiply_adds: usize) -> Self {
+        Self { layers, kernel, tensor_cores: false, multiply_adds }
+    }
 }
 
 /// Describes each step with its best tactic, or gives the reasons for all the steps that have none.

@@ -26,13 +26,21 @@ pub struct Settings {
     pub fitted: bool,
 }
 
-/// In the disposable part. All but `compiled` is about the first variant.
+/// In the disposable part.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
+    /// Of the first variant.
+    pub summary: Summary,
+    /// The GPU architecture, or else the instruction set, of the parts that run elsewhere.
+    pub host_target: Option<String>,
+    pub compiled: Vec<StoredLoadable>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
     pub layers: Vec<PlacedLayer>,
     pub loadables: Vec<LoadableInfo>,
     pub estimated_ms: f64,
-    pub compiled: Vec<StoredLoadable>,
 }
 
 /// Where one of a model's layers runs, and why.

@@ -21,7 +21,7 @@ const HEADER_BYTES: usize = 40;
 const CHECKSUM_BYTES: usize = 16;
 const WEIGHT_ALIGNMENT: usize = 64;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Durable {
     /// Never empty.
     pub variants: Vec<Variant>,
@@ -55,6 +55,31 @@ pub struct Disposable {
     pub kernels: Vec<CompiledKernel>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dla: Option<dla::Layout>,
+}
+
+impl Disposable {
+    pub fn of_this_release() -> Self {
+        Self { release: env!("CARGO_PKG_VERSION").into(), ..Self::default() }
+    }
+
+    /// What its kernels were made for.
+    pub fn kernel_target(&self) -> &str {
+        self.dla.as_ref().and_then(|dla| dla.host_target.as_deref()).unwrap_or(&self.target)
+    }
+
+    /// Such as `avx2`, or `nvdla-full and avx2`.
+    pub fn describe_targets(&self) -> String {
+        match self.kernel_target() {
+            host if host != self.target => format!("{} and {host}", self.target),
+            only => only.into(),
+        }
+    }
+
+    /// Whichever releases made them.
+    pub fn has_same_plan(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|part| part.dla.as_ref().map(|dla| (&dla.host_target, &dla.compiled)));
+        (&self.target, &self.steps, &self.kernels, own) == (&other.target, &other.steps, &other.kernels, others)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -144,7 +169,8 @@ pub fn read(file: &Bytes) -> Result<(Durable, Option<Disposable>)> {
         value.constant = Some(Tensor::from_bytes(value.ty.dtype, &value.ty.shape, data)?);
     }
     check_variants(&durable.variants)?;
-    if durable.dla.is_some() != (durable.device == Device::Dla) {
+    let is_sound = |dla: &dla::Settings| dla.fallback.is_none_or(Device::can_host);
+    if durable.dla.as_ref().map(is_sound) != (durable.device == Device::Dla).then_some(true) {
         return Err(damaged("its device and its DLA do not belong together"));
     }
     Ok((durable, disposable))

@@ -21,6 +21,14 @@ pub enum Device {
     Dla,
 }
 
+impl Device {
+    /// Whether it can run the layers that a DLA does not.
+    #[doc(hidden)]
+    pub fn can_host(self) -> bool {
+        matches!(self, Self::Cpu | Self::Cuda)
+    }
+}
+
 /// How weights and activations are stored. Sums have 32 bits, and inputs and outputs keep the model's types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

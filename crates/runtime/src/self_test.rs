@@ -42,6 +42,19 @@ pub struct SelfTest {
     pub worst_error: f64,
 }
 
+#[doc(hidden)]
+impl SelfTest {
+    pub fn of_tensor(elements: usize, error: f64) -> Self {
+        Self { tensors: 1, elements, worst_error: error }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.tensors += other.tensors;
+        self.elements += other.elements;
+        self.worst_error = self.worst_error.max(other.worst_error);
+    }
+}
+
 /// Floats in 0..1, bytes over their whole range, and other integers 0 or 1.
 pub fn seeded_tensor(ty: &TensorType, seed: u64) -> Tensor {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -89,9 +102,7 @@ pub fn run(
                 let mismatch = || error.layer(known.layer_name(point.value)).help(suspect);
                 known.damaged_weights(point.value).unwrap_or_else(mismatch)
             })?;
-            summary.tensors += 1;
-            summary.elements += comparison.samples;
-            summary.worst_error = summary.worst_error.max(comparison.relative_error());
+            summary.add(SelfTest::of_tensor(comparison.samples, comparison.relative_error()));
         }
         known.snapshots.insert(point.value, snapshot);
         expiring[position].iter().for_each(|value| _ = known.snapshots.remove(value));

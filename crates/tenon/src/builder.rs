@@ -7,16 +7,15 @@ use tenon_cpu::InstructionSet;
 use tenon_ir::{CustomLayer, CustomLayers, Error, ErrorKind, Graph, Result, file};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::range::{self, Peak};
-use tenon_runtime::self_test::Recipe;
 use tenon_runtime::{
-    Backend, Chosen, CompiledKernel, ConstantPool, Device, Executor, LayerPrecisions, Plan, Precision, Progress,
-    Variant, align_taps, choose_tactics, lower,
+    Backend, Chosen, ConstantPool, Device, Executor, LayerPrecisions, Plan, Precision, Progress, Variant, align_taps,
+    choose_tactics, lower,
 };
 
 use crate::Network;
 use crate::engine::{Engine, Planned};
 use crate::int8::{self, Scales};
-use crate::parts::DlaOptions;
+use crate::parts::{DlaOptions, check_core};
 
 /// More threads than this are a mistake rather than a wish.
 const MAX_THREADS: usize = 1024;
@@ -117,31 +116,11 @@ impl Builder {
     pub fn build(&self, network: &Network) -> Result<Engine> {
         self.check()?;
         let build = || {
-            if self.check_dla_options()?.is_some() {
-                return Err(Error::input("option", "engines for the DLA cannot be built yet"));
-            }
-            let (device, precision, symmetric) = (self.device, self.precision.unwrap_or_default(), self.symmetric);
-            let layer_precisions = self.resolve_precisions(network.graph())?;
-            let (scales, placeholder_scales) = self.resolve_scales(network.graph(), precision, &layer_precisions)?;
-            let (variants, self_test) = (network.variants.clone(), Recipe::default());
-            let mut durable = Durable {
-                variants,
-                device,
-                precision,
-                layer_precisions,
-                scales,
-                symmetric,
-                placeholder_scales,
-                dla: None,
-                self_test,
+            let durable = match self.check_dla_options()? {
+                Some(target) => self.durable_for_dla(network, target)?,
+                None => self.durable(network)?,
             };
-            // Scaling a tensor would move it off its grid.
-            if durable.layer_precisions.uses(Precision::Fp16, precision) && !int8::is_used(&durable) {
-                for variant in &mut durable.variants {
-                    variant.peaks = self.find_peaks(&variant.graph)?;
-                }
-            }
-            let (planned, disposable) = self.plan(&durable, self.gpu_arch.as_deref(), &[])?;
+            let (planned, disposable) = self.plan(&durable, self.gpu_arch.as_deref(), &Disposable::default())?;
             let foreign = self.gpu_arch.as_deref().and_then(|arch| tenon_cuda::can_run(arch).err());
             let tests = self.self_test.unwrap_or(true);
             let untested = foreign.iter().filter(|_| tests).map(|cause| {
@@ -155,6 +134,30 @@ impl Builder {
         build().map_err(|error| about(error, &network.path))
     }
 
+    fn durable(&self, network: &Network) -> Result<Durable> {
+        let (device, precision, symmetric) = (self.device, self.precision.unwrap_or_default(), self.symmetric);
+        let layer_precisions = self.resolve_precisions(network.graph())?;
+        let (scales, placeholder_scales) = self.resolve_scales(network.graph(), precision, &layer_precisions)?;
+        let variants = network.variants.clone();
+        let mut durable = Durable {
+            variants,
+            device,
+            precision,
+            layer_precisions,
+            scales,
+            symmetric,
+            placeholder_scales,
+            ..Durable::default()
+        };
+        // Scaling a tensor would move it off its grid.
+        if durable.layer_precisions.uses(Precision::Fp16, precision) && !int8::is_used(&durable) {
+            for variant in &mut durable.variants {
+                variant.peaks = self.find_peaks(&variant.graph)?;
+            }
+        }
+        Ok(durable)
+    }
+
     /// Loads an engine, which keeps the device and precision that it was built with.
     ///
     /// If its plan does not suit this machine or release, a new one is made, and [`Engine::notices`] says so.
@@ -164,29 +167,30 @@ impl Builder {
         let load = || {
             let (mut durable, stored) = engine_file::read(&file::read(path.as_ref())?)?;
             durable.variants.iter_mut().try_for_each(|variant| self.custom_layers.bind(&mut variant.graph))?;
+            if let Some(dla) = &mut durable.dla {
+                (dla.core, dla.exact) = (self.dla.core.unwrap_or(dla.core), self.dla.exact || dla.exact);
+                check_core(dla.target, dla.core)?;
+            }
             let stored = stored.unwrap_or_default();
-            let mut notices = Vec::new();
-            let (planned, disposable) = match self.plan(&durable, None, &stored.kernels) {
-                Err(error) if error.kind() == ErrorKind::Device && tenon_cuda::can_run(&stored.target).is_ok() => {
-                    let older = self.plan(&durable, Some(&stored.target), &stored.kernels).map_err(|_| error)?;
+            let (mut notices, older_gpu) = (Vec::new(), stored.kernel_target());
+            let (planned, disposable) = match self.plan(&durable, None, &stored) {
+                Err(error) if error.kind() == ErrorKind::Device && tenon_cuda::can_run(older_gpu).is_ok() => {
+                    let older = self.plan(&durable, Some(older_gpu), &stored).map_err(|_| error)?;
                     notices.push(format!(
-                        "the kernels were made for {}; with NVRTC, faster ones could be made for this GPU",
-                        stored.target
+                        "the kernels were made for {older_gpu}; with NVRTC, faster ones could be made for this GPU"
                     ));
                     older
                 }
                 planned => planned?,
             };
-            if (&stored.target, &stored.steps, &stored.kernels)
-                != (&disposable.target, &disposable.steps, &disposable.kernels)
-            {
+            if !stored.has_same_plan(&disposable) {
                 let origin = match stored.release.as_str() {
                     "" => "by another release".into(),
-                    release => format!("for {} by tenon {release}", stored.target),
+                    release => format!("for {} by tenon {release}", stored.describe_targets()),
                 };
                 notices.push(format!(
                     "the engine's plan was made {origin}, and has been rebuilt for {}",
-                    disposable.target
+                    disposable.describe_targets()
                 ));
             }
             self.finish(durable, disposable, planned, notices, self.self_test.unwrap_or(false))
@@ -216,9 +220,9 @@ impl Builder {
         if self.threads.is_some_and(|threads| !(1..=MAX_THREADS).contains(&threads)) {
             Err(Error::input("option", format!("the number of threads must be from 1 to {MAX_THREADS}"))
                 .help("leave it out to use as many as the process may"))
-        } else if self.gpu_arch.is_some() && self.device != Device::Cuda {
+        } else if self.gpu_arch.is_some() && self.device != Device::Cuda && !self.dla.uses_gpu() {
             Err(Error::input("option", format!("a GPU architecture was given for the {} device", self.device))
-                .help("add --device cuda"))
+                .help(if self.device == Device::Dla { "add --fallback cuda" } else { "add --device cuda" }))
         } else if self.device == Device::Reference
             && self
                 .layer_precisions
@@ -246,13 +250,16 @@ impl Builder {
     }
 
     /// The plan is always derived from the verified graph, so no offset or shape from a file ever reaches a kernel.
-    fn plan(
+    pub(crate) fn plan(
         &self,
         durable: &Durable,
         gpu_arch: Option<&str>,
-        stored: &[CompiledKernel],
+        stored: &Disposable,
     ) -> Result<(Planned, Disposable)> {
-        let (release, backend) = (env!("CARGO_PKG_VERSION").to_owned(), self.backend(durable.device, gpu_arch)?);
+        if let Some(settings) = &durable.dla {
+            return self.plan_parts(durable, settings, gpu_arch, stored);
+        }
+        let backend = self.backend(durable.device, gpu_arch)?;
         let (mut plans, mut planned, mut pool) = (Vec::new(), Planned::default(), ConstantPool::default());
         let is_quantised = int8::is_used(durable);
         for Variant { graph: original, peaks, .. } in
@@ -274,18 +281,19 @@ impl Builder {
                     )
                 }));
             }
-            planned.notice = planned.notice.or(notice);
+            planned.notices.extend(notice.filter(|_| planned.notices.is_empty()));
             planned.quantised.extend(is_quantised.then_some(graph));
         }
         let Some(backend) = backend else {
-            return Ok((planned, Disposable { release, target: durable.device.to_string(), ..Disposable::default() }));
+            return Ok((planned, Disposable { target: durable.device.to_string(), ..Disposable::of_this_release() }));
         };
         align_taps(&mut plans);
         let steps = plans.iter().map(|plan| choose_tactics(&*backend, plan)).collect::<Result<_>>()?;
         let plans: Vec<_> = plans.into_iter().map(Chosen::best).collect();
-        let kernels = backend.compile(&plans, stored, &|progress| self.report(progress))?;
+        let kernels = backend.compile(&plans, &stored.kernels, &|progress| self.report(progress))?;
         let arena_bytes = plans.iter().map(|chosen| chosen.plan.arena_bytes).max().unwrap_or(0);
-        let disposable = Disposable { release, target: backend.target(), steps, arena_bytes, kernels, dla: None };
+        let disposable =
+            Disposable { target: backend.target(), steps, arena_bytes, kernels, ..Disposable::of_this_release() };
         Ok((Planned { backend: Some(backend), plans, ..planned }, disposable))
     }
 
@@ -305,9 +313,9 @@ impl Builder {
             );
         }
         if durable.placeholder_scales {
-            notices.push("the INT8 scales are placeholders: the times are real, but the outputs mean nothing".into());
+            notices.push("the INT8 scales are placeholders: the times hold, but the outputs mean nothing".into());
         }
-        notices.extend(planned.notice.clone());
+        notices.extend(planned.notices.clone());
         let engine = Engine::new(durable, disposable, planned, notices, self.thread_count());
         if test {
             engine.run_self_test(&|progress| self.report(progress))?;

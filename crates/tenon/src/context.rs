@@ -5,11 +5,26 @@ use std::time::{Duration, Instant};
 use tenon_ir::{Error, Graph, Result, Tensor, count, format_shape, results};
 use tenon_runtime::{Executor, StepInfo};
 
+use crate::dla::DlaInfo;
+use crate::parts::PartsRunner;
 use crate::{Engine, EngineInfo, Port, ShapeSet};
 
 enum Runner {
     Planned(Box<dyn Executor>),
-    Reference { inputs: Vec<Vec<u8>>, outputs: Vec<Tensor> },
+    /// From whole tensors to whole tensors: by the parts of a DLA engine, or else by the reference.
+    Tensors {
+        inputs: Vec<Vec<u8>>,
+        outputs: Vec<Tensor>,
+        parts: Option<PartsRunner>,
+    },
+}
+
+impl Runner {
+    fn of_tensors(engine: &Engine, variant: usize) -> Result<Self> {
+        let graph = engine.graph(variant);
+        let inputs = graph.inputs.iter().map(|&id| vec![0; graph[id].ty.bytes()]).collect();
+        Ok(Self::Tensors { inputs, outputs: Vec::new(), parts: PartsRunner::new(engine, variant)? })
+    }
 }
 
 /// The memory for one run at a time. Inputs keep their values from run to run.
@@ -24,11 +39,10 @@ pub struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(engine: Engine, executor: Option<Box<dyn Executor>>) -> Self {
-        let reference = || Runner::Reference { inputs: zeroed_inputs(engine.graph(0)), outputs: Vec::new() };
-        let runner = executor.map_or_else(reference, Runner::Planned);
+    pub(crate) fn new(engine: Engine, executor: Option<Box<dyn Executor>>) -> Result<Self> {
+        let runner = executor.map(Runner::Planned).map_or_else(|| Runner::of_tensors(&engine, 0), Ok)?;
         let inputs_set = Vec::with_capacity(engine.info().inputs.len());
-        Self { engine, runner, current: 0, inputs_set, has_outputs: false }
+        Ok(Self { engine, runner, current: 0, inputs_set, has_outputs: false })
     }
 
     /// The shapes that the next run takes and gives. They follow the tensors given to [`Self::set_input`].
@@ -39,6 +53,11 @@ impl Context {
     /// The steps that run for [`Self::shapes`].
     pub fn steps(&self) -> &[StepInfo] {
         self.engine.steps(self.shapes().variant)
+    }
+
+    /// The placement and the estimates for [`Self::shapes`], if the engine is for a DLA.
+    pub fn dla(&self) -> Option<&DlaInfo> {
+        self.engine.chains().get(self.shapes().variant).map(|chain| &chain.info)
     }
 
     /// Copies a tensor in. Its type must be the input's, and its shape one that the engine holds.
@@ -82,7 +101,7 @@ impl Context {
             let values: Vec<_> = kept.iter().map(|&index| self.raw_input(index).to_vec()).collect();
             match &mut self.runner {
                 Runner::Planned(executor) => executor.select(new.variant)?,
-                Runner::Reference { inputs, .. } => *inputs = zeroed_inputs(engine.graph(new.variant)),
+                runner @ Runner::Tensors { .. } => *runner = Runner::of_tensors(&engine, new.variant)?,
             }
             for (&index, value) in kept.iter().zip(values) {
                 let bytes = new.inputs[index].bytes();
@@ -105,7 +124,7 @@ impl Context {
     }
 
     /// Computes the outputs, and returns the time spent on the device, which leaves out transfers.
-    /// On the CPU and the GPU, this allocates nothing.
+    /// On the CPU and the GPU, this allocates nothing. For a DLA, the time is that of the simulation.
     pub fn run(&mut self) -> Result<Duration> {
         for index in 0..self.shapes().inputs.len() {
             let port @ Port { name, dtype, shape } = &self.shapes().inputs[index];
@@ -122,12 +141,15 @@ impl Context {
         let graph = self.engine.graph(self.shapes().variant);
         let time = match &mut self.runner {
             Runner::Planned(executor) => executor.run()?,
-            Runner::Reference { inputs, outputs } => {
+            Runner::Tensors { inputs, outputs, parts } => {
                 let tensor =
                     |(port, bytes): (Port, &Vec<u8>)| Tensor::from_bytes(port.dtype, &port.shape, bytes.clone());
                 let inputs = Port::inputs(graph).into_iter().zip(&*inputs).map(tensor).collect::<Result<Vec<_>>>()?;
                 let start = Instant::now();
-                *outputs = tenon_reference::run_raw(graph, &inputs)?;
+                *outputs = match parts {
+                    Some(parts) => parts.run(inputs)?,
+                    None => tenon_reference::run_raw(graph, &inputs)?,
+                };
                 start.elapsed()
             }
         };
@@ -154,7 +176,7 @@ impl Context {
         self.run()?;
         match &mut self.runner {
             Runner::Planned(executor) => executor.profile(),
-            Runner::Reference { .. } => Ok(Vec::new()),
+            Runner::Tensors { parts, .. } => parts.as_mut().map_or(Ok(Vec::new()), PartsRunner::profile),
         }
     }
 
@@ -189,20 +211,16 @@ impl Context {
     fn raw_input(&mut self, index: usize) -> &mut [u8] {
         match &mut self.runner {
             Runner::Planned(executor) => executor.input_mut(index),
-            Runner::Reference { inputs, .. } => &mut inputs[index],
+            Runner::Tensors { inputs, .. } => &mut inputs[index],
         }
     }
 
     fn raw_output(&self, index: usize) -> &[u8] {
         match &self.runner {
             Runner::Planned(executor) => executor.output(index),
-            Runner::Reference { outputs, .. } => outputs[index].bytes(),
+            Runner::Tensors { outputs, .. } => outputs[index].bytes(),
         }
     }
-}
-
-fn zeroed_inputs(graph: &Graph) -> Vec<Vec<u8>> {
-    graph.inputs.iter().map(|&id| vec![0; graph[id].ty.bytes()]).collect()
 }
 
 fn position(ports: &[Port], role: &str, name: &str) -> Result<usize> {

@@ -10,18 +10,22 @@ use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::self_test::{self, SelfTest};
 use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Program, Report, StepInfo};
 
+use crate::parts::Chain;
 use crate::{Builder, Context, EngineInfo};
 
 #[derive(Default)]
 pub(crate) struct Planned {
-    /// `None` for the reference device, which has no plans.
+    /// `None` for the reference device and the DLA, which have no plans.
     pub backend: Option<Box<dyn Backend>>,
     /// One for each variant.
     pub plans: Vec<Chosen>,
+    /// For the DLA, one for each variant.
+    pub chains: Vec<Chain>,
     /// If the engine uses INT8, each variant's graph with its roundings.
     pub quantised: Vec<Graph>,
     /// What the user should know of the plans.
-    pub notice: Option<String>,
+    pub notices: Vec<String>,
+    pub warnings: Vec<String>,
     /// Loaded for the first context, since an engine may be built for another machine.
     pub program: Mutex<Option<Arc<dyn Program>>>,
 }
@@ -83,6 +87,11 @@ impl Engine {
         &self.0.notices
     }
 
+    /// Doubts about the engine, such as layers that a board is reported to compute wrongly.
+    pub fn warnings(&self) -> &[String] {
+        &self.0.planned.warnings
+    }
+
     /// The threads that each context uses on the CPU.
     pub fn threads(&self) -> usize {
         self.0.threads
@@ -90,10 +99,11 @@ impl Engine {
 
     /// Makes the memory, and the threads or CUDA graph, for one run at a time.
     pub fn context(&self) -> Result<Context> {
-        Ok(Context::new(self.clone(), self.executor()?))
+        Context::new(self.clone(), self.executor()?)
     }
 
     /// Runs a seeded input through each plan, and checks samples of every tensor against the reference interpreter.
+    /// Of a loadable for a DLA, it checks the whole outputs.
     ///
     /// A difference is an error of kind [`crate::ErrorKind::Mismatch`] that names the layer. An engine for the
     /// reference device has nothing to check, and reports no tensors.
@@ -107,16 +117,26 @@ impl Engine {
     }
 
     pub(crate) fn run_self_test(&self, report: Report<'_>) -> Result<SelfTest> {
-        let Some(mut executor) = self.executor()? else {
-            return Ok(SelfTest::default());
-        };
         let mut passed = SelfTest::default();
-        for (variant, Chosen { plan, .. }) in self.0.planned.plans.iter().enumerate() {
-            executor.select(variant)?;
-            let one = self_test::run(self.graph(variant), plan, &mut *executor, self.0.durable.self_test, report)?;
-            passed.tensors += one.tensors;
-            passed.elements += one.elements;
-            passed.worst_error = passed.worst_error.max(one.worst_error);
+        match self.executor()? {
+            Some(mut executor) => {
+                for (variant, Chosen { plan, .. }) in self.0.planned.plans.iter().enumerate() {
+                    executor.select(variant)?;
+                    passed.add(self_test::run(
+                        self.graph(variant),
+                        plan,
+                        &mut *executor,
+                        self.0.durable.self_test,
+                        report,
+                    )?);
+                }
+            }
+            None if self.chains().is_empty() => return Ok(passed),
+            None => {
+                for (variant, chain) in self.chains().iter().enumerate() {
+                    passed.add(chain.self_test(&self.0.durable, variant, self.0.threads, report)?);
+                }
+            }
         }
         _ = self.0.tested.set(passed);
         Ok(passed)
@@ -131,8 +151,16 @@ impl Engine {
         self.0.disposable.steps.get(variant).map_or(&[], Vec::as_slice)
     }
 
+    pub(crate) fn chains(&self) -> &[Chain] {
+        &self.0.planned.chains
+    }
+
+    pub(crate) fn kernels(&self) -> &[CompiledKernel] {
+        &self.0.disposable.kernels
+    }
+
     fn executor(&self) -> Result<Option<Box<dyn Executor>>> {
-        self.0.planned.executor(&self.0.disposable.kernels, self.0.threads)
+        self.0.planned.executor(self.kernels(), self.0.threads)
     }
 }
 

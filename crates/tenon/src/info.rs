@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tenon_dla_rules::Hardware;
 use tenon_ir::{Op, Result, file};
-use tenon_runtime::dla::{LoadableInfo, PlacedLayer, Settings};
+use tenon_runtime::dla::{LoadableInfo, PlacedLayer, Settings, Summary};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::{Device, Precision, StepInfo};
 
@@ -39,7 +39,7 @@ pub struct EngineInfo {
     pub steps: Vec<StepInfo>,
     /// The memory that each context needs on the device.
     pub arena_bytes: usize,
-    /// If the device is the DLA.
+    /// If the device is the DLA. It is for the first of `shapes`; [`crate::Context::dla`] serves the others.
     pub dla: Option<DlaInfo>,
 }
 
@@ -55,14 +55,20 @@ pub struct DlaInfo {
     pub exact: bool,
     /// Whether the layers are those that [`crate::Network::fit`] made of the model's.
     pub fitted: bool,
-    /// In the model's order. This and the fields below are for the engine's first shapes, and are empty if the plan
-    /// cannot be read.
+    /// In the model's order. This and the fields below are empty if the plan cannot be read.
     pub layers: Vec<PlacedLayer>,
     /// In running order.
     pub loadables: Vec<LoadableInfo>,
     /// For one run on the hardware, where it was never measured. For a board, it counts the layers that miss the DLA
     /// on the board's GPU; for the open NVDLA, it leaves them out.
     pub estimated_ms: f64,
+}
+
+impl DlaInfo {
+    pub(crate) fn new(settings: &Settings, Summary { layers, loadables, estimated_ms }: Summary) -> Self {
+        let &Settings { target, core, fallback, exact, fitted, .. } = settings;
+        Self { target, core, fallback, exact, fitted, layers, loadables, estimated_ms }
+    }
 }
 
 impl EngineInfo {
@@ -103,12 +109,8 @@ impl EngineInfo {
             target: disposable.target.clone(),
             steps: disposable.steps.first().cloned().unwrap_or_default(),
             arena_bytes: disposable.arena_bytes,
-            dla: durable.dla.as_ref().map(|&Settings { target, core, fallback, exact, fitted, .. }| {
-                let (layers, loadables, estimated_ms) =
-                    disposable.dla.as_ref().map_or_else(Default::default, |layout| {
-                        (layout.layers.clone(), layout.loadables.clone(), layout.estimated_ms)
-                    });
-                DlaInfo { target, core, fallback, exact, fitted, layers, loadables, estimated_ms }
+            dla: durable.dla.as_ref().map(|settings| {
+                DlaInfo::new(settings, disposable.dla.as_ref().map(|layout| layout.summary.clone()).unwrap_or_default())
             }),
         }
     }

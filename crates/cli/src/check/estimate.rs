@@ -5,7 +5,7 @@ use serde_json::json;
 use tenon::dla::{self, Board, Chip, Estimate, Figures, LayerTime, Precision};
 use tenon::{Network, Result};
 
-use crate::describe::Report;
+use crate::describe::{Report, two_digits};
 
 /// How many of the slowest layers are named.
 const FEW: usize = 3;
@@ -27,6 +27,10 @@ pub struct BoardOptions {
 }
 
 impl BoardOptions {
+    pub fn is_given(&self) -> bool {
+        self.module.is_some() || self.power_mode.is_some() || self.sparse_weights
+    }
+
     pub fn board(&self, chip: Chip) -> Result<Board> {
         let board = Board::find(chip, self.module.as_deref(), self.power_mode.as_deref())?;
         Ok(board.with_sparse_weights(self.sparse_weights))
@@ -73,7 +77,7 @@ fn summarise(report: &mut Report, placement: &dla::Report, estimate: &Estimate, 
 /// Every layer's time, and the network on every board with the target's chip.
 fn tabulate(report: &mut Report, placement: &dla::Report, estimate: &Estimate) -> Result<()> {
     let layer_row = |layer: &LayerTime| {
-        let (time, share) = (rounded(layer.latency_ms), share(layer.latency_ms, estimate));
+        let (time, share) = (two_digits(layer.latency_ms), share(layer.latency_ms, estimate));
         [layer.name.clone(), layer.device.to_string(), time, share, layer.limited_by.to_string()]
     };
     report.table(["layer", "device", ">estimated ms", ">share", "limited by"], estimate.layers.iter().map(layer_row));
@@ -84,12 +88,12 @@ fn tabulate(report: &mut Report, placement: &dla::Report, estimate: &Estimate) -
         Ok([
             board.module.into(),
             board.power_mode.into(),
-            rounded(one_core.latency_ms),
-            rounded(one_core.pictures_per_second),
-            two_cores.map_or("-".into(), |figures| rounded(figures.pictures_per_second)),
-            rounded(one_core.energy_mj),
-            rounded(gpu.latency_ms),
-            rounded(gpu.energy_mj),
+            two_digits(one_core.latency_ms),
+            two_digits(one_core.pictures_per_second),
+            two_cores.map_or("-".into(), |figures| two_digits(figures.pictures_per_second)),
+            two_digits(one_core.energy_mj),
+            two_digits(gpu.latency_ms),
+            two_digits(gpu.energy_mj),
         ])
     };
     let rows = Board::all(placement.target.chip()).map(board_row).collect::<Result<Vec<_>>>()?;
@@ -100,13 +104,13 @@ fn tabulate(report: &mut Report, placement: &dla::Report, estimate: &Estimate) -
 }
 
 fn row(label: String, figures: Figures) -> [String; 5] {
-    let [least, most] = figures.latency_band_ms.map(rounded);
+    let [least, most] = figures.latency_band_ms.map(two_digits);
     [
         label,
-        format!("{} ms", rounded(figures.latency_ms)),
+        format!("{} ms", two_digits(figures.latency_ms)),
         format!("({least} to {most})"),
-        format!("{} pictures/s", rounded(figures.pictures_per_second)),
-        format!("{} mJ/picture", rounded(figures.energy_mj)),
+        format!("{} pictures/s", two_digits(figures.pictures_per_second)),
+        format!("{} mJ/picture", two_digits(figures.energy_mj)),
     ]
 }
 
@@ -120,9 +124,4 @@ fn slowest(estimate: &Estimate) -> String {
 
 fn share(milliseconds: f64, estimate: &Estimate) -> String {
     format!("{:.0}%", milliseconds / estimate.one_core.latency_ms * 100.0)
-}
-
-/// Two significant digits, since more would claim a precision that no estimate has.
-fn rounded(value: f64) -> String {
-    format!("{value:.1e}").parse().unwrap_or(value).to_string()
 }

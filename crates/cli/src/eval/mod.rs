@@ -160,13 +160,18 @@ impl Eval {
             }
             Ok(())
         })?;
-        Ok(describe(info, &candidates, count, scores.is_some()))
+        Ok(describe(&engines, &candidates, count, scores.is_some()))
     }
 }
 
-fn describe(info: &EngineInfo, candidates: &[Candidate], count: usize, has_classes: bool) -> Report {
+fn describe(engines: &[Engine], candidates: &[Candidate], count: usize, has_classes: bool) -> Report {
     let (mut report, mut results, mut agreement) = (Report::new(), Vec::new(), Vec::new());
-    report.field("device", info.device.to_string());
+    let info = engines[engines.len() - 1].info();
+    let simulated = info.dla.as_ref().map(|dla| {
+        let how = if dla.target.board().is_some() { "approximated" } else { "simulated" };
+        format!(" ({}), {how}{}", dla.target, if engines.len() > 1 { "; fp32 is on the CPU" } else { "" })
+    });
+    report.field("device", format!("{}{}", info.device, simulated.unwrap_or_default()));
     report.field("samples", count.to_string());
     if has_classes {
         let share = |right: usize| format!("{right} ({:.1}%)", 100.0 * right as f64 / count as f64);
@@ -177,11 +182,12 @@ fn describe(info: &EngineInfo, candidates: &[Candidate], count: usize, has_class
         let (rows, outputs): (Vec<_>, Vec<Value>) = tallies.iter().filter(|_| position > 0).map(Tally::summary).unzip();
         agreement.extend(rows.into_iter().map(|[output, error, text]| [precision.to_string(), output, error, text]));
         let [top1, top5] = right.map(|right| has_classes.then_some(right));
-        results.push(json!({"precision": precision, "top1": top1, "top5": top5, "outputs": outputs}));
+        results.push(json!({"device": engines[position].info().device, "precision": precision, "top1": top1, "top5": top5, "outputs": outputs}));
     }
     if !agreement.is_empty() {
         report.table(["precision", "output", ">error", "against fp32"], agreement);
     }
-    report.extend(json!({"device": info.device, "samples": count, "results": results}));
+    let approximate = info.dla.as_ref().is_some_and(|dla| dla.target.board().is_some());
+    report.extend(json!({"device": info.device, "target": info.target, "approximate": approximate, "samples": count, "results": results}));
     report
 }

@@ -8,7 +8,7 @@ use clap::Args;
 use serde_json::{Value, json};
 use tenon::dla::{FitOptions, Part, Precision};
 use tenon::int8::Scales;
-use tenon::{Network, Result};
+use tenon::{Error, Network, Result};
 
 use crate::check::TargetOptions;
 use crate::check::text::BASIS;
@@ -50,7 +50,11 @@ pub struct Fit {
 
 impl Fit {
     pub fn execute(&self) -> Result<Report> {
-        let target = self.dla.target()?;
+        let hardware = self.dla.target()?;
+        let target = hardware.board().ok_or_else(|| {
+            Error::input("option.target", format!("a model needs no fitting for {hardware}: tenon's compiler makes those rewrites itself"))
+                .help(format!("run `tenon build MODEL --target {hardware}` on the model as it is; `tenon check` lists any layers that cannot be compiled"))
+        })?;
         open::refuse_engine(&self.model, "fit the model that it was made of")?;
         let sources = [open::files(&self.model, &self.options)?, Vec::from_iter(self.calibration.clone())].concat();
         let check = |path: &Path| destination::check(path, sources.iter().map(PathBuf::as_path));

@@ -4,6 +4,7 @@ mod answers;
 mod caffe;
 mod check;
 mod convert;
+mod dla_engines;
 mod estimates;
 mod fit;
 mod inputs;

@@ -28,6 +28,17 @@ pub fn check(graph: &Graph, target: Target, precision: Precision) -> Report {
 
 /// A graph's shapes are fixed, so only the caller knows which inputs the file left open.
 pub fn check_with_open_inputs(graph: &Graph, target: Target, precision: Precision, open: Vec<OpenInput>) -> Report {
+    check_with_pins(graph, target, precision, open, &|_| false)
+}
+
+/// The layers of which `is_pinned_off` holds go to the GPU, whatever the rules say.
+pub(crate) fn check_with_pins(
+    graph: &Graph,
+    target: Target,
+    precision: Precision,
+    open: Vec<OpenInput>,
+    is_pinned_off: &dyn Fn(&str) -> bool,
+) -> Report {
     let cx = Context::new(target, precision);
     let mut parts = describe::layers(graph);
     neighbours::merge(graph, &mut parts);
@@ -40,6 +51,7 @@ pub fn check_with_open_inputs(graph: &Graph, target: Target, precision: Precisio
         findings.extend(judge(&parts, &cx));
         let device = match findings.iter().any(|finding| finding.grade == Grade::Fails) {
             _ if parts.is_empty() => Placement::Folded,
+            _ if is_pinned_off(&graph.source.layers[position].name) => Placement::Gpu,
             true => Placement::Gpu,
             false => Placement::Dla,
         };

@@ -4,7 +4,7 @@ mod assemble;
 mod bands;
 mod channels_last;
 mod conv;
-mod cost;
+pub(crate) mod cost;
 mod deconv;
 mod elementwise;
 mod filter;

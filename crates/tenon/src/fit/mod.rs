@@ -16,6 +16,8 @@ use tenon_dla_rules::{Context, Finding, Precision, Target};
 use tenon_formats::OnnxFile;
 use tenon_ir::{Error, Graph, Result};
 
+pub(crate) use scales::strip;
+
 use crate::int8::Scales;
 use crate::{Network, Port};
 
@@ -108,7 +110,7 @@ pub struct Part {
     pub scales: Option<Scales>,
     file: OnnxFile,
     /// As read back from the file, where that can be.
-    graph: Graph,
+    pub(crate) graph: Graph,
 }
 
 impl fmt::Debug for Part {

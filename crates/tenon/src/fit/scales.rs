@@ -18,9 +18,8 @@ pub(super) fn unquantised(network: &Network, given: Option<Scales>, opset: u32) 
     match given {
         Some(_) if graph.is_quantised() => Err(int8::has_own_scales()),
         None if graph.is_quantised() => {
-            // Reading it back gives the source layers that TensorRT will see.
-            let (plain, scales) = tenon_quant::strip(graph);
-            Ok((alone(OnnxFile::preferring(&plain, opset)?.read()?, network), Some(scales)))
+            let (plain, scales) = strip(graph, opset)?;
+            Ok((alone(plain, network), Some(scales)))
         }
         None => Ok((network.clone(), None)),
         Some(scales) => {
@@ -30,6 +29,13 @@ pub(super) fn unquantised(network: &Network, given: Option<Scales>, opset: u32) 
             Ok((network.clone(), Some(scales)))
         }
     }
+}
+
+/// A quantised model with no roundings, and their scales.
+pub(crate) fn strip(graph: &Graph, opset: u32) -> Result<(Graph, Scales)> {
+    // Reading it back gives the source layers that TensorRT will see, and a name to every tensor.
+    let (plain, scales) = tenon_quant::strip(graph);
+    Ok((OnnxFile::preferring(&plain, opset)?.read()?, scales))
 }
 
 fn alone(graph: Graph, like: &Network) -> Network {

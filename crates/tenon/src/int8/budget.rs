@@ -81,8 +81,7 @@ impl Builder {
         }
         samples.iter().try_for_each(|sample| check_sample(&network.inputs(), sample))?;
         let is_for_dla = self.device == Device::Dla;
-        let has_fp16 = self.device == Device::Cuda
-            || (is_for_dla && !matches!(self.dla.target, Some(Hardware::NvdlaLarge | Hardware::NvdlaSmall)));
+        let has_fp16 = self.device == Device::Cuda || self.dla.target.is_some_and(Hardware::has_fp16);
         let precision = if has_fp16 { Precision::Fp16 } else { Precision::Fp32 };
         let builder = Self {
             device: Device::Cpu,

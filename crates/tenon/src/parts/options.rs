@@ -16,6 +16,12 @@ pub(crate) struct DlaOptions {
     pub exact: bool,
 }
 
+impl DlaOptions {
+    pub fn uses_gpu(&self) -> bool {
+        self.layer_devices.iter().map(|pin| pin.1).chain(self.fallback).any(|device| device == Device::Cuda)
+    }
+}
+
 impl Builder {
     /// The hardware for [`Device::Dla`], which is simulated.
     pub fn dla_target(mut self, target: impl Into<Hardware>) -> Self {
@@ -73,7 +79,7 @@ impl Builder {
         };
         check_core(target, self.dla.core.unwrap_or(0))?;
         let pins = self.dla.layer_devices.iter().map(|pin| pin.1).filter(|&device| device != Device::Dla);
-        if let Some(device) = pins.chain(self.dla.fallback).find(|device| !is_host(*device)) {
+        if let Some(device) = pins.chain(self.dla.fallback).find(|device| !device.can_host()) {
             refuse(format!("the {device} device cannot run layers for the DLA"), "use cpu or cuda")
         } else if self.precision == Some(Precision::Fp32) {
             refuse("the DLA cannot compute in fp32".into(), "use fp16 or int8")
@@ -92,11 +98,7 @@ impl Builder {
     }
 }
 
-pub(super) fn is_host(device: Device) -> bool {
-    matches!(device, Device::Cpu | Device::Cuda)
-}
-
-pub(super) fn check_core(target: Hardware, core: usize) -> Result<()> {
+pub(crate) fn check_core(target: Hardware, core: usize) -> Result<()> {
     let cores = target.cores();
     let message = format!("there is no DLA core {core}: {target} has {}", count(cores, "core"));
     Error::all((core >= cores).then(|| Error::input("option.dla-core", message).help("cores count from 0")))
