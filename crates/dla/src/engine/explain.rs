@@ -141,6 +141,9 @@ impl Placed<'_> {
                 "edge.conversion",
                 "it converts an input or output, which the host does outside the loadable".into(),
             ),
+            None if self.unscaled.contains(&member.position) => {
+                note("layer.unscaled", "it runs in FP16, since one of its tensors has no INT8 scale".into())
+            }
             _ => Vec::new(),
         }
     }
@@ -188,6 +191,11 @@ impl Placed<'_> {
             let layers = list_names(&emulated, "layer");
             notices
                 .push(format!("for {layers} on the board's DLA, the CPU stands in here, and rounds as the DLA would"));
+        }
+        let unscaled = layers.iter().filter(|layer| layer.reasons.iter().any(|reason| reason.rule == "layer.unscaled"));
+        let unscaled: Vec<_> = unscaled.map(|layer| layer.name.clone()).collect();
+        if !unscaled.is_empty() {
+            notices.push(format!("for want of INT8 scales, the DLA runs {} in FP16", list_names(&unscaled, "layer")));
         }
         notices
     }

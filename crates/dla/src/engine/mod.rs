@@ -4,6 +4,7 @@ mod compiler;
 mod explain;
 mod loadable;
 mod place;
+mod prepare;
 mod rounding;
 mod runs;
 mod self_test;

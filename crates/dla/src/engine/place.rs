@@ -1,15 +1,15 @@
 //! Decides where each node of a network runs.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use tenon_dla_rules::Hardware;
-use tenon_ir::{Error, Graph, Node, Op, Result, ValueId};
+use tenon_ir::{Error, Graph, Node, Op, Result};
 use tenon_runtime::dla::Settings;
 use tenon_runtime::engine_file::Durable;
 use tenon_runtime::{Device, Precision};
 
 use super::Compiler;
+use super::prepare::Prepared;
 use super::runs::{self, Run};
 use super::wishes::{Wish, Wishes};
 
@@ -51,36 +51,20 @@ pub struct Placed<'a> {
     pub graph: Graph,
     /// In running order.
     pub runs: Vec<Run>,
-    /// For each precision that the network uses and the target has.
     compilers: Vec<Arc<Compiler>>,
     pub(super) wishes: Wishes<'a>,
     /// For each node.
     pub(super) causes: Vec<Option<Cause>>,
+    /// As [`Prepared::unscaled`].
+    pub(super) unscaled: Vec<usize>,
 }
 
 impl<'a> Placed<'a> {
     /// Layers that need a fallback are placed as if there were one; [`Self::explain`] then refuses them.
     pub fn new(original: &Graph, durable: &Durable, settings: &'a Settings) -> Result<Self> {
         let wishes = Wishes::new(original, durable, settings);
-        let (bordered, target) = (with_borders(original, &wishes), settings.target);
-        let is_used = |&precision: &Precision| {
-            durable.layer_precisions.uses(precision, durable.precision)
-                && (precision == Precision::Int8 || target.has_fp16())
-        };
-        let compiler = |precision| Compiler::new(&bordered, durable, target, precision).map(Arc::new);
-        let compilers: Vec<_> =
-            [Precision::Fp16, Precision::Int8].into_iter().filter(is_used).map(compiler).collect::<Result<_>>()?;
-        // The passes do not depend on the precision.
-        let lacks_all =
-            || Error::input("option.precision", format!("{target} cannot compute in {}", durable.precision));
-        let mut graph = compilers.first().ok_or_else(lacks_all)?.inner.graph().clone();
-        graph.outputs.truncate(original.outputs.len());
-        graph.remove_dead_code();
-
-        let precision_of = |node| durable.layer_precisions.of(&graph, node, durable.precision);
-        let precisions: Vec<_> = graph.nodes.iter().map(precision_of).collect();
-        let refusals = refusals(&graph, &precisions, &compilers, target);
-        let cause = |(position, node): (usize, &Node)| match (wishes.of(&graph, node), refusals.get(&node.output)) {
+        let Prepared { graph, compilers, precisions, refusals, unscaled } = Prepared::new(original, durable, &wishes)?;
+        let cause = |(position, node): (usize, &Node)| match (wishes.of(&graph, node), refusals[position].as_ref()) {
             (Some(Wish::Cpu), _) => Some(Cause::Pinned(Device::Cpu)),
             (Some(Wish::Cuda), _) => Some(Cause::Pinned(Device::Cuda)),
             (_, Some(refusal)) if precisions[position] == Precision::Fp32 => Some(Cause::Compiler(refusal.clone())),
@@ -90,7 +74,7 @@ impl<'a> Placed<'a> {
         };
         let causes = graph.nodes.iter().enumerate().map(cause).collect();
 
-        let mut placed = Self { graph, runs: Vec::new(), compilers, wishes, causes };
+        let mut placed = Self { graph, runs: Vec::new(), compilers, wishes, causes, unscaled };
         placed.free_conversions();
         placed.free_reshapes();
         placed.keep_layers_whole();
@@ -197,42 +181,4 @@ impl<'a> Placed<'a> {
         positions.iter().for_each(|&position| self.causes[position] = Some(Cause::Stranded));
         !positions.is_empty()
     }
-}
-
-/// Passes fuse only across a tensor that nothing else reads, so making it an output keeps two wishes apart.
-fn with_borders(original: &Graph, wishes: &Wishes<'_>) -> Graph {
-    let wished: Vec<_> = original.nodes.iter().map(|node| wishes.of(original, node)).collect();
-    let mut borders = BTreeSet::new();
-    for (reader, producers) in runs::producers(original).into_iter().enumerate() {
-        let differs = |&producer: &usize| wished[producer].zip(wished[reader]).is_some_and(|(a, b)| a != b);
-        borders.extend(producers.into_iter().filter(differs).map(|producer| original.nodes[producer].output));
-    }
-    let mut graph = original.clone();
-    borders.into_iter().for_each(|value| graph.add_output(format!("\0{}", value.0), value));
-    graph
-}
-
-/// By the node's output, for each node in its own precision.
-fn refusals(
-    graph: &Graph,
-    precisions: &[Precision],
-    compilers: &[Arc<Compiler>],
-    target: Hardware,
-) -> HashMap<ValueId, Error> {
-    let of_compiler = |compiler: &Compiler| {
-        let nodes = &compiler.inner.graph().nodes;
-        HashMap::<_, _>::from_iter(
-            compiler.inner.refusals().into_iter().map(|(at, refusal)| (nodes[at].output, refusal)),
-        )
-    };
-    let mut known: HashMap<_, _> = compilers.iter().map(|own| (own.precision, of_compiler(own))).collect();
-    let refusal = |(node, precision): (&Node, &Precision)| {
-        let refusal = match known.get_mut(precision) {
-            Some(refusals) => refusals.remove(&node.output)?,
-            None => Error::input("layer.precision", format!("it is to run in {precision}, which {target} lacks"))
-                .help("give it the engine's precision"),
-        };
-        Some((node.output, refusal))
-    };
-    graph.nodes.iter().zip(precisions).filter_map(refusal).collect()
 }

@@ -22,11 +22,18 @@ fn a_quantised_model_brings_its_own_scales() {
     let model = Model::plain();
     model.network.save_quantised_onnx(model.path("qdq.onnx"), None, &model.scales()).unwrap();
     let quantised = Network::load(model.path("qdq.onnx")).unwrap();
-    for target in ["nvdla-small", "orin"] {
+    // The model does not round its last result.
+    for target in ["nvdla-full", "orin"] {
         let engine = dla(target).build(&quantised).unwrap_or_else(|error| panic!("{target}: {error}"));
-        assert_eq!((engine.info().precision, info(&engine).loadables.len()), (Precision::Int8, 1));
+        let precisions: Vec<_> = info(&engine).loadables.iter().map(|loadable| loadable.precision).collect();
+        assert_eq!(precisions, [Precision::Int8, Precision::Fp16]);
+        assert!(engine.notices().iter().any(|notice| notice.contains("(`last`) in FP16")));
         assert!(model.error(&engine) < 5e-2, "{target}: {}", model.error(&engine));
     }
+    assert_eq!(blamed(&dla("nvdla-small").build(&quantised).unwrap_err()), ["last"]);
+    let engine = dla("nvdla-small").fallback(Device::Cpu).build(&quantised).unwrap();
+    assert!(layers_on(&engine, Device::Cpu) == ["last"] && model.error(&engine) < 5e-2);
+    assert!(model.error(&dla("nvdla-full").precision(Precision::Fp16).build(&quantised).unwrap()) < 2e-2);
     assert!(dla("nvdla-small").scales(model.scales()).build(&quantised).is_err());
 }
 
