@@ -144,7 +144,12 @@ impl Engine {
 
     /// What the engine must compute.
     pub(crate) fn graph(&self, variant: usize) -> &Graph {
-        self.0.planned.quantised.get(variant).unwrap_or(&self.0.durable.variants[variant].graph)
+        self.0.planned.quantised.get(variant).unwrap_or(self.original(variant))
+    }
+
+    /// Before any pass.
+    pub(crate) fn original(&self, variant: usize) -> &Graph {
+        &self.0.durable.variants[variant].graph
     }
 
     pub(crate) fn steps(&self, variant: usize) -> &[StepInfo] {

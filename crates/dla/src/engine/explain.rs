@@ -100,6 +100,8 @@ impl Placed<'_> {
             Some(Placement::Dla) => host.or(Some(Device::Dla)),
             None => host.or(working().next().map(|_| Device::Dla)),
         };
+        reasons
+            .retain(|(rule, _)| *rule != "edge.conversion" || layer.device.is_none_or(|device| device == Device::Dla));
         if layer.device == Some(Device::Dla) {
             layer.is_emulated = members.iter().any(|member| matches!(member.site, Site::Emulated(_)));
             layer.loadable = members.iter().find_map(|member| member.loadable);

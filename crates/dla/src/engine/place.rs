@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use tenon_ir::{Error, Graph, Node, Op, Result};
+use tenon_ir::{DType, Error, Graph, Node, Op, Result};
 use tenon_runtime::dla::Settings;
 use tenon_runtime::engine_file::Durable;
 use tenon_runtime::{Device, Precision};
@@ -34,7 +34,7 @@ pub(super) enum Cause {
     Stranded,
     /// It changes the type or layout of an input or output.
     Conversion,
-    /// It is a reshape beside the host's layers, or a board folds it.
+    /// It is a reshape or a cast beside the host's layers, or a board folds it.
     Folded,
 }
 
@@ -120,13 +120,13 @@ impl<'a> Placed<'a> {
         }
     }
 
-    /// A reshape costs the host nothing, and is not worth a rounding or a loadable.
+    /// A reshape or a cast costs the host little, and is not worth a rounding or a loadable.
     fn free_reshapes(&mut self) {
         let (producers, readers) = (runs::producers(&self.graph), runs::readers(&self.graph));
         let positions = 0..self.causes.len();
         let forward = positions.clone().map(|position| (position, &producers[position]));
         for (position, neighbours) in forward.chain(positions.rev().map(|position| (position, &readers[position]))) {
-            if matches!(self.graph.nodes[position].op, Op::Reshape { .. })
+            if matches!(self.graph.nodes[position].op, Op::Reshape { .. } | Op::Cast(DType::F16 | DType::F32))
                 && matches!(self.causes[position], None | Some(Cause::Compiler(_)))
                 && !neighbours.is_empty()
                 && neighbours.iter().all(|&other| self.causes[other].is_some())

@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 
-use tenon_ir::{DType, Epilogue, Graph, Grid, LayerId, Node, Op, Result, TensorType, ValueId};
+use tenon_ir::{Binary, DType, Epilogue, Graph, Grid, LayerId, Node, Op, Result, Tensor, TensorType, Unary, ValueId};
 use tenon_runtime::Precision;
 
 use super::Compiler;
+
+/// A table's error does not shrink with the result. It ends at -8, where the sigmoid is still 3e-4 and SiLU -3e-3.
+const TABLE_ERROR: f32 = 1e-3;
 
 impl Compiler {
     /// Rounds the inputs of a part, its weights, and the result of every node.
@@ -67,6 +70,24 @@ impl Compiler {
             }
         }
     }
+}
+
+/// Adds what the DLA's tables can be off by to the result of each curved function.
+pub(super) fn with_table_errors(part: &Graph) -> Result<Graph> {
+    let mut graph = Graph { nodes: Vec::new(), ..part.clone() };
+    let error = graph.add_constant("table error", Tensor::new(&[], vec![TABLE_ERROR])?);
+    for node in part.nodes.iter().cloned() {
+        use Unary::{Abs, Clip, LeakyRelu, Neg, Relu};
+        if matches!(node.op, Op::Unary(function) if !matches!(function, Relu | Clip { .. } | LeakyRelu { .. } | Abs | Neg))
+        {
+            let exact = twin(&mut graph, node.output, DType::F32);
+            let sum = Node { op: Op::Binary(Binary::Add), inputs: vec![exact, error], ..node.clone() };
+            graph.nodes.extend([Node { output: exact, ..node }, sum]);
+        } else {
+            graph.nodes.push(node);
+        }
+    }
+    Ok(graph)
 }
 
 fn twin(graph: &mut Graph, value: ValueId, dtype: DType) -> ValueId {

@@ -8,10 +8,11 @@ use tenon_ir::{DType, Error, ErrorKind, Graph, Result, Scalar, Tensor, ValueId};
 use tenon_runtime::Precision;
 use tenon_runtime::self_test::{SelfTest, seeded_tensor};
 
+use super::rounding::with_table_errors;
 use super::runs::{before_passes, cut};
 use super::{Compiler, Loadable, Values};
 
-/// Of the relative L2 error. Besides FP16's rounding, it covers the interpolation in the DLA's tables.
+/// Of the relative L2 error.
 const TOLERANCE: f64 = 1e-2;
 /// Two ways of rounding in the same places give errors of one size, but not the same errors.
 const NOISE_MARGIN: f64 = 3.0;
@@ -138,7 +139,7 @@ impl Tester<'_> {
         };
         let mut outcomes: Vec<_> = loadable.stored().outputs.iter().map(outcome).collect();
         if !outcomes.iter().all(Outcome::passes) {
-            let rounded = (self.compute)(&self.compiler.with_roundings(part)?, inputs, false)?;
+            let rounded = (self.compute)(&self.compiler.with_roundings(&with_table_errors(part)?)?, inputs, false)?;
             outcomes.iter_mut().for_each(|outcome| outcome.add_noise(&rounded, expected));
         }
         Ok((outcomes, actual))

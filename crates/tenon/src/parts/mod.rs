@@ -80,7 +80,7 @@ impl Chain {
 
 /// The engine of a part has the whole network's value numbers.
 fn run_host(engine: &Engine, context: &mut Context, values: &Values) -> Result<Values> {
-    let graph = engine.graph(0);
+    let graph = engine.original(0);
     let inputs: Vec<_> = graph.inputs.iter().map(|id: &ValueId| values[id].clone()).collect();
     Ok(graph.outputs.iter().map(|output| output.value).zip(context.infer(&inputs)?).collect())
 }

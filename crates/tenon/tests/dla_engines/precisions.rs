@@ -76,6 +76,12 @@ fn the_self_test_names_the_layer_that_overflows() {
 }
 
 #[test]
+fn the_self_test_passes_the_tail_of_a_table() {
+    let model = Model::new("%offset = const 9 : f32[1]\n%low = binary(sub) %x %offset\n%tiny = unary(sigmoid) %low");
+    assert!(model.build(dla("nvdla-full")).passed_self_test().unwrap().worst_error > 1e-2);
+}
+
+#[test]
 fn the_self_test_passes_a_network_whose_terms_cancel() {
     let model = Model::new(
         "%offset = const 300 : f32[1]
