@@ -50,7 +50,8 @@ impl Compiler {
     }
 
     fn grid(&self, value: ValueId) -> Option<Grid> {
-        self.inner.step(value).map(Grid::symmetric).filter(|grid| grid.is_valid())
+        let is_known = value.0 < self.inner.graph().values.len();
+        is_known.then(|| self.inner.step(value))?.map(Grid::symmetric).filter(|grid| grid.is_valid())
     }
 
     /// Computes `to` by rounding `from` as `value` is rounded.
