@@ -27,6 +27,7 @@
 //! | `nvdla.filler` | an FP16 NaN in a convolution's filler channels (found while running) |
 
 mod decode;
+mod estimate;
 mod machine;
 mod memory;
 mod order;
@@ -34,6 +35,7 @@ mod port;
 mod simulator;
 mod units;
 
+pub use estimate::Assumptions;
 pub use machine::{Machine, Settings};
 pub use memory::Element;
 pub use port::Port;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tenon_ir::{Error, Result};
 use tenon_loadable::{Config, CpuTask, DlaTask, Interface, Loadable, Task, memory_flags};
@@ -9,7 +10,7 @@ use tenon_loadable::{Config, CpuTask, DlaTask, Interface, Loadable, Task, memory
 use crate::decode::{Access, Decoded, Decoder, Unit};
 use crate::memory::Memory;
 use crate::units::Job;
-use crate::{Machine, Port, Settings, order};
+use crate::{Machine, Port, Settings, estimate, order};
 
 /// More than any network that fits a loadable needs, and little enough that a damaged size does no harm.
 const MOST_MEMORY: usize = 4 << 30;
@@ -31,6 +32,7 @@ pub(crate) struct Program {
     pub memory: Memory,
     pub steps: Vec<Step>,
     pub operations: usize,
+    estimates: Vec<Duration>,
     pub complaints: Vec<Error>,
 }
 
@@ -72,6 +74,12 @@ impl Simulator {
     /// What would go wrong on the hardware, though it does not stop the simulation. Each has one diagnostic.
     pub fn complaints(&self) -> &[Error] {
         &self.program.complaints
+    }
+
+    /// The hardware's time for each operation, under [`Assumptions`](crate::Assumptions), listed and charged as by
+    /// [`Machine::profile`]. A CPU task's operations count as nothing.
+    pub fn estimate(&self) -> Vec<Duration> {
+        self.program.estimates.clone()
     }
 
     /// The same loadable, whose runs succeed in spite of complaints.
@@ -168,7 +176,12 @@ impl Builder<'_> {
         };
         let first = self.program.operations;
         self.program.operations += decoded.len();
+        self.program.estimates.resize(self.program.operations, Duration::ZERO);
         for chain in chains {
+            if let Some(dla) = &dla {
+                let linked = chain.iter().map(|&index| (&dla.operations[index].work, &decoded[index]));
+                self.program.estimates[first + chain[0]] = estimate::time(linked, self.loadable, self.config);
+            }
             let job = job(&chain.iter().map(|&index| &decoded[index]).collect::<Vec<_>>())?;
             self.program.steps.push(Step { job, operation: first + chain[0], name: decoded[chain[0]].name.clone() });
         }
