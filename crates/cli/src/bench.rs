@@ -1,5 +1,7 @@
 //! `tenon bench`: latency, throughput, and the time of each step.
 
+mod loadable;
+
 use std::hint::black_box;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -12,7 +14,7 @@ use tenon_runtime::self_test::seeded_tensor;
 
 use crate::describe::{self, Report, milliseconds};
 use crate::inputs::InputOptions;
-use crate::open::{MissingWeights, Opened};
+use crate::open::{self, MissingWeights, Opened};
 use crate::options::EngineOptions;
 use crate::{console, placement};
 
@@ -26,7 +28,7 @@ const STEPS_SHOWN: usize = 8;
 
 #[derive(Args)]
 pub struct Bench {
-    /// An engine, or a model to build in memory
+    /// An engine, an NVDLA loadable, or a model to build in memory
     engine: PathBuf,
 
     /// How long to measure
@@ -96,6 +98,9 @@ fn percentiles<const N: usize>(times: impl Iterator<Item = Duration>, percents: 
 
 impl Bench {
     pub fn execute(&self) -> Result<Report> {
+        if open::is_loadable(&self.engine)? {
+            return self.simulate();
+        }
         let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs, MissingWeights::Invent)?;
         let engine = opened.into_engine(self.options.builder()?.placeholder_scales(true))?;
         // Zeros would draw less power than real data, and so run at a higher clock.

@@ -151,12 +151,13 @@ pub fn kernel_text(step: &StepInfo) -> String {
     format!("{}{}", step.kernel, if step.tensor_cores { " (tensor cores)" } else { "" })
 }
 
+pub fn diagnostic(found: &tenon::Diagnostic) -> Value {
+    let file = found.file.as_ref().map(|path| path.to_string_lossy());
+    json!({"code": found.code, "message": found.message, "file": file, "layer": found.layer, "help": found.help})
+}
+
 pub fn diagnostics(error: &Error) -> Value {
-    let describe = |found: &tenon::Diagnostic| {
-        let file = found.file.as_ref().map(|path| path.to_string_lossy());
-        json!({"code": found.code, "message": found.message, "file": file, "layer": found.layer, "help": found.help})
-    };
-    error.diagnostics().iter().map(describe).collect()
+    error.diagnostics().iter().map(diagnostic).collect()
 }
 
 pub fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {

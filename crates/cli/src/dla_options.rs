@@ -5,7 +5,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tenon::dla::{Hardware, Target};
 use tenon::{Builder, Device, EngineInfo, Error, Result};
 
-use crate::options::{contradiction, parse_assignment};
+use crate::options::{contradiction, given, parse_assignment};
 
 const FALLBACKS: [Option<Device>; 3] = [Some(Device::Cpu), Some(Device::Cuda), None];
 
@@ -76,6 +76,16 @@ impl DlaOptions {
 
     pub fn is_given(&self) -> bool {
         self.has_target() || self.fallback.is_some() || self.edits_placement() || self.dla_core.is_some() || self.exact
+    }
+
+    /// Those that were given, and that a bare loadable has no use for.
+    pub fn flags_for_models(&self) -> impl Iterator<Item = &'static str> {
+        given([
+            ("--fallback", self.fallback.is_some_and(|fallback| fallback.0.is_some())),
+            ("--layer-device", !self.layer_device.is_empty()),
+            ("--dla-core", self.dla_core.is_some_and(|core| core > 0)),
+            ("--fit", self.fit),
+        ])
     }
 
     fn edits_placement(&self) -> bool {

@@ -1,5 +1,7 @@
 //! `tenon inspect`: what a model or an engine holds. It needs no device.
 
+mod loadable;
+
 use std::path::PathBuf;
 
 use clap::Args;
@@ -30,7 +32,7 @@ const OBSTACLES: [&str; 12] = [
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A model, an engine or a calibration cache
+    /// A model, an engine, an NVDLA loadable or a calibration cache
     file: PathBuf,
 
     /// List a model's layers, an engine's steps or a cache's scales
@@ -50,6 +52,7 @@ impl Inspect {
         let mut report = Report::new();
         match open::is_engine(&self.file)? {
             true => self.describe_engine(&mut report).map_err(|error| error.file(&self.file))?,
+            false if open::is_loadable(&self.file)? => self.describe_loadable(&mut report)?,
             false if Scales::is_in(&self.file)? => self.describe_scales(&mut report)?,
             false => self.describe_model(&mut report)?,
         }

@@ -14,6 +14,7 @@ mod eval;
 mod fit;
 mod inputs;
 mod inspect;
+mod loadable;
 mod open;
 mod options;
 mod placement;
@@ -46,11 +47,11 @@ struct Cli {
 enum Command {
     /// Build an engine from a model, test it and save it
     Build(build::Build),
-    /// Run an engine or a model on tensors or pictures
+    /// Run an engine, a model or an NVDLA loadable on tensors or pictures
     Run(run::Run),
     /// Measure latency and throughput, and the time of each step
     Bench(bench::Bench),
-    /// Describe a model, an engine or a calibration cache
+    /// Describe a model, an engine, an NVDLA loadable or a calibration cache
     Inspect(inspect::Inspect),
     /// Say which layers reach a DLA, and why the others miss it
     Check(check::Check),

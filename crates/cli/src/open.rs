@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use indicatif::ProgressBar;
+use tenon::nvdla::Loadable;
 use tenon::{Builder, Engine, EngineInfo, Error, Network, Progress, Result};
 
 use crate::console;
@@ -64,7 +65,14 @@ pub fn is_engine(path: &Path) -> Result<bool> {
     EngineInfo::is_engine(path).map_err(|error| error.help("check the file's path and permissions"))
 }
 
+pub fn is_loadable(path: &Path) -> Result<bool> {
+    Ok(!is_engine(path)? && Loadable::is_in(path)?)
+}
+
 pub fn refuse_engine(path: &Path, help: &str) -> Result<()> {
+    if is_loadable(path)? {
+        return Err(Error::input("model.format", "this is an NVDLA loadable, not a model").file(path).help(help));
+    }
     match is_engine(path)? {
         true => Err(Error::input("model.format", "this is an engine, not a model").file(path).help(help)),
         false => Ok(()),
@@ -73,7 +81,8 @@ pub fn refuse_engine(path: &Path, help: &str) -> Result<()> {
 
 /// The engine, or the model and the files that hold its weights.
 pub fn files(path: &Path, options: &ModelOptions) -> Result<Vec<PathBuf>> {
-    let external = if is_engine(path)? { Vec::new() } else { tenon_formats::external_files(path)? };
+    let external =
+        if is_engine(path)? || is_loadable(path)? { Vec::new() } else { tenon_formats::external_files(path)? };
     Ok([path.into()].into_iter().chain(options.weights.clone()).chain(external).collect())
 }
 

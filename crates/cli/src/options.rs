@@ -142,6 +142,16 @@ impl ModelOptions {
         Err(contradiction(asked.join(" "), built.join(", ") + caveat))
     }
 
+    /// Those that were given.
+    pub fn flags(&self) -> impl Iterator<Item = &'static str> {
+        given([
+            ("--shape", !self.shapes.is_empty()),
+            ("--output", !self.outputs.is_empty()),
+            ("--weights", self.weights.is_some()),
+            ("--random-weights", self.random_weights),
+        ])
+    }
+
     fn chooses_weights(&self) -> bool {
         self.weights.is_some() || self.random_weights
     }
@@ -249,6 +259,20 @@ impl EngineOptions {
         builder
     }
 
+    /// Those that were given, and that a bare loadable has no use for.
+    pub fn flags_for_models(&self) -> impl Iterator<Item = &'static str> {
+        let own = given([
+            ("--batch", self.batch.is_some()),
+            ("--device", self.device.is_some_and(|device| device != Device::Dla)),
+            ("--precision", !self.precision.is_empty()),
+            ("--calibration", self.calibration.is_some()),
+            ("--symmetric", self.symmetric),
+            ("--layer-precision", !self.layer_precision.is_empty()),
+            ("--self-test", self.self_test),
+        ]);
+        self.model.flags().chain(own).chain(self.dla.flags_for_models())
+    }
+
     /// Whether any option is given that is settled when an engine is built.
     pub fn has_build_options(&self) -> bool {
         let ModelOptions { shapes, outputs, .. } = &self.model;
@@ -285,6 +309,10 @@ impl EngineOptions {
         ];
         Error::all(faults.into_iter().flatten())
     }
+}
+
+pub fn given<const N: usize>(flags: [(&'static str, bool); N]) -> impl Iterator<Item = &'static str> {
+    flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag))
 }
 
 pub fn contradiction(asked: String, built: impl Display) -> Error {

@@ -1,5 +1,7 @@
 //! `tenon run`: one inference, from files to files.
 
+mod loadable;
+
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -10,7 +12,7 @@ use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::{Scalar, format_shape};
 use tenon_runtime::range;
 
-use crate::classes::ClassOptions;
+use crate::classes::{ClassOptions, Classes, tensor_type};
 use crate::describe::{self, Report};
 use crate::inputs::{InputOptions, Inputs};
 use crate::open::{self, MissingWeights, Opened};
@@ -19,7 +21,7 @@ use crate::{console, destination};
 
 #[derive(Args)]
 pub struct Run {
-    /// An engine, or a model to build in memory
+    /// An engine, an NVDLA loadable, or a model to build in memory
     engine: PathBuf,
 
     /// Save every output, under its name
@@ -38,6 +40,9 @@ pub struct Run {
 
 impl Run {
     pub fn execute(&self) -> Result<Report> {
+        if open::is_loadable(&self.engine)? {
+            return self.simulate();
+        }
         let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs, MissingWeights::Refuse)?;
         let given = all_given(&inputs)?;
         self.check_destinations(&inputs)?;
@@ -56,13 +61,27 @@ impl Run {
 
         let mut report = Report::about(&engine);
         report.extend(json!({"compute_ms": describe::milliseconds(time)}));
-        summarise(ports, &outputs, &mut report);
+        self.finish(report, &inputs, &outputs, classes)
+    }
+
+    /// Describes the outputs, and writes the files.
+    fn finish(
+        &self,
+        mut report: Report,
+        inputs: &Inputs,
+        outputs: &[Tensor],
+        classes: Option<Classes>,
+    ) -> Result<Report> {
+        let ports = &inputs.outputs;
+        summarise(ports, outputs, &mut report);
         // The classes come first, because the values can still be refused there.
-        if let Some(classes) = classes {
-            classes.report(&context.output(&classes.output)?, inputs.stretched_from, &mut report)?;
+        if let Some(classes) = classes
+            && let Some(position) = ports.iter().position(|port| port.name == classes.output)
+        {
+            classes.report(&outputs[position], inputs.stretched_from, &mut report)?;
         }
         if let Some(path) = &self.save {
-            let arrays: Vec<_> = ports.iter().map(|port| port.name.as_str()).zip(&outputs).collect();
+            let arrays: Vec<_> = ports.iter().map(|port| port.name.as_str()).zip(outputs).collect();
             tensors::write_npz(path, &arrays)?;
             report.extend(json!({"file": path.to_string_lossy()}));
         }
@@ -77,8 +96,8 @@ impl Run {
     /// The picture, if that is all that the network is given.
     fn frame(&self, inputs: &Inputs) -> Result<Option<Frame>> {
         match (&inputs.paths[..], &inputs.tensors[..]) {
-            ([path], [(_, Some(tensor))]) if matches!(tensors::sniff(path)?, FileKind::Picture) => {
-                Frame::new(path, tensor.ty(), self.inputs.pictures.preprocess().resize).map(Some)
+            ([path], [(port, _)]) if matches!(tensors::sniff(path)?, FileKind::Picture) => {
+                Frame::new(path, &tensor_type(port), self.inputs.pictures.preprocess().resize).map(Some)
             }
             _ => Ok(None),
         }
@@ -105,12 +124,13 @@ impl Run {
     }
 }
 
+fn missing(Port { name, dtype, shape, .. }: &Port) -> Error {
+    Error::input("input.missing", format!("nothing is given for the input `{name}`"))
+        .help(format!("add `--input {name}=FILE`, with {dtype} {}", format_shape(shape)))
+}
+
 fn all_given(inputs: &Inputs) -> Result<Vec<(&str, &Tensor)>> {
-    Error::all(inputs.tensors.iter().filter(|(_, tensor)| tensor.is_none()).map(|(port, _)| {
-        let Port { name, dtype, shape, .. } = port;
-        Error::input("input.missing", format!("nothing is given for the input `{name}`"))
-            .help(format!("add `--input {name}=FILE`, with {dtype} {}", format_shape(shape)))
-    }))?;
+    Error::all(inputs.tensors.iter().filter(|(_, tensor)| tensor.is_none()).map(|(port, _)| missing(port)))?;
     Ok(inputs.tensors.iter().filter_map(|(port, tensor)| Some((port.name.as_str(), tensor.as_ref()?))).collect())
 }
 

@@ -355,6 +355,12 @@ pub struct Stage {
     pub mul_cvt: Converter,
 }
 
+impl Stage {
+    pub fn reads_memory(&self) -> bool {
+        self.enable && self.kind != StageType::None && self.mode != OperandMode::PerLayer
+    }
+}
+
 #[binrw]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SdpOp {

@@ -54,6 +54,15 @@ impl Machine {
     /// Runs, and gives the time spent on each operation, in the order of the tasks and of their lists.
     /// Operations that are linked directly run as one, and the first of them is charged.
     pub fn profile(&mut self) -> Result<Vec<Duration>> {
+        let (times, complaints) = self.profile_leniently();
+        if !self.simulator.lenient {
+            Error::all(complaints)?;
+        }
+        Ok(times)
+    }
+
+    /// Like [`profile`](Self::profile), with the complaints beside the times.
+    pub fn profile_leniently(&mut self) -> (Vec<Duration>, Vec<Error>) {
         let (program, memory) = (&*self.simulator.program, &mut self.memory);
         let mode = Mode { exact: self.exact, parallel: self.pool.is_some() };
         let mut times = vec![Duration::ZERO; program.operations];
@@ -73,9 +82,6 @@ impl Machine {
             Some(pool) => pool.install(run),
             None => run(),
         }
-        if !self.simulator.lenient {
-            Error::all(complaints)?;
-        }
-        Ok(times)
+        (times, complaints)
     }
 }

@@ -32,6 +32,7 @@ mod fit;
 mod info;
 pub mod int8;
 mod network;
+pub mod nvdla;
 mod parts;
 mod port;
 mod precisions;

@@ -1,5 +1,6 @@
 //! From `--input` arguments to the tensors that an engine takes.
 
+mod bindings;
 mod choice;
 pub mod samples;
 
@@ -210,23 +211,21 @@ impl Sources {
                 let (port, slot) = &mut tensors[position(&ports, source.name.as_deref())?];
                 match slot.replace(self.tensor(source, port)?) {
                     None => Ok(()),
-                    Some(_) => Err(Error::input("input.name", format!("the input `{}` is given twice", port.name))
-                        .help("give each input once; a batch goes in one .npy file")),
+                    Some(_) => Err(given_twice(port)),
                 }
             };
             bind(&mut tensors).map_err(|error| error.file(&source.path))?;
         }
+        Ok(self.into_inputs(tensors, outputs))
+    }
+
+    pub fn into_inputs(self, tensors: Vec<(Port, Option<Tensor>)>, outputs: Vec<Port>) -> Inputs {
         let mut sizes = self.sources.iter().filter_map(|source| match source.data {
             Data::Picture(size) if self.preprocess.resize == Resize::Stretch => Some(size),
             _ => None,
         });
         let stretched_from = sizes.next().filter(|first| sizes.all(|size| size == *first));
-        Ok(Inputs {
-            tensors,
-            outputs,
-            stretched_from,
-            paths: self.sources.into_iter().map(|source| source.path).collect(),
-        })
+        Inputs { tensors, outputs, stretched_from, paths: self.sources.into_iter().map(|source| source.path).collect() }
     }
 
     fn tensor(&self, source: &Source, port: &Port) -> Result<Tensor> {
@@ -246,6 +245,11 @@ fn check_type(tensor: &Tensor, Port { name, dtype, .. }: &Port) -> Result<()> {
     }
     let message = format!("the input `{name}` takes {dtype} elements, but was given {}", tensor.dtype());
     Err(Error::input("input.type", message).help(format!("convert the data to {dtype}, as with NumPy's `astype`")))
+}
+
+fn given_twice(port: &Port) -> Error {
+    Error::input("input.name", format!("the input `{}` is given twice", port.name))
+        .help("give each input once; a batch goes in one .npy file")
 }
 
 fn position(ports: &[Port], name: Option<&str>) -> Result<usize> {
