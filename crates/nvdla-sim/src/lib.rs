@@ -32,6 +32,8 @@ mod memory;
 mod order;
 mod port;
 mod simulator;
+#[cfg(test)]
+mod traces;
 mod units;
 
 pub use machine::{Machine, Settings};

@@ -62,7 +62,7 @@ impl Decoder<'_> {
         let input = self.conv_input(op, surfaces, element)?;
         let is_image = matches!(input.source, Source::Image { .. });
         let kernels = Kernels {
-            at: self.address("weights", &surfaces.weight)?,
+            at: self.address("weight array", &surfaces.weight)?,
             element,
             count: output.channels,
             size: Size {
@@ -243,7 +243,7 @@ impl Decoder<'_> {
 
     fn check_weights(&mut self, op: &ConvOp, surfaces: &ConvSurfaces, kernels: &Kernels) -> Result<()> {
         let (config, bytes) = (self.config, kernels.bytes());
-        self.access(Kind::ReadWeights, "weights", Span::dense(kernels.at, bytes))?;
+        self.access(Kind::ReadWeights, "weight array", Span::dense(kernels.at, bytes))?;
         let kernel_bytes = bytes / kernels.count;
         self.count("bytes_per_kernel", op.bytes_per_kernel, 18);
         if op.bytes_per_kernel as usize != kernel_bytes {

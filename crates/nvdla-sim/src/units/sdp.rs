@@ -11,6 +11,7 @@ use crate::memory::{Cube, Element, Memory, Size};
 /// The values and two operands of this many pixels fill 12 KiB, and so stay in the first-level cache.
 const PASS_PIXELS: usize = 64;
 const TILE_PIXELS: usize = 512;
+const WIDEST_ATOM: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct Sdp {
@@ -95,7 +96,9 @@ impl Sdp {
 
     pub fn tiles(&self, most_pixels: usize) -> Tiles {
         let pixels = self.size.pixels();
-        let channels = self.destination.map_or(self.size.channels, |cube| cube.surfaces() * cube.atom_channels);
+        // Fillers are computed like the rest, and the link to PDP carries them too.
+        let linked = self.size.channels.next_multiple_of(WIDEST_ATOM / self.output.bytes());
+        let channels = self.destination.map_or(linked, |cube| cube.surfaces() * cube.atom_channels);
         Tiles::new(channels, pixels, even_tile(pixels, most_pixels), self.output)
     }
 

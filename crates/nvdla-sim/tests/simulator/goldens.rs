@@ -51,7 +51,6 @@ fn plain(port: &Port, raw: &[u8]) -> Vec<u8> {
 /// Runs, and adds each kind of complaint to `complaints`, under `label`.
 fn run(machine: &mut Machine, label: &str, complaints: &mut BTreeSet<String>) {
     if let Err(error) = machine.run() {
-        println!("{label}: {error}");
         complaints.extend(error.diagnostics().iter().map(|diagnostic| format!("{label} {}", diagnostic.code)));
     }
 }
@@ -82,6 +81,8 @@ fn compiled_loadables_give_the_c_models_bits() {
         }
     }
     assert_eq!((pairs.len(), wrong), (123, vec![]));
+    // Three of these are known to be miscompiled. In the FP16 `eltwise_sum`, one SDP operation reads what the one before
+    // it writes, yet waits only until that is programmed; the same model's other builds wait for completion.
     assert_eq!(
         Vec::from_iter(complaints),
         [

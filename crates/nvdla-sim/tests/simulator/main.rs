@@ -1,1 +1,4 @@
+mod arithmetic;
+mod checks;
 mod goldens;
+mod sketch;
