@@ -33,6 +33,8 @@ mod memory;
 mod order;
 mod port;
 mod simulator;
+#[cfg(test)]
+mod traces;
 mod units;
 
 pub use estimate::Assumptions;
