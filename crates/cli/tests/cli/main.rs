@@ -9,6 +9,7 @@ mod estimates;
 mod fit;
 mod inputs;
 mod int8;
+mod loadables;
 mod onnx;
 mod refusals;
 mod reports;

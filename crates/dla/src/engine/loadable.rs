@@ -117,7 +117,7 @@ impl Loadable {
 
     /// Of each step, on the hardware.
     pub fn estimate(&self) -> Vec<Duration> {
-        self.by_step(Vec::new())
+        self.by_step(self.0.simulator.estimate())
     }
 
     /// What each session needs; they share the weights.

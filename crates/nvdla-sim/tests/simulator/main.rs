@@ -1,4 +1,5 @@
 mod arithmetic;
 mod checks;
+mod estimates;
 mod goldens;
 mod sketch;
