@@ -26,6 +26,7 @@ const MOST_CUBE_BYTES: usize = 1 << 30;
 const PAGE: u64 = 4096;
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "the large kinds are the common ones")]
 pub(crate) enum Unit {
     Conv(Conv),
     Sdp(Sdp),

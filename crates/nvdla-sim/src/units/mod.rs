@@ -16,6 +16,7 @@ use crate::memory::{Address, Cube, Memory};
 
 /// Operations that run as one, because they are linked directly and not through memory.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "the large kind is the common one")]
 pub(crate) enum Job {
     Sdp { conv: Option<conv::Conv>, sdp: sdp::Sdp, pdp: Option<pdp::Pdp> },
     Pdp(pdp::Pdp),
