@@ -27,13 +27,17 @@
 //! | `nvdla.filler` | an FP16 NaN in a convolution's filler channels (found while running) |
 
 mod decode;
+mod estimate;
 mod machine;
 mod memory;
 mod order;
 mod port;
 mod simulator;
+#[cfg(test)]
+mod traces;
 mod units;
 
+pub use estimate::Assumptions;
 pub use machine::{Machine, Settings};
 pub use memory::Element;
 pub use port::Port;
