@@ -20,7 +20,7 @@ pub use scales::Scales;
 pub use sharing::share_for_dla;
 pub use tensors::source_tensors;
 pub use translate::{spread, strip};
-pub use weights::spell_out_weights;
+pub use weights::{round_weights, spell_out_weights};
 
 /// Says whether a node may sum in integers.
 pub type Allowed<'a> = &'a dyn Fn(&Graph, &Node) -> bool;

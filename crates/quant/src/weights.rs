@@ -55,6 +55,24 @@ pub(crate) fn to_integers(graph: &Graph, node: &Node, input: Grid, must_be_exact
     Some((Tensor::new(weights.shape(), whole).ok()?, steps))
 }
 
+/// Moves the weights of each layer that reads a rounded tensor to the nearest that bytes can stand for.
+pub fn round_weights(graph: &mut Graph) -> Result<()> {
+    let grids = graph.grids();
+    for position in 0..graph.nodes.len() {
+        let node = &graph.nodes[position];
+        if let Some(grid) = grids[node.inputs[0].0].filter(|_| can_sum(graph, node))
+            && let Some((whole, steps)) = to_integers(graph, node, grid, false)
+        {
+            let channel = node.op.channel_of_weight(whole.shape());
+            let real =
+                whole.bytes().iter().enumerate().map(|(index, &byte)| f32::from(byte as i8) * steps[channel(index)]);
+            let (name, rounded) = (graph[node.inputs[1]].name.clone(), Tensor::new(whole.shape(), real.collect())?);
+            graph.nodes[position].inputs[1] = graph.add_constant(name, rounded);
+        }
+    }
+    Ok(())
+}
+
 /// Writes the weights of each layer that reads a rounded tensor as bytes times steps, which ONNX has an operator for.
 pub fn spell_out_weights(graph: &mut Graph, must_be_exact: bool) -> Result<()> {
     let grids = graph.grids();

@@ -40,7 +40,7 @@ impl Compiler {
                 graph.nodes.push(node);
             }
         }
-        tenon_quant::spell_out_weights(&mut graph, false)?;
+        tenon_quant::round_weights(&mut graph)?;
         graph.remove_dead_code();
         Ok(graph)
     }
