@@ -8,6 +8,7 @@ use tenon::{Engine, EngineInfo, Error, Port, ShapeSet, StepInfo};
 use tenon_ir::format_shape;
 
 use crate::console::printable;
+use crate::placement;
 
 /// What a command found, in both forms. Text enters only through methods that make it safe for a terminal.
 pub struct Report {
@@ -32,6 +33,7 @@ impl Report {
                 json!({"tensors": test.tensors, "elements": test.elements, "worst_error": test.worst_error})
             }),
             "notices": engine.notices(),
+            "warnings": engine.warnings(),
         }));
         report
     }
@@ -75,6 +77,7 @@ impl Report {
             true => self.field("target", format!("{device}, {precision}")),
             false => self.field("target", format!("{device} ({target}), {precision}")),
         }
+        info.dla.iter().for_each(|dla| placement::summarise(self, dla));
         let own: serde_json::Map<_, _> =
             info.layer_precisions.iter().map(|(layer, own)| (layer.clone(), json!(own))).collect();
         if !own.is_empty() {
@@ -82,7 +85,7 @@ impl Report {
                 "mixed",
                 format!(
                     "a precision of their own for {}",
-                    tenon_ir::list_names(&Vec::from_iter(own.keys().cloned()), "layers")
+                    tenon_ir::list_names(&Vec::from_iter(own.keys().cloned()), "layer")
                 ),
             );
         }
@@ -148,16 +151,17 @@ pub fn kernel_text(step: &StepInfo) -> String {
     format!("{}{}", step.kernel, if step.tensor_cores { " (tensor cores)" } else { "" })
 }
 
+pub fn diagnostic(found: &tenon::Diagnostic) -> Value {
+    let file = found.file.as_ref().map(|path| path.to_string_lossy());
+    json!({"code": found.code, "message": found.message, "file": file, "layer": found.layer, "help": found.help})
+}
+
 pub fn diagnostics(error: &Error) -> Value {
-    let describe = |found: &tenon::Diagnostic| {
-        let file = found.file.as_ref().map(|path| path.to_string_lossy());
-        json!({"code": found.code, "message": found.message, "file": file, "layer": found.layer, "help": found.help})
-    };
-    error.diagnostics().iter().map(describe).collect()
+    error.diagnostics().iter().map(diagnostic).collect()
 }
 
 pub fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    names.into_iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+    tenon_ir::some_names(names, usize::MAX)
 }
 
 pub fn bytes(count: usize) -> String {
@@ -171,4 +175,9 @@ pub fn milliseconds(time: Duration) -> f64 {
 /// Four decimals, or an exponent where those would hide the value.
 pub fn number(value: f64) -> String {
     if value == 0.0 || (1e-3..1e7).contains(&value.abs()) { format!("{value:.4}") } else { format!("{value:.3e}") }
+}
+
+/// For an estimate, where more would claim a precision that none has.
+pub fn two_digits(value: f64) -> String {
+    format!("{value:.1e}").parse().unwrap_or(value).to_string()
 }

@@ -1,5 +1,7 @@
 //! `tenon inspect`: what a model or an engine holds. It needs no device.
 
+mod loadable;
+
 use std::path::PathBuf;
 
 use clap::Args;
@@ -10,7 +12,7 @@ use tenon_formats::{DeclaredTensor, Outline};
 
 use crate::describe::{self, Report};
 use crate::options::ModelOptions;
-use crate::{console, open};
+use crate::{console, open, placement};
 
 /// The errors that an intact model and a correct command line can still meet.
 const OBSTACLES: [&str; 12] = [
@@ -30,7 +32,7 @@ const OBSTACLES: [&str; 12] = [
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A model, an engine or a calibration cache
+    /// A model, an engine, an NVDLA loadable or a calibration cache
     file: PathBuf,
 
     /// List a model's layers, an engine's steps or a cache's scales
@@ -50,6 +52,7 @@ impl Inspect {
         let mut report = Report::new();
         match open::is_engine(&self.file)? {
             true => self.describe_engine(&mut report).map_err(|error| error.file(&self.file))?,
+            false if open::is_loadable(&self.file)? => self.describe_loadable(&mut report)?,
             false if Scales::is_in(&self.file)? => self.describe_scales(&mut report)?,
             false => self.describe_model(&mut report)?,
         }
@@ -98,6 +101,7 @@ impl Inspect {
         if !info.custom_layers.is_empty() {
             report.field("needs", format!("the custom layers {}", describe::names(&info.custom_layers)));
         }
+        info.dla.iter().for_each(|dla| placement::explain(report, dla, self.layers));
         if self.layers && !info.steps.is_empty() {
             let rows = info.steps.iter().enumerate().map(|(index, step)| {
                 [index.to_string(), step.multiply_adds.to_string(), describe::kernel_text(step), step.layers.join(", ")]

@@ -9,12 +9,15 @@ mod console;
 mod convert;
 mod describe;
 mod destination;
+mod dla_options;
 mod eval;
 mod fit;
 mod inputs;
 mod inspect;
+mod loadable;
 mod open;
 mod options;
+mod placement;
 mod run;
 
 use std::panic;
@@ -27,7 +30,7 @@ use tenon::{Error, ErrorKind, Result};
 
 use describe::Report;
 
-/// Turns a trained network into an engine, and runs it on a CPU or an NVIDIA GPU.
+/// Turns a trained network into an engine, and runs it on a CPU, an NVIDIA GPU or a simulated DLA.
 #[derive(Parser)]
 #[command(name = "tenon", version, max_term_width = 120)]
 #[command(after_help = "Exit status: 0 success, 1 negative verdict, 2 bad usage or input, 3 device unavailable.")]
@@ -44,13 +47,13 @@ struct Cli {
 enum Command {
     /// Build an engine from a model, test it and save it
     Build(build::Build),
-    /// Run an engine or a model on tensors or pictures
+    /// Run an engine, a model or an NVDLA loadable on tensors or pictures
     Run(run::Run),
     /// Measure latency and throughput, and the time of each step
     Bench(bench::Bench),
-    /// Describe a model, an engine or a calibration cache
+    /// Describe a model, an engine, an NVDLA loadable or a calibration cache
     Inspect(inspect::Inspect),
-    /// Predict which layers TensorRT places on a DLA, and say why the others miss it
+    /// Say which layers reach a DLA, and why the others miss it
     Check(check::Check),
     /// Find INT8 scales from sample inputs
     Calibrate(calibrate::Calibrate),
@@ -111,6 +114,7 @@ fn explain_usage(usage: &clap::Error) -> ExitCode {
 fn fail(error: &Error, json: bool) -> ExitCode {
     let (kind, status) = match error.kind() {
         ErrorKind::Mismatch => ("mismatch", 1),
+        ErrorKind::Unfit => ("unfit", 1),
         ErrorKind::Input => ("input", 2),
         ErrorKind::Device => ("device", 3),
         _ => ("internal", 2),

@@ -20,7 +20,7 @@ pub use scales::Scales;
 pub use sharing::share_for_dla;
 pub use tensors::source_tensors;
 pub use translate::{spread, strip};
-pub use weights::spell_out_weights;
+pub use weights::{round_weights, spell_out_weights};
 
 /// Says whether a node may sum in integers.
 pub type Allowed<'a> = &'a dyn Fn(&Graph, &Node) -> bool;
@@ -59,7 +59,7 @@ pub fn use_integers(graph: &mut Graph, allowed: Allowed<'_>, grids: Grids) -> Re
             "their inputs are not tensors of the model, their weights are not finite, or their sums could overflow"
         }
     };
-    Ok((!left.is_empty()).then(|| format!("{} stay in floating point: {cause}", list_names(&left, "layers"))))
+    Ok((!left.is_empty()).then(|| format!("{} stay in floating point: {cause}", list_names(&left, "layer"))))
 }
 
 fn check(graph: &Graph) -> Result<()> {

@@ -17,6 +17,16 @@ pub enum Device {
     Cpu,
     /// The first NVIDIA GPU that the process can see.
     Cuda,
+    /// A simulated DLA, with the layers that it refuses on another device.
+    Dla,
+}
+
+impl Device {
+    /// Whether it can run the layers that a DLA does not.
+    #[doc(hidden)]
+    pub fn can_host(self) -> bool {
+        matches!(self, Self::Cpu | Self::Cuda)
+    }
 }
 
 /// How weights and activations are stored. Sums have 32 bits, and inputs and outputs keep the model's types.

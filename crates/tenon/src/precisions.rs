@@ -10,39 +10,40 @@ use crate::{Builder, int8};
 /// Spreads the values of a normalised network over the grid, so that the self-test still says something.
 const PLACEHOLDER_SCALE: f32 = 1.0 / 32.0;
 
+/// What each layer is given by a list of names or patterns, in which later entries win.
+pub(crate) fn match_layers<T: Copy>(graph: &Graph, wishes: &[(String, T)]) -> Result<BTreeMap<String, T>> {
+    let names = || graph.nodes.iter().flat_map(|node| graph.layer_names(node));
+    let mut chosen = BTreeMap::new();
+    for (wanted, setting) in wishes {
+        let pattern = glob::Pattern::new(wanted).ok().filter(|_| names().all(|name| name != *wanted));
+        let is_meant = |name: &String| pattern.as_ref().map_or(name == wanted, |pattern| pattern.matches(name));
+        let mut matches = names().filter(is_meant).peekable();
+        if matches.peek().is_none() {
+            return Err(Error::input("option.layer", format!("no layer that computes anything matches `{wanted}`"))
+                .help("`tenon inspect MODEL --layers` lists the names; `*` stands for any text"));
+        }
+        chosen.extend(matches.map(|name| (name, *setting)));
+    }
+    Ok(chosen)
+}
+
 impl Builder {
     pub(crate) fn resolve_precisions(&self, graph: &Graph) -> Result<LayerPrecisions> {
-        let names: Vec<_> = graph.nodes.iter().flat_map(|node| graph.layer_names(node)).collect();
-        let mut chosen = BTreeMap::new();
-        for (wanted, precision) in &self.layer_precisions {
-            let pattern = glob::Pattern::new(wanted).ok().filter(|_| !names.contains(wanted));
-            let mut matches = names
-                .iter()
-                .filter(|name| pattern.as_ref().map_or(*name == wanted, |pattern| pattern.matches(name)))
-                .peekable();
-            if matches.peek().is_none() {
-                return Err(Error::input(
-                    "option.layer",
-                    format!("no layer that computes anything matches `{wanted}`"),
-                )
-                .help("`tenon inspect MODEL --layers` lists the names; `*` stands for any text"));
-            }
-            chosen.extend(matches.map(|name| (name.clone(), *precision)));
-        }
-        Ok(LayerPrecisions(chosen))
+        match_layers(graph, &self.layer_precisions).map(LayerPrecisions)
     }
 
     /// The scales to store, and whether they are placeholders.
     pub(crate) fn resolve_scales(
         &self,
         graph: &Graph,
+        precision: Precision,
         layers: &LayerPrecisions,
     ) -> Result<(BTreeMap<String, f32>, bool)> {
-        let are_needed = layers.uses(Precision::Int8, self.precision) && !graph.is_quantised();
+        let are_needed = layers.uses(Precision::Int8, precision) && !graph.is_quantised();
         match &self.scales {
             Some(_) if graph.is_quantised() => Err(int8::has_own_scales()),
             Some(_) if !are_needed => {
-                Err(Error::input("option", format!("INT8 scales were given, but the precision is {}", self.precision))
+                Err(Error::input("option", format!("INT8 scales were given, but the precision is {precision}"))
                     .help("use `--precision int8`, or leave out `--calibration`"))
             }
             Some(scales) => Ok((scales.iter().map(|(name, scale)| (name.into(), scale)).collect(), false)),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::{Value, json};
-use tenon::{Context, Engine, EngineInfo, Error, Network, Port, Precision, Result, Tensor};
+use tenon::{Context, Device, Engine, EngineInfo, Error, Network, Port, Precision, Result};
 
 use crate::describe::Report;
 use crate::inputs::samples::{DataOptions, Samples};
@@ -48,16 +48,8 @@ struct Candidate {
     tallies: Vec<Tally>,
 }
 
-impl Candidate {
-    fn run(&mut self, info: &EngineInfo, sample: &[Tensor]) -> Result<Vec<Tensor>> {
-        info.inputs.iter().zip(sample).try_for_each(|(port, tensor)| self.context.set_input(&port.name, tensor))?;
-        self.context.run()?;
-        info.outputs.iter().map(|port| self.context.output(&port.name)).collect()
-    }
-}
-
 impl Eval {
-    /// FP32 comes first, unless the file is an engine.
+    /// FP32 comes first, unless the file is an engine. The DLA has none, so the CPU stands in.
     fn engines(&self, samples: &Samples) -> Result<Vec<Engine>> {
         let Self { model, options, .. } = self;
         if open::is_engine(model)? {
@@ -65,23 +57,26 @@ impl Eval {
             return Ok(vec![open::with_progress(options.builder()?, |builder| builder.load(model))?]);
         }
         let network = Network::load_with(model, &samples.hint_shapes(options.load_options(), model)?)?;
-        if network.is_quantised() {
+        if network.is_quantised() && options.device() != Some(Device::Dla) {
             crate::console::note(
                 "the model is quantised, so every row sums in integers, and its precision concerns only the layers between; to see what quantising cost, evaluate the float model too",
             );
         }
+        let is_for_dla = options.device() == Some(Device::Dla);
         let mut lower: Vec<_> = options.precision.iter().copied().filter(|&own| own != Precision::Fp32).collect();
-        lower.extend(options.precision.is_empty().then_some(if options.calibration.is_some() {
+        let has_scales = options.calibration.is_some() || (is_for_dla && network.is_quantised());
+        lower.extend(options.precision.is_empty().then_some(if has_scales {
             Precision::Int8
         } else {
             Precision::Fp16
         }));
         // Scales and the layers' own precisions belong to INT8, or else to the last that was asked for.
         let mixed = lower.iter().position(|&own| own == Precision::Int8).or(lower.len().checked_sub(1));
-        let mut builders = vec![options.plain_builder()];
+        let mut builders = vec![if is_for_dla { options.cpu_builder() } else { options.plain_builder()? }];
         for (position, &precision) in lower.iter().enumerate() {
             builders.push(
-                if mixed == Some(position) { options.builder()? } else { options.plain_builder() }.precision(precision),
+                if mixed == Some(position) { options.builder()? } else { options.plain_builder()? }
+                    .precision(precision),
             );
         }
         if mixed.is_none() && options.mixes_precisions() {
@@ -140,7 +135,7 @@ impl Eval {
         let count = samples.for_each("evaluating", &info.inputs, |path, sample| {
             let mut exact = None;
             for candidate in &mut candidates {
-                let outputs = candidate.run(info, sample)?;
+                let outputs = candidate.context.infer(sample)?;
                 if let (Some(truth), Some((position, classes))) = (&truth, scores) {
                     let (class, scores) = (truth[path], outputs[position].to_f32());
                     if class >= classes.min(scores.len()) {
@@ -165,13 +160,18 @@ impl Eval {
             }
             Ok(())
         })?;
-        Ok(describe(info, &candidates, count, scores.is_some()))
+        Ok(describe(&engines, &candidates, count, scores.is_some()))
     }
 }
 
-fn describe(info: &EngineInfo, candidates: &[Candidate], count: usize, has_classes: bool) -> Report {
+fn describe(engines: &[Engine], candidates: &[Candidate], count: usize, has_classes: bool) -> Report {
     let (mut report, mut results, mut agreement) = (Report::new(), Vec::new(), Vec::new());
-    report.field("device", info.device.to_string());
+    let info = engines[engines.len() - 1].info();
+    let simulated = info.dla.as_ref().map(|dla| {
+        let how = if dla.target.board().is_some() { "approximated" } else { "simulated" };
+        format!(" ({}), {how}{}", dla.target, if engines.len() > 1 { "; fp32 is on the CPU" } else { "" })
+    });
+    report.field("device", format!("{}{}", info.device, simulated.unwrap_or_default()));
     report.field("samples", count.to_string());
     if has_classes {
         let share = |right: usize| format!("{right} ({:.1}%)", 100.0 * right as f64 / count as f64);
@@ -182,11 +182,12 @@ fn describe(info: &EngineInfo, candidates: &[Candidate], count: usize, has_class
         let (rows, outputs): (Vec<_>, Vec<Value>) = tallies.iter().filter(|_| position > 0).map(Tally::summary).unzip();
         agreement.extend(rows.into_iter().map(|[output, error, text]| [precision.to_string(), output, error, text]));
         let [top1, top5] = right.map(|right| has_classes.then_some(right));
-        results.push(json!({"precision": precision, "top1": top1, "top5": top5, "outputs": outputs}));
+        results.push(json!({"device": engines[position].info().device, "precision": precision, "top1": top1, "top5": top5, "outputs": outputs}));
     }
     if !agreement.is_empty() {
         report.table(["precision", "output", ">error", "against fp32"], agreement);
     }
-    report.extend(json!({"device": info.device, "samples": count, "results": results}));
+    let approximate = info.dla.as_ref().is_some_and(|dla| dla.target.board().is_some());
+    report.extend(json!({"device": info.device, "target": info.target, "approximate": approximate, "samples": count, "results": results}));
     report
 }

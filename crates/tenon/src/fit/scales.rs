@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use tenon_formats::OnnxFile;
-use tenon_ir::{Error, Graph, Result, Scalar, Tensor};
+use tenon_ir::{Graph, Result, Scalar, Tensor};
 use tenon_quant::{Method, Scales, source_tensors};
 use tenon_runtime::Variant;
 use tenon_runtime::self_test::seeded_tensor;
@@ -18,23 +18,24 @@ pub(super) fn unquantised(network: &Network, given: Option<Scales>, opset: u32) 
     match given {
         Some(_) if graph.is_quantised() => Err(int8::has_own_scales()),
         None if graph.is_quantised() => {
-            // Reading it back gives the source layers that TensorRT will see.
-            let (plain, scales) = tenon_quant::strip(graph);
-            Ok((alone(OnnxFile::preferring(&plain, opset)?.read()?, network), Some(scales)))
+            let (plain, scales) = strip(graph, opset)?;
+            Ok((alone(plain, network), Some(scales)))
         }
         None => Ok((network.clone(), None)),
         Some(scales) => {
             // This names the missing tensors, if the cache is another model's.
-            tenon_quant::insert_roundings(&mut tenon_opt::optimise(graph)?, graph, &scales, &|_, _| true).map_err(
-                |error| {
-                    let cause = &error.diagnostics()[0];
-                    Error::new(error.kind(), cause.code, &cause.message)
-                        .help("make a cache for this model with `tenon calibrate`")
-                },
-            )?;
+            tenon_quant::insert_roundings(&mut tenon_opt::optimise(graph)?, graph, &scales, &|_, _| true)
+                .map_err(|error| error.help(int8::CALIBRATE))?;
             Ok((network.clone(), Some(scales)))
         }
     }
+}
+
+/// A quantised model with no roundings, and their scales.
+pub(crate) fn strip(graph: &Graph, opset: u32) -> Result<(Graph, Scales)> {
+    // Reading it back gives the source layers that TensorRT will see, and a name to every tensor.
+    let (plain, scales) = tenon_quant::strip(graph);
+    Ok((OnnxFile::preferring(&plain, opset)?.read()?, scales))
 }
 
 fn alone(graph: Graph, like: &Network) -> Network {
