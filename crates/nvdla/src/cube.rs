@@ -94,13 +94,23 @@ pub(crate) struct Cube {
     pub atom: usize,
     /// Channels in an atom.
     pub lanes: usize,
-    /// The real number that a stored 1 stands for.
+    /// A stored `q` stands for `(q - zero) * step`.
     pub step: f32,
+    pub zero: i8,
 }
 
 impl Cube {
     pub fn extents(self) -> Extents {
         [self.channels, self.height, self.width]
+    }
+
+    pub fn shares_grid(self, other: Self) -> bool {
+        (self.step, self.zero) == (other.step, other.zero)
+    }
+
+    /// In INT8, what no real magnitude exceeds.
+    pub fn bound(self) -> f32 {
+        self.step * (128.0 - f32::from(self.zero))
     }
 
     pub fn surfaces(self) -> usize {

@@ -120,7 +120,9 @@ impl<'a> Reader<'a> {
             refuse("nvdla.shape", format!("`{name}` is {shape}; the DLA takes up to 4 axes, none empty"))
         } else if lacks_scale {
             let error = Error::input("nvdla.scale", format!("there is no INT8 scale for `{name}`"));
-            Err(error.help("make scales for this model with `tenon calibrate`"))
+            Err(error.help(
+                "make scales for this model with `tenon calibrate`; in a quantised model, give that tensor a Q/DQ pair",
+            ))
         } else {
             Ok(())
         }

@@ -30,6 +30,8 @@ pub struct Options {
     pub config: Config,
     /// For INT8, the step of each source tensor on the signed grid. `None` is FP16.
     pub scales: Option<BTreeMap<String, f32>>,
+    /// Keeps every tensor on its signed grid. Otherwise, those inside a loadable that cannot be negative get all 256 values.
+    pub symmetric: bool,
 }
 
 impl Options {
@@ -78,7 +80,7 @@ impl Compiler {
         let mut graph = original.clone();
         let mut passes = tenon_opt::PASSES.iter().filter(|pass| !SKIPPED_PASSES.contains(&pass.name));
         passes.try_for_each(|pass| pass.run(&mut graph))?;
-        let steps = options.scales.as_ref().map(|scales| Steps::new(&graph, original, scales));
+        let steps = options.scales.as_ref().map(|scales| Steps::new(&graph, original, scales, options.symmetric));
         Ok(Self { graph, hardware: Hardware::new(options.config, steps.is_some()), steps })
     }
 

@@ -114,6 +114,23 @@ impl Pass {
         merge_affine(steps).into_iter().try_fold(self.clone(), Self::push)
     }
 
+    /// Makes room to move the zero. Only copies and single products read a source whose zero is not 0.
+    pub fn between(mut self, source: Cube, result: Cube) -> Self {
+        let is_scaled = |stage: &Stage| matches!(stage.factor, Some(Operand::Numbers(_))) && !stage.prelu;
+        if (source.zero, result.zero) != (0, 0)
+            && !self.stages.iter().any(is_scaled)
+            && self.free_unit().is_none()
+            && self.stages.len() < 2
+        {
+            self.stages.push(Stage { factor: Some(Operand::number(1.0)), ..Stage::default() });
+        }
+        if source.zero != 0 {
+            debug_assert!(self.stages[0].alu.is_none());
+            self.stages[0].alu = Some((Alu::Sum, Operand::number(0.0)));
+        }
+        self
+    }
+
     fn push(mut self, step: Step) -> Option<Self> {
         if self.table.is_some() {
             return None;
@@ -123,7 +140,7 @@ impl Pass {
             Step::Alu(alu, operand) => {
                 if self.is_integer && (alu == Alu::Sum || operand.cube().is_some()) {
                     self.free_unit()?;
-                } else if self.is_integer && !self.stages.is_empty() {
+                } else if self.is_integer {
                     // A limit can do with any unit, but is more exact in a fine one.
                     self.free_unit();
                 }

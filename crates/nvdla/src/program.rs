@@ -130,6 +130,11 @@ impl Program {
         self.allocate(Place::Scratch, extents, step)
     }
 
+    /// On the grid of `like`.
+    pub fn scratch_like(&mut self, extents: Extents, like: Cube) -> Cube {
+        Cube { zero: like.zero, ..self.scratch(extents, like.step) }
+    }
+
     /// Returns where the bytes start among the constants. Equal ones are stored once.
     pub fn constant(&mut self, bytes: &[u8]) -> usize {
         *self.stored.entry(xxh3_128(bytes)).or_insert_with(|| {

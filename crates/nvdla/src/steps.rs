@@ -13,6 +13,8 @@ pub(crate) struct Steps {
     steps: Vec<Option<f32>>,
     /// Taken from a reader whose range may be smaller.
     is_borrowed: Vec<bool>,
+    /// Whether tensors that cannot be negative keep the signed grid of their step.
+    pub is_symmetric: bool,
 }
 
 /// The step on which these numbers fill the signed grid.
@@ -26,9 +28,9 @@ pub(crate) fn largest(numbers: impl IntoIterator<Item = f32>) -> f32 {
 
 impl Steps {
     /// `graph` is the prepared form of `original`.
-    pub fn new(graph: &Graph, original: &Graph, scales: &BTreeMap<String, f32>) -> Self {
+    pub fn new(graph: &Graph, original: &Graph, scales: &BTreeMap<String, f32>, is_symmetric: bool) -> Self {
         let count = graph.values.len();
-        let mut all = Self { steps: vec![None; count], is_borrowed: vec![false; count] };
+        let mut all = Self { steps: vec![None; count], is_borrowed: vec![false; count], is_symmetric };
         for (name, id) in source_tensors(original).into_iter().rev() {
             all.steps[id.0] =
                 scales.get(&name).copied().filter(|&step| Grid::symmetric(step).is_valid()).or(all.get(id));

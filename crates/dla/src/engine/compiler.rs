@@ -24,8 +24,10 @@ pub fn config(target: Hardware) -> Config {
 
 impl Compiler {
     pub(super) fn new(original: &Graph, durable: &Durable, target: Hardware, precision: Precision) -> Result<Self> {
-        let options =
-            Options { config: config(target), scales: (precision == Precision::Int8).then(|| durable.scales.clone()) };
+        let scales = (precision == Precision::Int8).then(|| durable.scales.clone());
+        // TensorRT knows only the signed grid.
+        let symmetric = durable.symmetric || matches!(target, Hardware::Board(_));
+        let options = Options { config: config(target), scales, symmetric };
         Ok(Self { inner: tenon_nvdla::Compiler::new(original, &options)?, config: options.config, precision })
     }
 }

@@ -214,7 +214,7 @@ mod tests {
         let graph = text::parse(NETWORK).unwrap();
         let tensors = tenon_quant::source_tensors(&graph);
         let scales = step.map(|step| tensors.iter().map(|(name, _)| (name.clone(), step)).collect());
-        let inner = tenon_nvdla::Compiler::new(&graph, &Options { config: Config::Full, scales })?;
+        let inner = tenon_nvdla::Compiler::new(&graph, &Options { config: Config::Full, scales, symmetric: false })?;
         let precision = if step.is_some() { Precision::Int8 } else { Precision::Fp16 };
         let compiler = Compiler { inner, config: Config::Full, precision };
         let compile = |part: &Graph| {

@@ -94,7 +94,7 @@ impl Program {
                 tap_map(own, 0, axes[axis].length(outputs[1 + axis]), inputs[1 + axis])
             };
             let maps = [0, 1].map(every_position);
-            let padded = self.scratch([inputs[0], maps[0].len(), maps[1].len()], source.step);
+            let padded = self.scratch_like([inputs[0], maps[0].len(), maps[1].len()], source);
             self.gather(source, &maps, 0.0, padded);
             self.convolve(padded, Filter { axes: axes.map(|axis| Axis { start: 0, ..axis }), ..filter }, sink);
         } else if !fits(inputs[0]) {
@@ -124,7 +124,7 @@ impl Program {
         let (inputs, outputs) = (source.extents(), sink.cube.extents()[1 + axis]);
         let mut extents = [(own.taps - 1) * slot + inputs[0], inputs[1], inputs[2]];
         extents[1 + axis] = outputs;
-        let unfolded = self.scratch(extents, source.step);
+        let unfolded = self.scratch_like(extents, source);
         for tap in 0..own.taps {
             let mut maps = [1, 2].map(|other| tap_map(Axis::POINT, 0, inputs[other], inputs[other]));
             maps[axis] = tap_map(own, tap, outputs, inputs[1 + axis]);
@@ -148,7 +148,7 @@ impl Program {
         let parts = pieces(source.channels, size);
         let worst_sum = |k: usize, part: Range<usize>| {
             let taps = part.flat_map(|c| (0..rows * columns).map(move |tap| [k, c, tap / columns, tap % columns]));
-            taps.map(|tap| (filter.weight)(tap).abs()).sum::<f32>() * 128.0 * source.step
+            taps.map(|tap| (filter.weight)(tap).abs()).sum::<f32>() * source.bound()
         };
         let digits = if is_integer {
             let coarse = step_of(parts.clone().flat_map(|part| (0..kernels).map(move |k| worst_sum(k, part.clone()))));

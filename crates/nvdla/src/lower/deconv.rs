@@ -56,13 +56,13 @@ impl Program {
         let suits_rubik = down.max(across) <= MAX_CONTRACT_STRIDE
             && (down * across * slot).max(height * down).max(width * across) <= MAX_EXTENT;
         if self.hardware.config.has_rubik() && across > 1 && suits_rubik {
-            let phases = self.scratch([down * across * slot, height, width], result.step);
+            let phases = self.scratch_like([down * across * slot, height, width], result);
             for phase in 0..down * across {
                 let cube = phases.along(0, phase * slot..phase * slot + result.channels);
                 convolve_phase(self, [phase / across, phase % across], cube);
             }
             let extents = [result.channels, height * down, width * across];
-            let whole = if extents == result.extents() { result } else { self.scratch(extents, result.step) };
+            let whole = if extents == result.extents() { result } else { self.scratch_like(extents, result) };
             self.push(Work::Contract {
                 stride: window.stride,
                 source: phases,
@@ -73,7 +73,7 @@ impl Program {
         for x in 0..across.min(result.width) {
             let columns = Run::every(across, x, result.width);
             let extents = [result.channels, result.height, columns.len];
-            let strip = if across == 1 { result } else { self.scratch(extents, result.step) };
+            let strip = if across == 1 { result } else { self.scratch_like(extents, result) };
             for y in 0..down.min(result.height) {
                 convolve_phase(self, [y, x], strip.cut(&Cut::Rows(Run::every(down, y, result.height))));
             }

@@ -25,7 +25,9 @@ impl Lowering<'_> {
         let source = self.cube(node.inputs[flowing], extents);
         let source = self.broadcast(source, extents);
         let start = Pass::new(self.program.hardware.is_integer);
-        match (self.sdp_steps(position, flowing, true), &self.forms[position]) {
+        // What is left is a function in INT8: SDP has no table on nv_small, and no room to scale before two limits.
+        let steps = self.sdp_steps(position, flowing, true).filter(|steps| start.then(steps).is_some());
+        match (steps, &self.forms[position]) {
             (Some(steps), _) => {
                 let (value, sink) = self.fuse(node, &start, steps, true);
                 self.program.process(source, &sink);
@@ -49,7 +51,7 @@ impl Lowering<'_> {
         takes_pictures: bool,
     ) -> (ValueId, Sink) {
         let (graph, mut value) = (self.graph, node.output);
-        let mut pass = start.then(&steps).expect("one node always fits a pass");
+        let mut pass = start.then(&steps).expect("the caller has tried these steps");
         while let Some(position) = self.readers[value.0].filter(|_| self.uses[value.0] == 1)
             && let reader = &graph.nodes[position]
             && graph.shape(reader.output) == graph.shape(value)
@@ -126,7 +128,7 @@ impl Lowering<'_> {
         if cube.extents() == extents {
             return cube;
         }
-        let result = self.program.scratch(extents, cube.step);
+        let result = self.program.scratch_like(extents, cube);
         self.program.select(cube, &broadcast_maps(cube.extents(), extents), 0.0, result)
     }
 

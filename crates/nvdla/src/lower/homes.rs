@@ -7,6 +7,8 @@ use crate::program::Place;
 
 /// A tensor with other readers keeps a buffer of its own rather than take a step this many times coarser.
 const MAX_COARSENING: f32 = 1.5;
+/// Beyond this, the zero of a home could overflow in the units of whatever writes there.
+const MAX_RATIO: f32 = 256.0;
 
 /// The place of each part in a concatenation, or in a wider picture from which the gaps are then squeezed.
 #[derive(Clone)]
@@ -54,7 +56,7 @@ impl Lowering<'_> {
         let ranges: Vec<_> = node.inputs.iter().map(|&id| place(id)).collect();
         let has_gaps = end != result.extents()[axis];
         let whole =
-            if has_gaps { self.program.scratch([end, result.height, result.width], result.step) } else { result };
+            if has_gaps { self.program.scratch_like([end, result.height, result.width], result) } else { result };
         let parts: Vec<_> = ranges.into_iter().map(|range| whole.along(axis, range)).collect();
         node.inputs.iter().zip(&parts).for_each(|(&id, &part)| self.offer(id, part));
         self.homes[node.output.0] = Some(result);
@@ -62,9 +64,10 @@ impl Lowering<'_> {
     }
 
     fn offer(&mut self, id: tenon_ir::ValueId, home: Cube) {
-        let step = self.step(id);
-        let suits_readers = self.uses[id.0] == 1 || (step..=step * MAX_COARSENING).contains(&home.step);
-        if suits_readers && !home.is_scattered_pixel() {
+        let ratio = home.step * (127.0 - f32::from(home.zero)) / (self.step(id) * 127.0);
+        let suits_readers =
+            if self.uses[id.0] == 1 { ratio <= MAX_RATIO } else { (0.99..=MAX_COARSENING).contains(&ratio) };
+        if suits_readers && (home.zero == 0 || self.signs.may_be_shifted[id.0]) && !home.is_scattered_pixel() {
             self.homes[id.0].get_or_insert(home);
         }
     }

@@ -1,7 +1,7 @@
 //! CDP's work: normalisation across channels, and table functions where SDP has no table.
 
 use tenon_ir::{Lrn, Unary};
-use tenon_loadable::CdpOp;
+use tenon_loadable::{CdpOp, Converter};
 
 use crate::cube::{Cube, Cut, pieces};
 use crate::hardware::{MAX_EXTENT, converter};
@@ -34,7 +34,12 @@ impl Program {
     pub fn tabulate(&mut self, source: Cube, function: Unary, result: Cube) {
         let units = Units { input: source.step.into(), output: result.step.into() };
         let lut_index = self.table(tables::byte_by_byte(function, units));
-        self.lookup(CdpOp { lut_index, bypass_sqsum: true, bypass_out_mul: true, ..CdpOp::default() }, source, result);
+        let out_cvt = Converter { offset: -i32::from(result.zero), ..converter(1.0) };
+        self.lookup(
+            CdpOp { lut_index, out_cvt, bypass_sqsum: true, bypass_out_mul: true, ..CdpOp::default() },
+            source,
+            result,
+        );
     }
 
     fn lookup(&mut self, op: CdpOp, source: Cube, result: Cube) {

@@ -8,6 +8,7 @@ mod lookup;
 mod moves;
 mod pool;
 mod sdp;
+mod signs;
 mod tiles;
 mod weights;
 
@@ -25,6 +26,7 @@ use crate::program::{Place, Program};
 use crate::steps::{Steps, step_of};
 use conv::{Filter, Tap};
 use homes::Slots;
+use signs::Signs;
 
 /// In INT8, a mean may keep its input's step if its own is at most this many times finer.
 const MAX_REFINEMENT: f32 = 1.5;
@@ -47,6 +49,7 @@ struct Lowering<'a> {
     graph: &'a Graph,
     forms: &'a [Form],
     steps: Option<&'a Steps>,
+    signs: Signs,
     program: Program,
     /// For each value: where it is, once it has been computed.
     cubes: Vec<Option<Cube>>,
@@ -65,6 +68,7 @@ pub(crate) fn lower(graph: &Graph, forms: &[Form], hardware: Hardware, steps: Op
         graph,
         forms,
         steps,
+        signs: Signs::new(graph, forms, steps.is_some_and(|steps| !steps.is_symmetric)),
         program: Program::new(hardware),
         cubes: vec![None; graph.values.len()],
         homes: vec![None; graph.values.len()],
@@ -135,19 +139,17 @@ impl Lowering<'_> {
         };
         let result = match form {
             Form::Extreme { axes, is_max } => {
-                let result = self.destination_with(node.output, source.step);
+                let result = self.destination_like(node.output, source);
                 self.program.extreme(source, *axes, if *is_max { PoolMode::Max } else { PoolMode::Min }, result);
                 result
             }
             Form::Average { axes, divisors, is_mean } => {
-                let keeps_step = *is_mean
+                let own = self.destination(node.output);
+                let keeps_grid = *is_mean
                     && self.homes[node.output.0].is_none()
-                    && source.step <= self.step(node.output) * MAX_REFINEMENT;
-                let result = if keeps_step {
-                    self.destination_with(node.output, source.step)
-                } else {
-                    self.destination(node.output)
-                };
+                    && source.zero == own.zero
+                    && source.step <= own.step * MAX_REFINEMENT;
+                let result = if keeps_grid { Cube { step: source.step, ..own } } else { own };
                 self.program.average(source, *axes, divisors, result);
                 result
             }
@@ -224,7 +226,7 @@ impl Lowering<'_> {
         } else if source.has_packed_lines() {
             return Cube { surface: source.surface, ..source.packed(extents) };
         }
-        let packed = self.program.scratch(source.extents(), source.step);
+        let packed = self.program.scratch_like(source.extents(), source);
         self.program.copy(source, packed);
         packed.packed(extents)
     }
@@ -242,12 +244,18 @@ impl Lowering<'_> {
     }
 
     fn destination(&mut self, id: ValueId) -> Cube {
-        self.homes[id.0].unwrap_or_else(|| self.destination_with(id, self.step(id)))
+        self.homes[id.0].unwrap_or_else(|| {
+            let signed = self.program.scratch(as_pictures(self.graph.shape(id)).1, self.step(id));
+            match self.signs.is_never_negative[id.0] && self.signs.may_be_shifted[id.0] {
+                true => Cube { step: signed.step * 127.0 / 255.0, zero: i8::MIN, ..signed },
+                false => signed,
+            }
+        })
     }
 
-    /// For an engine that cannot change the step.
-    fn destination_with(&mut self, id: ValueId, step: f32) -> Cube {
-        let home = self.homes[id.0].filter(|home| home.step == step);
-        home.unwrap_or_else(|| self.program.scratch(as_pictures(self.graph.shape(id)).1, step))
+    /// For an engine that cannot change the grid.
+    fn destination_like(&mut self, id: ValueId, like: Cube) -> Cube {
+        let home = self.homes[id.0].filter(|home| home.shares_grid(like));
+        home.unwrap_or_else(|| self.program.scratch_like(as_pictures(self.graph.shape(id)).1, like))
     }
 }

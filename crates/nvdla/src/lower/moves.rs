@@ -44,18 +44,19 @@ fn as_run(map: &[Option<usize>]) -> Option<Run> {
 }
 
 impl Program {
-    /// Also changes the step, if the two differ in it.
+    /// Also changes the grid, if the two differ in it.
     pub fn copy(&mut self, source: Cube, result: Cube) {
         let has_ordered_strides =
             |cube: Cube| cube.line >= cube.width * cube.atom && cube.surface >= cube.height * cube.line;
-        let suits_bdma = source.step == result.step
+        let suits_bdma = source.shares_grid(result)
             && [source, result].into_iter().all(has_ordered_strides)
             && source.extents().into_iter().all(|extent| extent <= MAX_EXTENT);
         if source == result {
         } else if suits_bdma && self.take_transfer() {
             self.push(Work::Copy { source, result });
         } else {
-            self.process(source, &Sink { cube: result, pass: Pass::new(self.hardware.is_integer) });
+            let as_bytes = |cube: Cube| if source.shares_grid(result) { Cube { zero: 0, ..cube } } else { cube };
+            self.process(as_bytes(source), &Sink { cube: as_bytes(result), pass: Pass::new(self.hardware.is_integer) });
         }
     }
 
@@ -86,7 +87,7 @@ impl Program {
         let [rows, columns] = [moves(&maps[0]), moves(&maps[1])];
         if rows.len() * columns.len() > 2 * (rows.len() + columns.len()) {
             let every = |extent: usize| (0..extent).map(Some).collect();
-            let between = self.scratch([source.channels, result.height, source.width], result.step);
+            let between = self.scratch_like([source.channels, result.height, source.width], result);
             self.gather(source, &[maps[0].clone(), every(source.width)], fill, between);
             return self.gather(between, &[every(result.height), maps[1].clone()], fill, result);
         }
@@ -106,8 +107,11 @@ impl Program {
     }
 
     fn fill(&mut self, number: f32, result: Cube, columns: Run) {
-        let line = self.constant_picture(1, [result.lanes, 1, columns.len], result.step, &|_| number);
-        let source = Cube { channels: result.channels, height: result.height, line: 0, surface: 0, ..line };
+        let line = self.constant_picture(1, [result.lanes, 1, columns.len], result.step, &|_| {
+            number + f32::from(result.zero) * result.step
+        });
+        let source =
+            Cube { channels: result.channels, height: result.height, line: 0, surface: 0, zero: result.zero, ..line };
         self.copy_columns(source, (0..columns.len).into(), result, columns);
     }
 
@@ -121,7 +125,7 @@ impl Program {
         let view = view.map(|(rows, columns)| source.cut(&Cut::Rows(rows)).along(2, columns.range()));
         let pixels = view.filter(|view| !view.is_scattered_pixel()).unwrap_or_else(|| {
             let extents = [source.channels, result.height, result.width];
-            let pixels = if whole_atoms.is_some() { result } else { self.scratch(extents, result.step) };
+            let pixels = if whole_atoms.is_some() { result } else { self.scratch_like(extents, result) };
             self.gather(source, &[rows.clone(), columns.clone()], fill, pixels);
             pixels
         });
@@ -137,7 +141,7 @@ impl Program {
 
     /// Puts elements in any order with a dense layer, whose outputs are the lanes of all the result's atoms.
     pub fn scramble(&mut self, source: Cube, order: &[usize], extents @ [channels, height, width]: [usize; 3]) -> Cube {
-        let (result, pixels) = (self.scratch(extents, source.step), height * width);
+        let (result, pixels) = (self.scratch_like(extents, source), height * width);
         let weight = |[k, c, y, x]: Tap| {
             let (atom, lane) = (k / result.lanes, k % result.lanes);
             let (channel, pixel) = (atom / pixels * result.lanes + lane, atom % pixels);

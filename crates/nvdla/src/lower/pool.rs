@@ -51,7 +51,7 @@ fn suits_pdp(axis: Axis) -> bool {
 }
 
 impl Program {
-    /// The greatest or least of each window. `result` has the step of `source`.
+    /// The greatest or least of each window. `result` has the grid of `source`.
     pub fn extreme(&mut self, source: Cube, axes: [Axis; 2], mode: PoolMode, result: Cube) {
         let (source, axes) = narrowed(source, axes, result);
         let (inputs, outputs) = (source.extents(), result.extents());
@@ -71,7 +71,7 @@ impl Program {
     }
 
     fn pool_stage(&mut self, source: Cube, stages: [Stage; 2], mode: PoolMode) -> Cube {
-        let between = self.scratch([source.channels, stages[0].1, stages[1].1], source.step);
+        let between = self.scratch_like([source.channels, stages[0].1, stages[1].1], source);
 
         self.pool(source, stages.map(|(first, ..)| first), mode, between);
         between
@@ -79,7 +79,7 @@ impl Program {
 
     /// The sum of each window over its row's and its column's divisor.
     ///
-    /// PDP keeps its input's step, so it serves only if `result` has that too. A convolution can reach any step.
+    /// PDP keeps its input's grid, so it serves only if `result` has that too. A convolution can reach any grid.
     pub fn average(&mut self, source: Cube, axes: [Axis; 2], divisors: &[Vec<usize>; 2], result: Cube) {
         let ((mut source, mut axes), outputs, mut pooled) = (narrowed(source, axes, result), result.extents(), 1);
         while let Some(long) =
@@ -101,7 +101,7 @@ impl Program {
             let reach = axes[axis].reach(outputs[1 + axis], source.extents()[1 + axis]);
             reach.before.max(reach.after) < axes[axis].taps
         };
-        let uses_pdp = source.step == result.step
+        let uses_pdp = source.shares_grid(result)
             && (0..2).all(|axis| suits_pdp(axes[axis]) && is_padded_within(axis))
             && regions.iter().all(|(_, weight)| !is_integer || weight * area <= MAX_CORRECTION);
         if uses_pdp {
@@ -149,6 +149,7 @@ impl Program {
             pad_top: rows.before as u8,
             pad_bottom: rows.after as u8,
             precision: self.hardware.precision,
+            padding_value: std::array::from_fn(|cells| (cells as i32 + 1) * i32::from(source.zero)),
             ..PdpOp::default()
         };
         self.push(Work::Pool { op, source: source.read_by(&axes, result), result });

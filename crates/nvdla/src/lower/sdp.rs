@@ -19,6 +19,8 @@ const LARGEST_SHIFT: u8 = 47;
 pub(crate) struct Integers {
     /// The real number of a 1: for each channel, or for all.
     pub units: Vec<f64>,
+    /// The integer of a real 0, likewise. The first sum takes it away.
+    pub zeros: Vec<f64>,
     /// No real magnitude exceeds this.
     pub bound: f64,
 }
@@ -29,7 +31,7 @@ fn reach(alu: Alu, operand: &Operand) -> f64 {
         (Operand::Numbers(numbers), Alu::Sum) => largest(numbers.iter().copied()),
         (Operand::Numbers(numbers), Alu::Max) => largest(numbers.iter().map(|number| number.max(0.0))),
         (Operand::Numbers(numbers), Alu::Min) => largest(numbers.iter().map(|number| number.min(0.0))),
-        (Operand::Gate(cube) | Operand::Elements(cube), _) => cube.step * 128.0,
+        (Operand::Gate(cube) | Operand::Elements(cube), _) => cube.bound(),
     })
 }
 
@@ -40,7 +42,7 @@ fn multipliers(ratios: &[f64]) -> (Vec<i16>, u8) {
 
 impl Integers {
     pub fn stored(cube: Cube) -> Self {
-        Self { units: vec![cube.step.into()], bound: f64::from(cube.step) * 128.0 }
+        Self { units: vec![cube.step.into()], zeros: vec![cube.zero.into()], bound: cube.bound().into() }
     }
 
     fn with_units(&self, numbers: &[f32], combine: fn(f64, f64) -> f64) -> Vec<f64> {
@@ -53,7 +55,9 @@ impl Integers {
         self.bound += reach(alu, operand);
         match operand {
             Operand::Numbers(numbers) => {
-                let exact = self.with_units(numbers, |number, unit| number / unit);
+                let mut exact = self.with_units(numbers, |number, unit| number / unit);
+                let zeros = std::mem::replace(&mut self.zeros, vec![0.0]);
+                exact.iter_mut().enumerate().for_each(|(channel, own)| *own -= of_channel(&zeros, channel));
                 let most = exact.iter().fold(0.0, |most, own| own.abs().max(most));
                 let shift = (most / LARGEST_OPERAND).log2().ceil().clamp(0.0, 16.0);
                 (exact.iter().map(|own| (own / shift.exp2()).round() as i16).collect(), shift as u8)
@@ -65,13 +69,22 @@ impl Integers {
     }
 
     /// The multiplier's constants, if it has any, and the right shift. Constants also set the unit for the `next` ALU.
-    fn multiply(&mut self, factor: &Operand, prelu: bool, next: Option<&(Alu, Operand)>) -> (Vec<i16>, u8) {
+    fn multiply(
+        &mut self,
+        factor: &Operand,
+        prelu: bool,
+        next: Option<&(Alu, Operand)>,
+        result: Cube,
+    ) -> (Vec<i16>, u8) {
+        // The output converter states the result's zero in this unit, in 32 bits.
+        let least = f64::from(result.step) / FULL_SCALE;
         let factors = match factor {
             Operand::Numbers(factors) => factors,
             Operand::Gate(cube) | Operand::Elements(cube) => {
-                self.units[0] *= f64::from(cube.step);
-                self.bound *= f64::from(cube.step) * 128.0;
-                return (Vec::new(), 0);
+                let unit = self.units[0] * f64::from(cube.step);
+                let shift = (least / unit).log2().ceil().clamp(0.0, LARGEST_SHIFT.into());
+                (self.units, self.bound) = (vec![unit * shift.exp2()], self.bound * f64::from(cube.bound()));
+                return (Vec::new(), shift as u8);
             }
         };
         let most = f64::from(largest(factors.iter().copied()));
@@ -82,8 +95,7 @@ impl Integers {
         self.bound *= most;
         let products = self.with_units(factors, |factor, unit| factor * unit);
         let roomy = (self.bound + next.map_or(0.0, |(alu, operand)| reach(*alu, operand))) / FULL_SCALE;
-        let finest =
-            products.iter().fold(roomy.max(f64::MIN_POSITIVE), |unit, own| unit.max(own.abs() / LARGEST_OPERAND));
+        let finest = products.iter().fold(roomy.max(least), |unit, own| unit.max(own.abs() / LARGEST_OPERAND));
         // An operand from memory can only be shifted, so its step must be the unit times a power of two.
         let step = next.and_then(|(_, operand)| operand.cube()).map(|cube| f64::from(cube.step));
         let unit = step.map_or(finest, |step| step / (step / finest).log2().floor().max(0.0).exp2());
@@ -101,7 +113,8 @@ impl Program {
             None => (source.is_scattered_pixel() || sink.has_scattered_pixel()).then_some((0, source.lanes)),
         };
         let Some((axis, size)) = split else {
-            let sdp = self.sdp(self.hardware.is_integer.then(|| Integers::stored(source)), sink);
+            let sink = Sink { cube: sink.cube, pass: sink.pass.clone().between(source, sink.cube) };
+            let sdp = self.sdp(self.hardware.is_integer.then(|| Integers::stored(source)), &sink);
             return self.push(Work::Sdp { source, sdp });
         };
         for cut in pieces(extents[axis], size).map(|piece| Cut::along(axis, piece)) {
@@ -116,7 +129,7 @@ impl Program {
         let mut operands = [None; 2];
         for (index, registers) in [&mut op.x1, &mut op.x2].into_iter().enumerate().take(pass.stages.len()) {
             let next = pass.stages.get(index + 1).and_then(|next| next.alu.as_ref());
-            (*registers, operands[index]) = self.stage(&pass.stages[index], next, integers.as_mut(), result.channels);
+            (*registers, operands[index]) = self.stage(&pass.stages[index], next, integers.as_mut(), *result);
         }
         let (step, mut unit) = (f64::from(result.step), integers.map(|integers| integers.units[0]));
         if let Some(function) = pass.table {
@@ -126,7 +139,10 @@ impl Program {
             op.y = tenon_loadable::Stage { enable: true, act: Activation::Lut, precision, ..op.y };
             unit = units.map(|units| units.output);
         }
-        op.out_cvt = unit.map_or(op.out_cvt, |unit| converter(unit / step));
+        if let Some(unit) = unit {
+            op.out_cvt = converter(unit / step);
+            op.out_cvt.offset = (-f64::from(result.zero) * step / unit).round() as i32;
+        }
         Sdp { op, operands, result: *result }
     }
 
@@ -136,7 +152,7 @@ impl Program {
         stage: &Stage,
         next: Option<&(Alu, Operand)>,
         mut integers: Option<&mut Integers>,
-        channels: usize,
+        result: Cube,
     ) -> (tenon_loadable::Stage, Option<Cube>) {
         let halves = |operand: &Operand| match operand {
             Operand::Numbers(numbers) => (numbers.iter().copied().map(half_bits).collect(), 0),
@@ -147,7 +163,7 @@ impl Program {
             (alu, _) => alu.as_ref().map(|(_, operand)| halves(operand)).unwrap_or_default(),
         };
         let (factors, truncate) = match (&stage.factor, integers) {
-            (Some(factor), Some(integers)) => integers.multiply(factor, stage.prelu, next),
+            (Some(factor), Some(integers)) => integers.multiply(factor, stage.prelu, next, result),
             (factor, _) => factor.as_ref().map(halves).unwrap_or_default(),
         };
         let mut registers = tenon_loadable::Stage {
@@ -178,7 +194,7 @@ impl Program {
             Some(Operand::Elements(cube)) => Some((OperandMode::PerElement, *cube)),
             _ if terms.len().max(factors.len()) > 1 => {
                 registers.precision = if self.hardware.is_integer { Precision::Int16 } else { Precision::Fp16 };
-                Some((OperandMode::PerChannel, self.channel_operands([&terms, &factors], channels)))
+                Some((OperandMode::PerChannel, self.channel_operands([&terms, &factors], result.channels)))
             }
             _ => {
                 [registers.alu_operand, registers.mul_operand] =

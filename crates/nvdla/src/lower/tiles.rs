@@ -127,6 +127,7 @@ impl Program {
                 pad_y_bottom: rows.after as u8,
                 dilation_x: across.dilation as u8,
                 dilation_y: down.dilation as u8,
+                pad_val: source.zero.into(),
                 in_precision: hardware.precision,
                 out_precision: hardware.precision,
                 ..ConvOp::default()

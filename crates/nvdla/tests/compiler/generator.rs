@@ -26,11 +26,14 @@ pub fn network(seed: u64) -> Graph {
         }
     };
     own.input(&shape);
-    let layers = own.random.usize(1..8);
+    let layers = own.random.usize(1..10);
     while own.graph.nodes.len() < layers {
         let x = if own.random.u8(..4) > 0 { own.pictures[own.pictures.len() - 1] } else { own.any() };
         let picture = own.layer(x).filter(|&id| own.graph.shape(id).len() == 4);
-        own.pictures.extend(picture);
+        // Tensors that cannot be negative are stored in a way of their own.
+        let rectified =
+            picture.filter(|_| own.random.u8(..3) == 0).and_then(|id| own.add(Op::Unary(Unary::Relu), &[id]));
+        own.pictures.extend(rectified.or(picture));
     }
     let (uses, Generator { mut graph, mut random, .. }) = (own.graph.use_counts(), own);
     for id in graph.nodes.iter().map(|node| node.output).collect::<Vec<_>>() {
@@ -109,6 +112,7 @@ impl Generator {
                     Unary::Relu,
                     Unary::Clip { min: 0.0, max: 1.5 },
                     Unary::Clip { min: -0.7, max: 0.9 },
+                    Unary::Clip { min: 0.2, max: 0.9 },
                     Unary::LeakyRelu { slope: 0.1 },
                     Unary::Abs,
                     Unary::Neg,

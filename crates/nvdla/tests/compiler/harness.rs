@@ -17,7 +17,7 @@ pub const TARGETS: [(Config, bool); 4] =
     [(Config::Full, false), (Config::Full, true), (Config::Large, true), (Config::Small, true)];
 
 pub fn compile(graph: &Graph, config: Config, scales: Option<Scales>) -> Result<Compiled> {
-    let compiler = Compiler::new(graph, &Options { config, scales })?;
+    let compiler = Compiler::new(graph, &Options { config, scales, symmetric: false })?;
     compiler.compile(compiler.graph())
 }
 

@@ -24,8 +24,11 @@ fn each_refusal_names_its_layer_and_cause() {
         ("resize(size:(40,40),scale:(2,2),mapping:half_pixel,filter:linear) %x", "nvdla.resize", "nearest"),
     ] {
         let source = format!("%x = input : f32[1,4,20,20]\n%huge = const 1e6 : f32[]\n%y = {line}\noutput \"y\" %y");
-        let compiler =
-            Compiler::new(&text::parse(&source).unwrap(), &Options { config: Config::Full, scales: None }).unwrap();
+        let compiler = Compiler::new(
+            &text::parse(&source).unwrap(),
+            &Options { config: Config::Full, scales: None, symmetric: false },
+        )
+        .unwrap();
         let [(0, refusal)] = &compiler.refusals()[..] else { panic!("{line} is not refused") };
         let found = &refusal.diagnostics()[0];
         assert!(found.code == code && found.layer.as_deref() == Some("y") && found.message.contains(cause), "{found}");

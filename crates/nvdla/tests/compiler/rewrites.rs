@@ -176,3 +176,11 @@ fn a_branch_that_is_almost_zero_can_be_added() {
         check("dead", &text::parse(&graph).unwrap()).unwrap_or_else(|cause| panic!("{cause}"));
     }
 }
+
+#[test]
+fn what_cannot_be_negative_gets_all_256_values() {
+    let last = "%y = conv(window:(kernel:(1,1),pad_before:(1,0))) %block %w %b";
+    let [half, rest @ ..] = compiled("unsigned", &[&BLOCK[..], &[last]].concat());
+    assert!(convolutions(&half).iter().all(|op| op.pad_val == 0));
+    assert!(rest.iter().all(|one| convolutions(one).iter().map(|op| op.pad_val).eq([0, -128])));
+}
