@@ -1,20 +1,27 @@
 //! Look-up tables, and CDP, which is built around one.
 
+use std::sync::Arc;
+
 use tenon_ir::Result;
 use tenon_loadable as file;
-use tenon_loadable::{CdpOp, LutMethod, Surfaces};
+use tenon_loadable::{CdpOp, LutMethod, LutTable, Surfaces};
 
 use super::{Decoder, Kind};
 use crate::memory::Element;
 use crate::units::cdp::Cdp;
 use crate::units::integer::{Converter, sign_extend};
-use crate::units::lut::{Lut, Slope, Spacing, Table};
-
-const CDP_BOUND_BITS: u32 = 38;
+use crate::units::lut::{Lut, Owner, Priorities, Slope, Spacing, Table};
 
 impl Decoder<'_> {
-    /// `bits` is the width of the registers for a table's two ends.
-    pub(super) fn lut(&mut self, lut: &file::Lut, float: bool, bits: u32) -> Lut {
+    pub(super) fn lut(&mut self, luts: &[file::Lut], index: i16, float: bool, owner: Owner) -> Result<Arc<Lut>> {
+        let lut = usize::try_from(index).ok().and_then(|index| luts.get(index)).ok_or_else(|| {
+            self.error(
+                "nvdla.bounds",
+                format_args!("it looks values up in LUT {index}, and the task has {}", luts.len()),
+            )
+        })?;
+        // The width of the registers for a table's two ends.
+        let bits = if owner == Owner::Cdp { 38 } else { 32 };
         let mut table = |entries: &[i16], spacing, bounds: [u64; 2], slopes: [file::Slope; 2]| {
             let [start, end] = bounds.map(|bound| {
                 // A negative bound may come extended with its sign, or with zeros.
@@ -26,7 +33,7 @@ impl Decoder<'_> {
                 shift: if float { 0 } else { self.signed("a slope's shift", slope.shift, 5) as i8 },
             });
             let spacing = match spacing {
-                Spacing::Linear(shift) if !float && bits == CDP_BOUND_BITS => {
+                Spacing::Linear(shift) if !float && owner == Owner::Cdp => {
                     Spacing::Linear(self.signed("a table's index shift", shift, 6) as i8)
                 }
                 other => other,
@@ -38,15 +45,13 @@ impl Decoder<'_> {
             LutMethod::Linear => Spacing::Linear(lut.le_offset),
         };
         let lo_spacing = Spacing::Linear(lut.lo_shift);
-        Lut {
-            tables: [
-                table(&lut.le_table, spacing, [lut.le_start, lut.le_end], [lut.le_underflow, lut.le_overflow]),
-                table(&lut.lo_table, lo_spacing, [lut.lo_start, lut.lo_end], [lut.lo_underflow, lut.lo_overflow]),
-            ],
-            on_underflow: lut.underflow_priority as usize,
-            on_overflow: lut.overflow_priority as usize,
-            on_tie: lut.hybrid_priority as usize,
-        }
+        let tables = [
+            table(&lut.le_table, spacing, [lut.le_start, lut.le_end], [lut.le_underflow, lut.le_overflow]),
+            table(&lut.lo_table, lo_spacing, [lut.lo_start, lut.lo_end], [lut.lo_underflow, lut.lo_overflow]),
+        ];
+        let [underflow, overflow, tie] =
+            [lut.underflow_priority, lut.overflow_priority, lut.hybrid_priority].map(|table| table == LutTable::Lo);
+        Ok(Arc::new(Lut::new(&tables, Priorities { underflow, overflow, tie }, owner)))
     }
 
     pub(super) fn cdp(&mut self, op: &CdpOp, surfaces: &Surfaces, luts: &[file::Lut]) -> Result<Cdp> {
@@ -82,7 +87,7 @@ impl Decoder<'_> {
             output_converter,
             reach: (!op.bypass_sqsum).then_some(reach),
             multiply: !op.bypass_out_mul,
-            lut: self.shared_lut(luts, op.lut_index, element == Element::F16, CDP_BOUND_BITS)?,
+            lut: self.lut(luts, op.lut_index, element == Element::F16, Owner::Cdp)?,
         })
     }
 }

@@ -8,7 +8,6 @@ mod pdp;
 mod sdp;
 
 use std::fmt::Display;
-use std::sync::Arc;
 
 pub(crate) use conv::pixel_layout;
 use tenon_ir::{Error, Result};
@@ -17,7 +16,7 @@ use tenon_loadable::{Config, DlaTask, Domain, Loadable, Network, Place, Precisio
 
 use crate::memory::{Address, Cube, Element, Size, Span};
 use crate::units::integer::sign_extend;
-use crate::units::{bdma::Bdma, cdp::Cdp, conv::Conv, cpu::Cpu, lut::Lut, pdp::Pdp, rubik::Rubik, sdp::Sdp};
+use crate::units::{bdma::Bdma, cdp::Cdp, conv::Conv, cpu::Cpu, pdp::Pdp, rubik::Rubik, sdp::Sdp};
 
 /// The width of the registers for a cube's sides.
 const SIDE_BITS: u32 = 13;
@@ -313,15 +312,5 @@ impl<'a> Decoder<'a> {
         }
         self.accesses.push(Access { span, kind, role });
         Ok(())
-    }
-
-    fn shared_lut(&mut self, luts: &[file::Lut], index: i16, float: bool, bits: u32) -> Result<Arc<Lut>> {
-        let lut = usize::try_from(index).ok().and_then(|index| luts.get(index)).ok_or_else(|| {
-            self.error(
-                "nvdla.bounds",
-                format_args!("it looks values up in LUT {index}, and the task has {}", luts.len()),
-            )
-        })?;
-        Ok(Arc::new(self.lut(lut, float, bits)))
     }
 }

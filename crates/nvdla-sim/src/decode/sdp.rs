@@ -8,6 +8,7 @@ use super::{Access, Decoder, Kind};
 use crate::memory::{Cube, Element, Size, Span};
 use crate::units::float;
 use crate::units::integer::Converter;
+use crate::units::lut::Owner;
 use crate::units::sdp::{Alu, Operand, Sdp, Stage, Stream};
 
 /// What a stage needs to know of its operation.
@@ -85,7 +86,7 @@ impl Decoder<'_> {
             self.complain("nvdla.firmware", cause);
         }
         let float = input == Element::F16;
-        let lut = (op.y.enable && op.y.act == Activation::Lut).then(|| self.shared_lut(luts, op.lut_index, float, 32));
+        let lut = (op.y.enable && op.y.act == Activation::Lut).then(|| self.lut(luts, op.lut_index, float, Owner::Sdp));
         let converter = if float { Converter::IDENTITY } else { self.fixed_converter("out_cvt", op.out_cvt, 32, 6) };
         Ok(Sdp {
             size,

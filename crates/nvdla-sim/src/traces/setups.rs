@@ -11,7 +11,7 @@ use crate::units::Job;
 use crate::units::cdp::Cdp;
 use crate::units::conv::{Conv, Input, Kernels, Source};
 use crate::units::integer::{Converter, sign_extend};
-use crate::units::lut::{Lut, Slope, Spacing, Table};
+use crate::units::lut::{Lut, Owner, Priorities, Slope, Spacing, Table};
 use crate::units::pdp::{Method, Pdp, Strip};
 use crate::units::sdp::{Alu, Operand, Sdp, Stage, Stream};
 
@@ -196,12 +196,9 @@ fn lut(unit: Unit) -> Arc<Lut> {
         Table { entries, spacing, start, end, below, above }
     };
     let [le, lo] = unit.registers.tables(unit.name);
-    Arc::new(Lut {
-        tables: [table("LE", le), table("LO", lo)],
-        on_underflow: unit.get("LUT_UFLOW_PRIORITY"),
-        on_overflow: unit.get("LUT_OFLOW_PRIORITY"),
-        on_tie: unit.get("LUT_HYBRID_PRIORITY"),
-    })
+    let [underflow, overflow, tie] = ["UFLOW", "OFLOW", "HYBRID"].map(|case| unit.is(&format!("LUT_{case}_PRIORITY")));
+    let owner = if is_cdp { Owner::Cdp } else { Owner::Sdp };
+    Arc::new(Lut::new(&[table("LE", le), table("LO", lo)], Priorities { underflow, overflow, tie }, owner))
 }
 
 fn pdp(pdp: Unit) -> Pdp {

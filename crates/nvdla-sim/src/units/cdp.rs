@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Mode;
 use super::float::{add, multiply, multiply17, narrow, widen17};
 use super::integer::Converter;
 use super::lut::Lut;
-use super::tile::{LANES, Lanes, Reader, Tile, Tiles, even_tile, to_float, to_lane};
+use super::tile::{LANES, Lanes, Reader, Tile, Tiles, combine, even_tile, look_up, map, to_float, to_lane};
+use super::{Mode, vectorised};
 use crate::memory::{Cube, Element, Memory};
 
 const TILE_PIXELS: usize = 64;
@@ -29,59 +29,123 @@ struct Scratch {
     reader: Reader,
     /// The panel before, this one, and the next.
     panels: [Vec<Lanes>; 3],
+    /// What is looked up, for integers. Whole numbers of up to 36 bits.
+    sums: Vec<[f64; LANES]>,
+}
+
+impl Scratch {
+    /// One pixel's channels, with the tile's own in the middle.
+    #[inline(always)]
+    fn around(&self, pixel: usize) -> [Lanes; 3] {
+        [self.panels[0][pixel], self.panels[1][pixel], self.panels[2][pixel]]
+    }
 }
 
 impl Cdp {
     pub fn run(&self, memory: &Memory, mode: Mode) -> Tiles {
         let (pixels, channels) = (self.source.size.pixels(), self.source.surfaces() * self.source.atom_channels);
         let tiles = Tiles::new(channels, pixels, even_tile(pixels, TILE_PIXELS), self.element);
-        tiles.fill(mode, 200, |tile, values, scratch: &mut Scratch| {
-            for (index, lanes) in scratch.panels.iter_mut().enumerate() {
-                lanes.clear();
-                lanes.resize(values.len(), [0; LANES]);
-                if let Some(panel) = (tile.panel + index).checked_sub(1) {
-                    scratch.reader.read(memory, &self.source, &Tile { panel, pixels: tile.pixels.clone() }, lanes);
-                    self.convert(lanes, self.source.size.channels.saturating_sub(panel * LANES));
-                }
-            }
-            for (pixel, values) in values.iter_mut().enumerate() {
-                let around = scratch.panels.each_ref().map(|lanes| lanes[pixel]);
-                for (lane, value) in values.iter_mut().enumerate() {
-                    let neighbour =
-                        |distance: isize| around.as_flattened()[(LANES + lane).wrapping_add_signed(distance)];
-                    *value = if self.element == Element::F16 { self.float(neighbour) } else { self.integer(neighbour) };
-                }
-            }
+        tiles.fill(mode, 64, |tile, values, scratch: &mut Scratch| {
+            vectorised(
+                #[inline(always)]
+                || {
+                    for (index, lanes) in scratch.panels.iter_mut().enumerate() {
+                        lanes.clear();
+                        lanes.resize(values.len(), [0; LANES]);
+                        if let Some(panel) = (tile.panel + index).checked_sub(1) {
+                            scratch.reader.read(
+                                memory,
+                                &self.source,
+                                &Tile { panel, pixels: tile.pixels.clone() },
+                                lanes,
+                            );
+                            self.convert(lanes, self.source.size.channels.saturating_sub(panel * LANES));
+                        }
+                    }
+                    if self.element == Element::F16 {
+                        self.float(values, scratch)
+                    } else {
+                        self.integer(values, scratch)
+                    }
+                },
+            );
         })
     }
 
     /// Channels beyond the cube's count as zero, whatever their filler holds.
+    #[inline(always)]
     fn convert(&self, pixels: &mut [Lanes], real_lanes: usize) {
-        for (lane, value) in pixels.iter_mut().flat_map(|lanes| lanes.iter_mut().enumerate()) {
-            *value = match self.element {
-                _ if lane >= real_lanes => 0,
-                Element::I8 => self.input_converter.apply((*value).into(), 9),
-                Element::I16 => self.input_converter.apply((*value).into(), 17),
-                Element::F16 => to_lane(widen17(*value as u16)),
-            };
+        let (converter, bits) = (self.input_converter, 8 * self.element.bytes() as u32 + 1);
+        match self.element {
+            Element::F16 => map(pixels, |half| to_lane(widen17(half as u16))),
+            _ => map(pixels, |value| converter.apply(value.into(), bits)),
+        }
+        if real_lanes < LANES {
+            pixels.iter_mut().for_each(|lanes| lanes[real_lanes..].fill(0));
         }
     }
 
-    fn integer(&self, neighbour: impl Fn(isize) -> i32) -> i32 {
-        let centre = i64::from(neighbour(0));
-        let squares = |reach: isize| (-reach..=reach).map(|distance| i64::from(neighbour(distance)).pow(2)).sum();
-        let factor = i64::from(self.lut.cdp_integer(self.reach.map_or(centre, |reach| squares(reach as isize))));
-        let product = if self.multiply { factor * centre } else { factor };
-        self.output_converter.apply(product, 8 * self.element.bytes() as u32)
+    #[inline(always)]
+    fn integer(&self, values: &mut [Lanes], scratch: &mut Scratch) {
+        scratch.sums.clear();
+        for pixel in 0..values.len() {
+            let (around, mut sums) = (scratch.around(pixel), [0.0; LANES]);
+            let reach = self.reach.unwrap_or(0);
+            for first in LANES - reach..=LANES + reach {
+                for (sum, &value) in sums.iter_mut().zip(&around.as_flattened()[first..][..LANES]) {
+                    *sum += f64::from(value) * if self.reach.is_some() { value.into() } else { 1.0 };
+                }
+            }
+            scratch.sums.push(sums);
+        }
+        for (lanes, sums) in values.iter_mut().zip(&scratch.sums) {
+            *lanes = look_up(
+                sums,
+                #[inline(always)]
+                |sum| self.lut.cdp_integer(sum),
+            );
+        }
+        let (converter, multiply, bits) = (self.output_converter, self.multiply, 8 * self.element.bytes() as u32);
+        combine(values, &scratch.panels[1], |factor, centre| {
+            converter.apply(i64::from(factor) * if multiply { centre.into() } else { 1 }, bits)
+        });
     }
 
-    fn float(&self, neighbour: impl Fn(isize) -> i32) -> i32 {
-        let centre = to_float(neighbour(0));
-        let square = |distance| multiply(to_float(neighbour(distance)), to_float(neighbour(distance)));
-        let pair = |distance: isize| add(square(-distance), square(distance));
-        let squares =
-            |reach: isize| (2..=reach).fold(add(pair(1), square(0)), |sum, distance| add(sum, pair(distance)));
-        let factor = self.lut.cdp_float(self.reach.map_or(centre, |reach| squares(reach as isize)));
-        narrow(if self.multiply || centre.is_nan() { multiply17(centre, factor) } else { factor }).into()
+    #[inline(always)]
+    fn float(&self, values: &mut [Lanes], scratch: &Scratch) {
+        for (pixel, sums) in values.iter_mut().enumerate() {
+            let mut around = scratch.around(pixel);
+            if self.reach.is_some() {
+                map(&mut around, |value| to_lane(multiply(to_float(value), to_float(value))));
+            }
+            *sums = around[1];
+            // Pairs join from the inside out. The first pair is the first operand, and later ones the second.
+            for distance in 1..=self.reach.unwrap_or(0) {
+                let [before, after] =
+                    [LANES - distance, LANES + distance].map(|first| &around.as_flattened()[first..][..LANES]);
+                for lane in 0..LANES {
+                    let (pair, sum) = (add(to_float(before[lane]), to_float(after[lane])), to_float(sums[lane]));
+                    sums[lane] = to_lane(if distance == 1 { add(pair, sum) } else { add(sum, pair) });
+                }
+            }
+        }
+        for lanes in values.iter_mut() {
+            *lanes = look_up(
+                lanes,
+                #[inline(always)]
+                |sum| to_lane(self.lut.cdp_float(to_float(sum))),
+            );
+        }
+        let multiplies = self.multiply;
+        combine(
+            values,
+            &scratch.panels[1],
+            #[inline(always)]
+            |factor, centre| {
+                let (factor, centre) = (to_float(factor), to_float(centre));
+                let product = multiply17(centre, factor);
+                narrow(if multiplies | centre.is_nan() { product } else { factor }).into()
+            },
+        );
     }
 }

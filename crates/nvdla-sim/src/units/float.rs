@@ -109,9 +109,12 @@ pub fn round17(value: f64) -> f32 {
 }
 
 /// FP32 to FP17. Just below the smallest value, this rounds with one bit fewer than `round17`.
+#[inline(always)]
 pub fn narrow17(value: f32) -> f32 {
-    let rounds_up = (FP17_SMALLEST * (2047.0 / 2048.0)..FP17_SMALLEST).contains(&f64::from(value.abs()));
-    unless_nan(value, value, if rounds_up { (FP17_SMALLEST as f32).copysign(value) } else { round17(value.into()) })
+    const SMALLEST: f32 = FP17_SMALLEST as f32;
+    let rounds_up = (value.abs() >= SMALLEST * (2047.0 / 2048.0)) & (value.abs() < SMALLEST);
+    let rounded = round17(value.into());
+    unless_nan(value, value, if rounds_up { SMALLEST.copysign(value) } else { rounded })
 }
 
 /// Rounding twice is harmless, as FP32 has more than twice FP17's bits.

@@ -7,14 +7,6 @@ pub fn shift_right(value: i64, shift: u32) -> i64 {
     if value < 0 { magnitude.wrapping_neg() } else { magnitude }
 }
 
-/// A negative `shift`, which is at least -16, moves left.
-pub fn shift_either_way(value: i64, shift: i8) -> i64 {
-    match u32::try_from(shift) {
-        Ok(shift) => shift_right(value, shift),
-        Err(_) => value.saturating_mul(1 << shift.unsigned_abs()),
-    }
-}
-
 #[inline(always)]
 pub fn saturate(value: i64, bits: u32) -> i32 {
     let largest = (1i64 << (bits - 1)) - 1;

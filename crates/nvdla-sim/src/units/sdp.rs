@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::integer::{Converter, saturate, shift_right};
 use super::lut::Lut;
-use super::tile::{LANES, Lanes, Reader, Tile, Tiles, combine, even_tile, map, to_float, to_lane};
+use super::tile::{LANES, Lanes, Reader, Tile, Tiles, combine, even_tile, look_up, map, to_float, to_lane};
 use super::{Mode, float, vectorised};
 use crate::memory::{Cube, Element, Memory, Size};
 
@@ -126,8 +126,24 @@ impl Sdp {
             }
         }
         match &self.lut {
-            Some(lut) if self.is_float() => map(values, |x| to_lane(lut.sdp_float(to_float(x)))),
-            Some(lut) => map(values, |x| lut.sdp_integer(x)),
+            Some(lut) if self.is_float() => {
+                for lanes in values.iter_mut() {
+                    *lanes = look_up(
+                        lanes,
+                        #[inline(always)]
+                        |x| to_lane(lut.sdp_float(to_float(x))),
+                    );
+                }
+            }
+            Some(lut) => {
+                for lanes in values.iter_mut() {
+                    *lanes = look_up(
+                        lanes,
+                        #[inline(always)]
+                        |x| lut.sdp_integer(x),
+                    );
+                }
+            }
             None => {}
         }
         let converter = self.converter;

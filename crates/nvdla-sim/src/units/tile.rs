@@ -202,6 +202,16 @@ pub fn map(values: &mut [Lanes], function: impl Fn(i32) -> i32) {
     }
 }
 
+/// For a `function` that reads a table. The results go by way of a local array, which that table cannot alias.
+#[inline(always)]
+pub fn look_up<T: Copy>(inputs: &[T; LANES], function: impl Fn(T) -> i32) -> Lanes {
+    let (inputs, mut results) = (*inputs, [0; LANES]);
+    for lane in 0..LANES {
+        results[lane] = function(inputs[lane]);
+    }
+    results
+}
+
 #[inline(always)]
 pub fn combine(values: &mut [Lanes], others: &[Lanes], function: impl Fn(i32, i32) -> i32) {
     for (value, &other) in values.as_flattened_mut().iter_mut().zip(others.as_flattened()) {
