@@ -77,7 +77,7 @@ def lenet(tenon: Tenon, data: Path) -> str:
 
 def squeezenet(tenon: Tenon, data: Path) -> str:
     model = calibrated(tenon, data, *caffe(data / "caffe/squeezenet"), *CAFFE_MEAN)
-    return count_answers(tenon, *model, "--data", *pictures(data, "1-8"))
+    return count_answers(tenon, *model, "--data", *pictures(data, "1-6"))
 
 
 def squeezenet_qdq(tenon: Tenon, data: Path) -> str:

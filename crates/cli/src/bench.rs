@@ -206,7 +206,14 @@ fn report_timings(engine: &Engine, shapes: &ShapeSet, timings: &Timings, warmup_
         },
     );
     report.field("spread", format!("min {min:.3}, p90 {p90:.3}, p99 {p99:.3}, max {max:.3} ms"));
-    report.field("throughput", format!("{rate:.1} runs/s, {:.1} images/s", rate * batch as f64));
+    report.field(
+        "throughput",
+        format!(
+            "{rate:.1} runs/s, {:.1} images/s{}",
+            rate * batch as f64,
+            if engine.info().dla.is_some() { " in the simulator" } else { "" }
+        ),
+    );
 }
 
 /// A leading extent is a batch only if the first output has it too.

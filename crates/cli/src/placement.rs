@@ -63,7 +63,13 @@ fn census(dla: &DlaInfo) -> String {
 }
 
 /// Why layers are not simply on the DLA, by rule and then by message. `site` says where a layer went.
-pub fn reasons(report: &mut Report, dla: &DlaInfo, in_full: bool, site: impl Fn(&PlacedLayer) -> String) {
+pub fn reasons(
+    report: &mut Report,
+    dla: &DlaInfo,
+    in_full: bool,
+    is_check: bool,
+    site: impl Fn(&PlacedLayer) -> String,
+) {
     let (names, messages) = if in_full { (usize::MAX, usize::MAX) } else { (NAMES_SHOWN, MESSAGES_SHOWN) };
     let is_told = |(layer, reason): &(&PlacedLayer, &Reason)| match layer.device {
         _ if in_full => true,
@@ -86,6 +92,8 @@ pub fn reasons(report: &mut Report, dla: &DlaInfo, in_full: bool, site: impl Fn(
         if !others.is_empty() {
             page.paragraph("  ", 4, &format!("also {}", list(others)));
         }
+        // The open compiler's only advice is to fall back, which has been done.
+        let fix = fix.as_ref().filter(|_| is_check || dla.target.board().is_some());
         fix.iter().for_each(|fix| page.paragraph("  ", 4, &format!("help: {fix}")));
     }
     if page.height() > 0 {
@@ -103,12 +111,9 @@ pub fn explain(report: &mut Report, dla: &DlaInfo, in_full: bool) {
     if in_full {
         table(report, dla, site);
     }
-    reasons(
-        report,
-        dla,
-        in_full,
-        |layer| if layer.device.is_some() { format!("on {}", site(layer)) } else { site(layer) },
-    );
+    reasons(report, dla, in_full, false, |layer| {
+        if layer.device.is_some() { format!("on {}", site(layer)) } else { site(layer) }
+    });
 }
 
 pub fn table(report: &mut Report, dla: &DlaInfo, site: impl Fn(&PlacedLayer) -> String) {

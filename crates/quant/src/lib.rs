@@ -18,7 +18,7 @@ use tenon_ir::{Error, Graph, Node, Result, list_names, verify};
 pub use histogram::{Histogram, Method};
 pub use scales::Scales;
 pub use sharing::share_for_dla;
-pub use tensors::source_tensors;
+pub use tensors::{by_tensor_name, source_tensors};
 pub use translate::{spread, strip};
 pub use weights::{round_weights, spell_out_weights};
 

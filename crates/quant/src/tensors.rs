@@ -4,6 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use tenon_ir::{Graph, OperandForm, ValueId};
 
+use crate::Scales;
+
 /// The inputs and the computed real tensors of a graph before any pass, under their source names, first to last.
 ///
 /// Of Caffe's layers that work in place, the last has the name. A layer that changes nothing gives its input another.
@@ -35,4 +37,21 @@ pub fn source_tensors(graph: &Graph) -> Vec<(String, ValueId)> {
         .filter(|name| seen.insert(*name))
         .filter_map(|name| Some((name.into(), *values.get(name)?)))
         .collect()
+}
+
+/// The scales under the names of `graph`'s tensors, if they go by its layers, as NVDLA's own tables do.
+///
+/// The two differ where Caffe's layers work in place: `conv1` may be a layer's result, or that of the ReLU after it.
+pub fn by_tensor_name(graph: &Graph, scales: &Scales) -> Scales {
+    let layers = &graph.source.layers;
+    let tensors: HashSet<_> =
+        layers.iter().flat_map(|layer| layer.inputs.iter().chain(&layer.outputs)).map(|it| &it.name).collect();
+    let named = layers
+        .iter()
+        .filter(|layer| layer.outputs.len() == 1)
+        .filter_map(|layer| Some((layer, scales.get(&layer.name)?)));
+    match named.clone().any(|(layer, _)| !tensors.contains(&layer.name)) {
+        true => scales.iter().chain(named.map(|(layer, scale)| (layer.outputs[0].name.as_str(), scale))).collect(),
+        false => scales.clone(),
+    }
 }

@@ -116,9 +116,10 @@ impl Builder {
     pub fn build(&self, network: &Network) -> Result<Engine> {
         self.check()?;
         let build = || {
+            let scales = self.scales.as_ref().map(|scales| tenon_quant::by_tensor_name(network.graph(), scales));
             let durable = match self.check_dla_options()? {
-                Some(target) => self.durable_for_dla(network, target)?,
-                None => self.durable(network)?,
+                Some(target) => self.durable_for_dla(network, target, scales)?,
+                None => self.durable(network, scales)?,
             };
             let (planned, disposable) = self.plan(&durable, self.gpu_arch.as_deref(), &Disposable::default())?;
             let foreign = self.gpu_arch.as_deref().and_then(|arch| tenon_cuda::can_run(arch).err());
@@ -134,10 +135,11 @@ impl Builder {
         build().map_err(|error| about(error, &network.path))
     }
 
-    fn durable(&self, network: &Network) -> Result<Durable> {
+    fn durable(&self, network: &Network, scales: Option<Scales>) -> Result<Durable> {
         let (device, precision, symmetric) = (self.device, self.precision.unwrap_or_default(), self.symmetric);
         let layer_precisions = self.resolve_precisions(network.graph())?;
-        let (scales, placeholder_scales) = self.resolve_scales(network.graph(), precision, &layer_precisions)?;
+        let (scales, placeholder_scales) =
+            self.resolve_scales(network.graph(), scales, precision, &layer_precisions)?;
         let variants = network.variants.clone();
         let mut durable = Durable {
             variants,

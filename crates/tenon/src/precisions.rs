@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use tenon_ir::{Error, Graph, Result};
 use tenon_runtime::{LayerPrecisions, Precision};
 
-use crate::{Builder, int8};
+use crate::Builder;
+use crate::int8::{self, Scales};
 
 /// Spreads the values of a normalised network over the grid, so that the self-test still says something.
 const PLACEHOLDER_SCALE: f32 = 1.0 / 32.0;
@@ -36,11 +37,12 @@ impl Builder {
     pub(crate) fn resolve_scales(
         &self,
         graph: &Graph,
+        scales: Option<Scales>,
         precision: Precision,
         layers: &LayerPrecisions,
     ) -> Result<(BTreeMap<String, f32>, bool)> {
         let are_needed = layers.uses(Precision::Int8, precision) && !graph.is_quantised();
-        match &self.scales {
+        match scales {
             Some(_) if graph.is_quantised() => Err(int8::has_own_scales()),
             Some(_) if !are_needed => {
                 Err(Error::input("option", format!("INT8 scales were given, but the precision is {precision}"))

@@ -41,7 +41,7 @@ pub fn check(network: &Network, target: Hardware, precision: Precision, in_full:
     if in_full {
         placement::table(&mut report, dla, site);
     }
-    placement::reasons(&mut report, dla, in_full, site);
+    placement::reasons(&mut report, dla, in_full, true, site);
     report.field("estimate", placement::estimate_text(dla));
     let verdict = match (elsewhere, on_dla) {
         (0, 0) => "does not fit: there is no work for the DLA".into(),

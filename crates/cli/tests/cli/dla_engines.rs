@@ -96,6 +96,16 @@ fn eval_sets_the_dla_beside_the_cpu() {
 }
 
 #[test]
+fn a_table_may_name_layers_that_work_in_place() {
+    let sandbox = classifier();
+    let steps = [("data", 0.01), ("conv", 0.5), ("relu", 0.03125), ("fc", 0.1)];
+    sandbox.write("m.json", Value::from_iter(steps.map(|(name, scale)| (name, json!({"scale": scale})))).to_string());
+    let report =
+        sandbox.json(&format!("build {MODEL} --output drop --target nvdla-small --calibration m.json -o m.engine"));
+    assert_eq!(report["dla"]["loadables"][0]["outputs"][0]["step"], 0.03125);
+}
+
+#[test]
 fn a_standalone_loadable_runs_from_what_is_printed() {
     let sandbox = classifier();
     let options = format!("{MODEL} --output fc --target nvdla-small --calibration m.cache");

@@ -23,6 +23,7 @@ pub(super) fn unquantised(network: &Network, given: Option<Scales>, opset: u32) 
         }
         None => Ok((network.clone(), None)),
         Some(scales) => {
+            let scales = tenon_quant::by_tensor_name(graph, &scales);
             // This names the missing tensors, if the cache is another model's.
             tenon_quant::insert_roundings(&mut tenon_opt::optimise(graph)?, graph, &scales, &|_, _| true)
                 .map_err(|error| error.help(int8::CALIBRATE))?;

@@ -86,7 +86,8 @@ impl Network {
                 return Err(has_own_scales());
             }
             let mut graph = tenon_opt::optimise(self.graph())?;
-            tenon_quant::insert_roundings(&mut graph, self.graph(), scales, &|_, _| true)
+            let scales = tenon_quant::by_tensor_name(self.graph(), scales);
+            tenon_quant::insert_roundings(&mut graph, self.graph(), &scales, &|_, _| true)
                 .map_err(|error| error.help(CALIBRATE))?;
             tenon_quant::spell_out_weights(&mut graph, false)?;
             tenon_formats::export_onnx(&graph, path.as_ref(), opset)

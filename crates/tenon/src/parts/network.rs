@@ -17,7 +17,12 @@ use crate::{Builder, Network, fit};
 const PLAIN_OPSET: u32 = 13;
 
 impl Builder {
-    pub(crate) fn durable_for_dla(&self, network: &Network, target: Hardware) -> Result<Durable> {
+    pub(crate) fn durable_for_dla(
+        &self,
+        network: &Network,
+        target: Hardware,
+        given: Option<Scales>,
+    ) -> Result<Durable> {
         let precision =
             self.precision.unwrap_or(if network.is_quantised() { Precision::Int8 } else { Precision::Fp16 });
         if precision == Precision::Fp16 && !target.has_fp16() {
@@ -36,11 +41,14 @@ impl Builder {
             precision == Precision::Int8 || self.layer_precisions.iter().any(|own| own.1 == Precision::Int8);
         let (mut network, own_scales) = self.without_roundings(network, target)?;
         let (is_quantised, mut fitted) = (own_scales.is_some(), false);
-        let mut scales = own_scales.filter(|_| uses_int8).or_else(|| self.scales.clone());
-        if let Some(board) = target.board().filter(|_| self.dla.fit)
-            && let Some((graph, carried)) = fitted_graph(&network, board, precision, scales.clone())?
-        {
-            (network.variants, scales, fitted) = (vec![Variant::new(graph)], carried, true);
+        let mut scales = own_scales.filter(|_| uses_int8).or(given);
+        if let Some(board) = target.board().filter(|_| self.dla.fit) {
+            match fitted_graph(&network, board, precision, scales.clone())? {
+                Some((graph, carried)) => (network.variants, scales, fitted) = (vec![Variant::new(graph)], carried, true),
+                None => network.variants[0].graph.source.notices.push(
+                    "fitting could not be finished, so the layers are placed as they were; `tenon fit --split` says why".into(),
+                ),
+            }
         }
 
         let graph = network.graph();
@@ -57,8 +65,7 @@ impl Builder {
             tenon_quant::insert_roundings(&mut tenon_opt::optimise(graph)?, graph, scales, &needs_scale)
                 .map_err(int8::suggest_mixing)?;
         }
-        let (scales, placeholder_scales) =
-            Self { scales, ..self.clone() }.resolve_scales(graph, precision, &layer_precisions)?;
+        let (scales, placeholder_scales) = self.resolve_scales(graph, scales, precision, &layer_precisions)?;
         let (core, fallback, exact) = (self.dla.core.unwrap_or(0), self.dla.fallback, self.dla.exact);
         Ok(Durable {
             variants: network.variants,
