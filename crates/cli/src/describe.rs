@@ -33,8 +33,10 @@ impl Report {
                 json!({"tensors": test.tensors, "elements": test.elements, "worst_error": test.worst_error})
             }),
             "notices": engine.notices(),
-            "warnings": engine.warnings(),
         }));
+        if engine.info().dla.is_some() {
+            report.extend(json!({"warnings": engine.warnings()}));
+        }
         report
     }
 

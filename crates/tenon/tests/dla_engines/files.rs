@@ -7,7 +7,8 @@ use tenon::{Builder, Device, Engine, EngineInfo, ErrorKind, LoadOptions, Network
 use tenon_reference::relative_error;
 use tenon_runtime::engine_file::{self, Disposable};
 
-use crate::models::{Model, answer, blamed, dla, info, input};
+use crate::devices::skip;
+use crate::models::{Model, answer, blamed, dla, info, input, layers_on};
 
 fn edit(path: &Path, change: impl FnOnce(&mut Disposable)) {
     let (durable, disposable) = engine_file::read(&fs::read(path).unwrap().into()).unwrap();
@@ -36,6 +37,24 @@ fn an_engine_keeps_its_bits_and_repeats_its_bytes() {
         assert_eq!((answer(&loaded), loaded.info(), loaded.notices()), (answer(&built), built.info(), built.notices()));
         assert_eq!(EngineInfo::read(&paths[0]).unwrap(), *built.info());
     }
+}
+
+#[test]
+fn a_gpu_fallback_is_stored_with_its_kernels() {
+    let (model, gpu) = (Model::interrupted(), tenon_cuda::device_arch());
+    let builder = dla("nvdla-full").fallback(Device::Cuda).gpu_arch(gpu.as_deref().unwrap_or("sm_87"));
+    let built = match builder.build(&model.network) {
+        Err(cause) if cause.kind() == ErrorKind::Device => return skip("nvrtc", "a GPU fallback", &cause),
+        built => built.unwrap(),
+    };
+    assert_eq!(layers_on(&built, Device::Cuda), ["left", "right"]);
+    built.save(model.path("m.engine")).unwrap();
+    edit(&model.path("m.engine"), |stored| assert!(!stored.kernels.is_empty()));
+    if let Err(cause) = gpu {
+        return skip("gpu", "running a GPU fallback", &cause);
+    }
+    let loaded = Engine::load(model.path("m.engine")).unwrap();
+    assert!(!is_rebuilt(&loaded) && answer(&loaded) == answer(&built) && model.error(&loaded) < 3e-3);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Engines with parts on a simulated DLA, through the public API.
 
 mod boards;
+#[path = "../devices/mod.rs"]
+mod devices;
 mod files;
 mod models;
 mod placement;
