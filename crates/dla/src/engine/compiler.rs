@@ -26,7 +26,7 @@ impl Compiler {
     pub(super) fn new(original: &Graph, durable: &Durable, target: Hardware, precision: Precision) -> Result<Self> {
         let scales = (precision == Precision::Int8).then(|| durable.scales.clone());
         // TensorRT knows only the signed grid.
-        let symmetric = durable.symmetric || matches!(target, Hardware::Board(_));
+        let symmetric = durable.symmetric || target.board().is_some();
         let options = Options { config: config(target), scales, symmetric };
         Ok(Self { inner: tenon_nvdla::Compiler::new(original, &options)?, config: options.config, precision })
     }

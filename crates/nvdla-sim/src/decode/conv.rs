@@ -251,12 +251,9 @@ impl Decoder<'_> {
             self.complain("nvdla.geometry", format!("`bytes_per_kernel` is {stated}, and a kernel has {kernel_bytes}"));
         }
         // Too few bytes starve the sequencer, and entries beyond the last kernel are never released.
-        let stated = surfaces.weight.size as usize;
-        if !(bytes..=bytes.next_multiple_of(WEIGHT_UNIT)).contains(&stated)
-            || !stated.is_multiple_of(config.entry_bytes())
-        {
-            let padded = bytes.next_multiple_of(WEIGHT_UNIT);
-            self.complain(
+        let (stated, padded) = (surfaces.weight.size as usize, bytes.next_multiple_of(config.entry_bytes()));
+if stated != padded {
+self.complain(
                 "nvdla.entries",
                 format!("the weights' size is {stated}, and they take {padded} when padded"),
             );

@@ -80,7 +80,7 @@ impl Builder {
                 .help("add `--calibration CACHE`"));
         }
         samples.iter().try_for_each(|sample| check_sample(&network.inputs(), sample))?;
-        let is_for_dla = self.device == Device::Dla;
+        let is_for_board = self.dla.target.is_some_and(|target| target.board().is_some());
         let has_fp16 = self.device == Device::Cuda || self.dla.target.is_some_and(Hardware::has_fp16);
         let precision = if has_fp16 { Precision::Fp16 } else { Precision::Fp32 };
         let builder = Self {
@@ -88,7 +88,7 @@ impl Builder {
             gpu_arch: None,
             progress: None,
             dla: Default::default(),
-            symmetric: self.symmetric || is_for_dla,
+            symmetric: self.symmetric || is_for_board,
             ..self.clone()
         }
         .self_test(false);

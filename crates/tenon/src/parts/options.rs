@@ -83,8 +83,6 @@ impl Builder {
             refuse(format!("the {device} device cannot run layers for the DLA"), "use cpu or cuda")
         } else if self.precision == Some(Precision::Fp32) {
             refuse("the DLA cannot compute in fp32".into(), "use fp16 or int8")
-        } else if self.symmetric {
-            refuse("`--symmetric` does not apply to the DLA, whose tensors are always signed".into(), "leave it out")
         } else if self.dla.fit && target.board().is_none() {
             refuse(
                 format!("`--fit` is for xavier and orin; the compiler for {target} rewrites layers by itself"),
