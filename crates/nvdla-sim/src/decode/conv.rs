@@ -10,9 +10,6 @@ use crate::units::integer::Converter;
 
 /// The accumulator has 48 bits, and delivers 32.
 const MOST_SHIFT: usize = 16;
-/// The firmware's unit for the size of the weights.
-const WEIGHT_UNIT: usize = 128;
-
 pub(crate) struct PixelLayout {
     pub channels: usize,
     element: Element,
@@ -252,8 +249,8 @@ impl Decoder<'_> {
         }
         // Too few bytes starve the sequencer, and entries beyond the last kernel are never released.
         let (stated, padded) = (surfaces.weight.size as usize, bytes.next_multiple_of(config.entry_bytes()));
-if stated != padded {
-self.complain(
+        if stated != padded {
+            self.complain(
                 "nvdla.entries",
                 format!("the weights' size is {stated}, and they take {padded} when padded"),
             );

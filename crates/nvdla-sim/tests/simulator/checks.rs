@@ -194,6 +194,7 @@ fn buffers_and_entries() {
     damage("entries", "`entry_per_slice` is 4, and a row takes 3", |s| s.conv_at(0).0.entry_per_slice += 1);
     damage_on(Config::Large, "entries", "a row takes 5 on nvdla-large", |s| s.conv_at(0).0.entry_per_slice = 3);
     damage("entries", "the weights' size is 128", |s| s.conv_at(0).1.weight.size = 128);
+    damage_on(Config::Small, "entries", "when padded", |s| s.conv_at(0).1.weight.size += 8);
     damage("buffer", "2 data and 15 weight banks exceed the 16", |s| s.conv_at(0).0.data_bank += 1);
     damage("buffer", "12 rows of 3 entries need 1 banks, and have 0", |s| s.conv_at(0).0.data_bank = 0);
 

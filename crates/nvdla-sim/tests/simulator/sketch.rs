@@ -80,7 +80,7 @@ impl Sketch {
     }
 
     pub fn constant(&mut self, mut contents: Vec<u8>) -> Cube {
-        contents.resize(contents.len().next_multiple_of(128), 0);
+        contents.resize(contents.len().next_multiple_of(self.config.entry_bytes()), 0);
         let cube = Cube { address: self.buffers.len() as i16, size: contents.len() as u32, ..Cube::default() };
         self.buffers.push(Buffer { size: contents.len(), contents });
         cube
