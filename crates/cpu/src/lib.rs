@@ -41,6 +41,7 @@ impl<S: Simd> Backend for Cpu<S> {
             // Integer kernels take channels in fours, and then a row of a window is one run.
             pitch: |channels, dtype| if dtype.size() == 1 { channels.next_multiple_of(4) } else { channels },
             pictures_write_anywhere: false,
+            converted_channels: 0,
         }
     }
 

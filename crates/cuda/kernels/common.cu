@@ -22,9 +22,14 @@ template <class T, int ZERO, int MIN, int MAX, u32 STEP, u32 INVERSE> struct Byt
 #define UNROLL _Pragma("unroll")
 #define INFINITE __int_as_float(0x7f800000)
 
-// The same arguments for every kernel: two inputs, a third or the workspace, the output, and the step's packed constants.
+// The same arguments for every kernel: two inputs, a third or the workspace, the output, the step's packed constants,
+// and its direction.
 // The inputs are not restricted, because that would let the compiler load them before `await_previous_step`.
-#define KERNEL(bounds) extern "C" __global__ void bounds run(const A* a, const B* b, C* c, Out* out, const char* __restrict__ constants)
+#define KERNEL(bounds, ...) \
+    extern "C" __global__ void bounds run(const A* a, const B* b, C* c, Out* out, const char* __restrict__ constants, bool backwards __VA_ARGS__)
+
+// A step may take its pieces of work backwards, to start on what the step before it has left in the cache.
+INLINE u32 in_turn(u32 piece, u32 pieces, bool backwards) { return backwards ? pieces - 1 - piece : piece; }
 
 // A kernel may start while the one before it is still running. Until this returns it may read only its constants.
 INLINE void await_previous_step() {
@@ -39,6 +44,7 @@ template <class T> INLINE T number(T x) { return x; }
 INLINE f32 number(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)); return y; }
 INLINE f32 number(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
 INLINE i32 number(boolean x) { return x.set != 0; }
+INLINE f32 half_of(u32 pair, int which) { return number(f16{u16(pair >> which * 16)}); }
 
 // What kernels sum: for a byte, which multiple of its step it is.
 template <class T> INLINE auto summand(T x) { return number(x); }
@@ -86,6 +92,12 @@ template <int N, int STRIDE, int ALIGN, class T> INLINE void store_run(T* to, co
     }
 }
 
+template <class T, int N> INLINE Pack<T, N> rounded(const f32 (&values)[N]) {
+    Pack<T, N> run;
+    UNROLL for (int i = 0; i < N; i++) assign(run.at[i], values[i]);
+    return run;
+}
+
 // A picture's extents and strides, and how many elements its runs of channels are aligned to.
 template <int HEIGHT, int WIDTH, int IMAGE, int CHANNEL, int ROW, int COLUMN, int ALIGNMENT> struct Picture {
     static constexpr int height = HEIGHT, width = WIDTH, row = ROW, column = COLUMN, alignment = ALIGNMENT;
@@ -95,8 +107,8 @@ template <int HEIGHT, int WIDTH, int IMAGE, int CHANNEL, int ROW, int COLUMN, in
     template <int N, class T> static INLINE Pack<T, N> load(const T* from, int count) {
         return load_run<N, CHANNEL, (ALIGNMENT < N ? ALIGNMENT : N)>(from, count);
     }
-    template <int N, class T> static INLINE void store(T* to, const Pack<T, N>& run, int count) {
-        store_run<N, CHANNEL, (ALIGNMENT < N ? ALIGNMENT : N)>(to, run, count);
+    template <int N, class T> static INLINE void store_floats(T* to, const f32 (&values)[N], int count) {
+        store_run<N, CHANNEL, (ALIGNMENT < N ? ALIGNMENT : N)>(to, rounded<T>(values), count);
     }
 };
 
@@ -120,7 +132,11 @@ INLINE f32 smaller(f32 x, f32 y) { return -larger(-x, -y); }
 INLINE f32 clip(f32 x, f32 low, f32 high) { return smaller(larger(x, low), high); }
 INLINE f32 leaky(f32 x, f32 slope) { return x < 0.f ? __fmul_rn(x, slope) : x; }
 // The fast forms are good to about 1e-6, and the quotient goes to zero where the exponential overflows.
-INLINE f32 sigmoid(f32 x) { return __fdividef(1.f, 1.f + __expf(-x)); }
+INLINE f32 sigmoid(f32 x) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * -1.44269504f));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(1.f + x));
+    return x;
+}
 
 // Where each operand's element lies: the output's first, then the inputs', then a kernel's own counters.
 struct Offsets { int of[5]; };

@@ -5,7 +5,7 @@
 // A cluster of SPLIT blocks may share one tile's K. Each sends the others its part of their rows, and each adds up its
 // own rows in the order of the blocks, so results repeat.
 
-constexpr int TILE_K = ROW_BYTES / sizeof(A);
+constexpr int TILE_K = ROW_BYTES / sizeof(Term);
 constexpr int TILES_N = (WIDTH + TILE_N - 1) / TILE_N;
 constexpr int WEIGHT_TILE_BYTES = TILE_N * ROW_BYTES, WEIGHT_STEP_BYTES = PADDED_WIDTH * ROW_BYTES;
 
@@ -15,11 +15,12 @@ constexpr int COPIES_PER_ROW = TILE_K / COPY, ROWS_PER_PASS = THREADS / COPIES_P
 constexpr int OVERLAP = ASYNC_PRODUCTS && STAGES >= 4;
 constexpr int AHEAD = MAX_STEPS <= STAGES ? STAGES : STAGES - 1 - OVERLAP;
 
-// A thread finishes and stores runs of 8 channels. The sums reach it through shared memory, unless the tile is DIRECT:
-// integer weights are ordered within each 32 channels so that a thread's own sums are such runs.
-constexpr bool DIRECT = INTEGERS && SPLIT == 1;
-INLINE int channel_of(int column) { return INTEGERS ? (column & ~30) | (column & 6) << 2 | (column & 24) >> 2 : column; }
-constexpr int SUM_PITCH = TILE_N + 8, OWN_ROWS = TILE_M / SPLIT, RUNS_PER_ROW = TILE_N / 8;
+// A thread finishes and stores runs of 8 channels. The sums reach it through shared memory, unless the tile is DIRECT.
+constexpr bool DIRECT = IN_RUNS && SPLIT == 1;
+// Neighbouring channels among a thread's sums, which it shares together.
+constexpr int SHARED_RUN = IN_RUNS ? 4 : 2;
+constexpr int SUM_PITCH = TILE_N + 16 / SHARED_RUN, OWN_ROWS = TILE_M / SPLIT, RUNS_PER_ROW = TILE_N / 8;
+constexpr int SCALE_ROWS = IN_RUNS + INTEGERS;
 constexpr int ITEMS = (OWN_ROWS * RUNS_PER_ROW + THREADS - 1) / THREADS;
 // A small tile fetches its residual while it multiplies. A large one has no registers for it until its sums have left.
 constexpr bool EARLY_RESIDUAL = TILE_M * TILE_N / THREADS <= 32 || (RESIDENT_BLOCKS == 1 && ITEMS <= 8) || sizeof(B) == 1;
@@ -30,9 +31,9 @@ struct Tile {
     int first_step, steps;
     const char* weights;
 
-    INLINE Tile(const char* constants) {
-        u32 index = blockIdx.x;
-        part = index % SPLIT; index /= SPLIT;
+    INLINE Tile(const char* constants, bool backwards) {
+        u32 index = in_turn(blockIdx.x / SPLIT, gridDim.x / SPLIT, backwards);
+        part = blockIdx.x % SPLIT;
         const int panel = index % (GROUPS * TILES_N); index /= GROUPS * TILES_N;
         phase_number = index % PHASE_COUNT;
         phase = phase_at(phase_number);
@@ -92,14 +93,15 @@ struct PixelLoader {
         const int channel = start + within - tap * PADDED_DEPTH;
         const int dy = down.first_offset + tap_row * down.offset_step;
         const int dx = across.first_offset + (tap - tap_row * across.taps) * across.offset_step;
-        const int bytes = tap_row < down.taps ? min(COPY, run_length<COPY, DEPTH>(channel)) * sizeof(A) : 0;
-        const int shift = dy * Input::row + dx * Input::column + channel, byte = within * sizeof(A);
+        const int bytes = tap_row < down.taps ? min(COPY, run_length<COPY, DEPTH>(channel)) * sizeof(Term) : 0;
+        const int shift = dy * Input::row + dx * Input::column + channel, byte = within * sizeof(Term);
         UNROLL for (int pass = 0; pass < PASSES; pass++) {
             const bool inside = bytes && (READS_PADDING ? Input::contains(rows[pass] + dy, columns[pass] + dx) : rows[pass] >= 0);
             const int to = step % STAGES * STAGE_BYTES + swizzled(pass * ROWS_PER_PASS + threadIdx.x / COPIES_PER_ROW, byte / 16) + byte % 16;
             // Where 0 is stored as another byte, the 16 bytes before the weights hold that.
             const A* from = HAS_OFFSET && !inside ? (const A*)(constants + BIAS_BYTES - 16) : input + (inside ? offsets[pass] + shift : 0);
-            copy_to_shared<COPY * sizeof(A), PIXELS_REUSED>(to, from, inside || HAS_OFFSET ? bytes : 0);
+            if constexpr (CONVERTS) store_converted(to, load_to_convert(from, inside));
+            else copy_to_shared<COPY * sizeof(Term), PIXELS_REUSED>(to, from, inside || HAS_OFFSET ? bytes : 0);
         }
     }
 };
@@ -132,30 +134,16 @@ struct Item {
     }
 };
 
-// A run of the residual, from its load to its use.
-template <class T> struct Held {
-    Pack<T, 8> run;
-    INLINE void load(const T* from, int count) { run = Residual::load<8>(from, count); }
-    INLINE f32 at(int i) const { return number(run.at[i]); }
-};
-
-// Bytes stay packed, or the compiler would wait for the load to spread them over eight registers.
-template <class T, int Z, int L, int H, u32 S, u32 I> struct Held<Byte<T, Z, L, H, S, I>> {
-    Pack<u32, 2> words;
-    INLINE void load(const Byte<T, Z, L, H, S, I>* from, int count) {
-        if (Residual::alignment >= 8 && count >= 8) words = *(const Pack<u32, 2>*)from;
-        else UNROLL for (int i = 0; i < 8; i++) if (i < count) words.at[i / 4] |= u32(u8(from[i].stored)) << i % 4 * 8;
-    }
-    // Placing the byte in the low bits of 2^23 is faster than a conversion.
-    INLINE f32 at(int i) const {
-        constexpr u32 SIGN = T(-1) < 0 ? 0x80 : 0;
-        const f32 raised = __uint_as_float(__byte_perm(words.at[i / 4] ^ SIGN * 0x01010101u, 0x4b000000, 0x7650 + i % 4));
-        return __fmul_rn(raised - f32(8388608 + int(SIGN) + Z), __uint_as_float(S));
-    }
-};
-
-INLINE u32 bits(f32 x) { return __float_as_uint(x); }
-INLINE u32 bits(i32 x) { return x; }
+#if __CUDA_ARCH__ >= 900
+// Stores in the shared memory of a block of the cluster.
+template <int N> INLINE void send(int block, int offset, Pack<u32, N> words) {
+    u32 to;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(to) : "r"(shared_address(offset)), "r"(block));
+    const u32* at = words.at;
+    if constexpr (N == 2) asm volatile("st.shared::cluster.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(at[0]), "r"(at[1]) : "memory");
+    else asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]) : "memory");
+}
+#endif
 
 INLINE void share_sums(const Tile& tile, const Sums& sums) {
 #if __CUDA_ARCH__ >= 900
@@ -163,18 +151,17 @@ INLINE void share_sums(const Tile& tile, const Sums& sums) {
     if (SPLIT > 1) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 #endif
     if (SPLIT == 1) __syncthreads();
-    UNROLL for (int i = 0; i < SQUARES_M * SQUARES_N * 4; i++) {
-        const int m = i / (SQUARES_N * 4), n = i / 4 % SQUARES_N, pair = i % 4;
-        const int row = square_row(m) + pair_row(pair), column = channel_of(square_column(n) + pair_column(pair));
-        const int offset = SUMS_START + ((tile.part * OWN_ROWS + row % OWN_ROWS) * SUM_PITCH + column) * sizeof(f32);
-        const Sum left = sums[m][8 * n + 2 * pair], right = sums[m][8 * n + 2 * pair + 1];
-        if (SPLIT == 1) *(Pack<Sum, 2>*)(shared + offset) = {{left, right}};
+    constexpr int PAIRS = 8 / SHARED_RUN;
+    UNROLL for (int i = 0; i < SQUARES_M * SQUARES_N * PAIRS; i++) {
+        const int m = i / (SQUARES_N * PAIRS), n = i / PAIRS % SQUARES_N, pair = i % PAIRS;
+        const int row = square_row(m) + pair_row(pair), column = square_column(n) + pair_column(pair);
+        const int channel = IN_RUNS ? channel_in_runs<8>(column) : column;
+        const int offset = SUMS_START + ((tile.part * OWN_ROWS + row % OWN_ROWS) * SUM_PITCH + channel) * sizeof(f32);
+        Pack<u32, SHARED_RUN> run;
+        UNROLL for (int j = 0; j < SHARED_RUN; j++) run.at[j] = bits(sums[m][8 * n + 2 * pair + j / 2 * 4 + j % 2]);
+        if (SPLIT == 1) *(Pack<u32, SHARED_RUN>*)(shared + offset) = run;
 #if __CUDA_ARCH__ >= 900
-        if (SPLIT > 1 && tile.first_pixel + row < tile.pixels) {
-            u32 remote;
-            asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(offset)), "r"(row / OWN_ROWS));
-            asm volatile("st.shared::cluster.v2.b32 [%0], {%1, %2};" ::"r"(remote), "r"(bits(left)), "r"(bits(right)) : "memory");
-        }
+        if (SPLIT > 1 && tile.first_pixel + row < tile.pixels) send(row / OWN_ROWS, offset, run);
 #endif
     }
     if (SPLIT == 1) __syncthreads();
@@ -184,12 +171,12 @@ INLINE void share_sums(const Tile& tile, const Sums& sums) {
 }
 
 KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
-    const Tile tile(constants);
+    const Tile tile(constants, backwards);
     if (PHASE_COUNT > 1 && tile.first_pixel >= tile.pixels) return;
 #if __CUDA_ARCH__ >= 900
     if (SPLIT > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned;");
     // Weights do not depend on the previous step, so their way from memory can overlap it.
-    if (PREFETCH && tile.first_pixel == 0) {
+    if (PREFETCH && blockIdx.x < PHASE_COUNT * GROUPS * TILES_N * SPLIT) {
         for (int step = AHEAD + threadIdx.x; step < tile.steps; step += THREADS) {
             asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tile.weights + u64(step) * WEIGHT_STEP_BYTES), "n"(WEIGHT_TILE_BYTES));
         }
@@ -198,7 +185,7 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
     UNROLL for (int step = 0; step < AHEAD; step++) if (step < tile.steps) tile.copy_weights(step);
     const PixelLoader pixels(tile);
     const Pack<f32, 8> own_bias = Item(tile, 0).numbers(tile, constants, 0);
-    if (INTEGERS && threadIdx.x < TILE_N / 2) {
+    if (int(threadIdx.x) < SCALE_ROWS * TILE_N / 4) {
         copy_to_shared<16, false>(SCALES_START + threadIdx.x * 16, tile.numbers(constants, threadIdx.x / (TILE_N / 4)) + threadIdx.x % (TILE_N / 4) * 4, 16);
     }
 
@@ -207,7 +194,7 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
         if (step < tile.steps) pixels.copy(tile, a, constants, step);
         end_copy_group();
     }
-    Held<B> residuals[RESIDUAL ? ITEMS : 1] = {};
+    Held<B, 8> residuals[RESIDUAL ? ITEMS : 1] = {};
     const auto fetch_residuals = [&](bool into_registers) {
         UNROLL for (int index = 0; index < (RESIDUAL ? ITEMS : 0); index++) {
             const Item item(tile, index);
@@ -232,7 +219,7 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
     }
     await_products<0>(sums);
     // The scales came with the first step, if there was one.
-    if (INTEGERS && tile.steps == 0) await_copies<0>();
+    if (IN_RUNS && tile.steps == 0) await_copies<0>();
     if (!DIRECT) share_sums(tile, sums);
     if (!EARLY_RESIDUAL) fetch_residuals(true);
 
@@ -240,11 +227,12 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
     for (int index = 0; index < ITEMS; index++) {
         const Item item(tile, index);
         if (!item.exists) continue;
-        const Held<B> residual = residuals[RESIDUAL ? index : 0];
+        const Held<B, 8> residual = residuals[RESIDUAL ? index : 0];
+        const Pack<f32, 8>* scales = (const Pack<f32, 8>*)(shared + SCALES_START) + item.column / 8;
 #if INTEGERS
         Pack<Sum, 8> total = HAS_OFFSET ? item.numbers<Sum>(tile, constants, 2 + tile.phase_number) : Pack<Sum, 8>{};
 #else
-        Pack<Sum, 8> total = Output::planar ? item.numbers(tile, constants, 0) : own_bias;
+        Pack<Sum, 8> total = IN_RUNS ? *scales : Output::planar ? item.numbers(tile, constants, 0) : own_bias;
 #endif
         UNROLL for (int i = 0; i < (DIRECT ? 8 : 0); i++) {
             total.at[i] += sums[index / 2 % SQUARES_M][index / 2 / SQUARES_M * 16 + i / 2 * 4 + index % 2 * 2 + i % 2];
@@ -254,14 +242,13 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
             UNROLL for (int i = 0; i < 8; i++) total.at[i] += sum.at[i];
         }
 #if INTEGERS
-        const Pack<f32, 8>* scales = (const Pack<f32, 8>*)(shared + SCALES_START) + item.column / 8;
         const Pack<f32, 8> bias = scales[0], multipliers = scales[TILE_N / 8];
         const auto real = [&](int i) { return dequantised(total.at[i], multipliers.at[i], bias.at[i]); };
 #else
         const auto real = [&](int i) { return total.at[i]; };
 #endif
-        Pack<Out, 8> result;
-        UNROLL for (int i = 0; i < 8; i++) assign(result.at[i], epilogue(real(i), residual.at(i)));
-        Output::store<8>(out + item.output, result, item.count);
+        f32 results[8];
+        UNROLL for (int i = 0; i < 8; i++) results[i] = epilogue(real(i), residual.at(i));
+        Output::store_floats(out + item.output, results, item.count);
     }
 }

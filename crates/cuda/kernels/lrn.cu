@@ -2,7 +2,7 @@
 
 KERNEL(__launch_bounds__(THREADS)) {
     Site site;
-    const bool in_grid = find_site(site);
+    const bool in_grid = find_site(site, backwards);
     await_previous_step();
     if (!in_grid) return;
 
@@ -24,5 +24,5 @@ KERNEL(__launch_bounds__(THREADS)) {
         }
     }
     UNROLL for (int i = 0; i < RUN; i++) own[i] *= BETA == 0.f ? 1.f : __powf(BIAS + SCALE * squares[i], -BETA);
-    store_floats(out + Output::offset(site.image, site.channel, site.y, site.x), own, run_length<RUN, CHANNELS>(site.channel));
+    Output::store_floats(out + Output::offset(site.image, site.channel, site.y, site.x), own, run_length<RUN, CHANNELS>(site.channel));
 }

@@ -5,8 +5,8 @@ struct Site { int image, channel, y, x, phase; };
 constexpr int RUNS = (CHANNELS + RUN - 1) / RUN;
 
 // Neighbouring threads write neighbouring memory, whichever way the output is laid out.
-INLINE bool find_site(Site& site) {
-    u32 index = blockIdx.x * THREADS + threadIdx.x;
+INLINE bool find_site(Site& site, bool backwards) {
+    u32 index = in_turn(blockIdx.x, gridDim.x, backwards) * THREADS + threadIdx.x;
     if (!Output::planar) { site.channel = index % RUNS * RUN; index /= RUNS; }
     site.x = index % COLUMNS; index /= COLUMNS;
     site.y = index % ROWS; index /= ROWS;
@@ -14,10 +14,4 @@ INLINE bool find_site(Site& site) {
     site.phase = index % PHASE_COUNT;
     site.image = index / PHASE_COUNT;
     return site.image < IMAGES;
-}
-
-INLINE void store_floats(Out* to, const f32 (&values)[RUN], int count) {
-    Pack<Out, RUN> run;
-    UNROLL for (int i = 0; i < RUN; i++) assign(run.at[i], values[i]);
-    Output::store<RUN>(to, run, count);
 }

@@ -7,7 +7,7 @@ INLINE f32 mix(f32 low, f32 high, f32 fraction) { return fraction == 0.f ? low :
 
 KERNEL(__launch_bounds__(THREADS)) {
     Site site;
-    const bool in_grid = find_site(site);
+    const bool in_grid = find_site(site, backwards);
     const Sample row = ((const Sample*)constants)[site.y], column = ((const Sample*)constants)[ROWS + site.x];
     await_previous_step();
     if (!in_grid) return;
@@ -26,5 +26,5 @@ KERNEL(__launch_bounds__(THREADS)) {
             values[i] = mix(mix(values[i], number(corners[0][1].at[i]), column.fraction), below, row.fraction);
         }
     }
-    store_floats(out + Output::offset(site.image, site.channel, site.y, site.x), values, count);
+    Output::store_floats(out + Output::offset(site.image, site.channel, site.y, site.x), values, count);
 }

@@ -24,7 +24,7 @@ template <int EXTENT, int BINS> struct Span {
 
 KERNEL(__launch_bounds__(THREADS)) {
     Site site;
-    const bool in_grid = find_site(site);
+    const bool in_grid = find_site(site, backwards);
     await_previous_step();
     if (!in_grid) return;
 
@@ -46,5 +46,5 @@ KERNEL(__launch_bounds__(THREADS)) {
         }
     }
     UNROLL for (int i = 0; i < RUN; i++) totals[i] /= MAXIMUM ? 1 : max(samples, 1);
-    store_floats(out + Output::offset(site.image, site.channel, site.y, site.x), totals, count);
+    Output::store_floats(out + Output::offset(site.image, site.channel, site.y, site.x), totals, count);
 }

@@ -1,26 +1,13 @@
 // The shared-memory tiles of a convolution, and the four ways to multiply them.
 //
-// A stage holds TILE_M rows of pixels and then TILE_N rows of weights. A row is 128 bytes of the sum, in eight chunks
-// whose order is XORed with the row's number. That avoids bank conflicts, and is the layout that wgmma reads.
+// A stage holds TILE_M rows of pixels and then TILE_N rows of weights.
 
-constexpr int ROW_BYTES = 128, STAGE_BYTES = (TILE_M + TILE_N) * ROW_BYTES;
+constexpr int STAGE_BYTES = (TILE_M + TILE_N) * ROW_BYTES;
 constexpr int WARPS_M = THREADS / 32 / WARPS_N;
 // A warp's share, in squares of 16 by 16. A thread holds 8 sums of each square.
 constexpr int SQUARES_M = TILE_M / WARPS_M / 16, SQUARES_N = TILE_N / WARPS_N / 16;
 typedef Sum Sums[SQUARES_M][SQUARES_N * 8];
 
-// A sum as an operand of inline PTX.
-#if INTEGERS
-#define SUM(x) "+r"(x)
-#else
-#define SUM(x) "+f"(x)
-#endif
-
-extern __shared__ __align__(1024) char shared[];
-
-INLINE u32 shared_address(int offset) { return u32(__cvta_generic_to_shared(shared)) + offset; }
-INLINE int swizzled(int row, int chunk) { return row * ROW_BYTES + (chunk ^ row % 8) * 16; }
-INLINE int lane() { return threadIdx.x % 32; }
 // Warps take turns, as the four of a warpgroup must.
 INLINE int square_row(int m) { return (m * WARPS_M + threadIdx.x / 32 % WARPS_M) * 16; }
 INLINE int square_column(int n) { return (threadIdx.x / 32 / WARPS_M * SQUARES_N + n) * 16; }
@@ -34,74 +21,22 @@ INLINE int pair_row(int pair) { return lane() / 4 + pair % 2 * 8; }
 INLINE int pair_column(int pair) { return lane() % 4 * 2 + pair / 2 * 8; }
 #endif
 
-// Copies `valid` bytes and zeroes the rest of BYTES. Where the GPU can, the copy runs in the background.
-template <int BYTES, bool REUSED> INLINE void copy_to_shared(int offset, const void* from, int valid) {
-#if __CUDA_ARCH__ >= 800 && !defined(QUAD_MMA)
-    if constexpr (BYTES == 16 && !REUSED) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(offset)), "l"(from), "r"(valid));
-        return;
-    } else if constexpr (BYTES >= 4) {
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared_address(offset)), "l"(from), "r"(valid), "n"(BYTES));
-        return;
-    }
-#endif
-    constexpr int N = BYTES / sizeof(A);
-    *(Pack<A, N>*)(shared + offset) = valid ? load_run<N, 1, N>((const A*)from, valid / sizeof(A)) : Pack<A, N>{};
-}
-
-INLINE void end_copy_group() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;");
-#endif
-}
-
-// Waits until at most PENDING of the block's latest groups are unfinished.
-template <int PENDING> INLINE void await_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-#endif
-#if defined(WGMMA)
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-    __syncthreads();
-}
-
 // `start_products` adds the first `steps` quarters of a stage's rows to the sums, which may be read only after
 // `await_products<0>`.
 #if defined(WGMMA)
 
 INLINE void start_products(Sums& sums, int stage, int steps) {
-    // Bits 0 to 13: the address. 16: unused. 32: 1024 bytes between groups of 8 rows. 62: the 128-byte swizzle.
-    const auto describe = [](int offset) { return (shared_address(offset) & 0x3ffff) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62; };
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    begin_product_group();
     UNROLL for (int step = 0; step < steps; step++) {
         UNROLL for (int m = 0; m < SQUARES_M; m++) {
             const int pixels = stage + square_row(m) / 64 * 64 * ROW_BYTES, weights = stage + TILE_M * ROW_BYTES;
-            wgmma(sums[m], describe(pixels) + 2 * step, describe(weights) + 2 * step);
+            wgmma(sums[m], describe_tile(pixels) + 2 * step, describe_tile(weights) + 2 * step);
         }
     }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    end_product_group();
 }
 
-template <int PENDING> INLINE void await_products(Sums& sums) {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-    // Keeps the compiler from moving reads of the sums above the wait.
-    if (PENDING == 0) {
-        UNROLL for (int i = 0; i < SQUARES_M * SQUARES_N * 8; i++) asm volatile("" : SUM(sums[i / (SQUARES_N * 8)][i % (SQUARES_N * 8)])::"memory");
-    }
-}
-
-#else
-
-template <int PENDING> INLINE void await_products(Sums&) {}
-
-#if defined(MMA)
-
-INLINE void load_square(u32 (&fragment)[4], int offset) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
-                 : "r"(shared_address(offset)) : "memory");
-}
+#elif defined(MMA)
 
 INLINE void start_products(Sums& sums, int stage, int steps) {
     UNROLL for (int step = 0; step < steps; step++) {
@@ -163,5 +98,4 @@ INLINE void start_products(Sums& sums, int stage, int steps) {
     }
 }
 
-#endif
 #endif

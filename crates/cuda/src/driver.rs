@@ -59,6 +59,7 @@ handle!(Graph(sys::CUgraphExec), cuGraphExecDestroy);
 pub(crate) struct Gpu {
     pub arch: Arch,
     pub driver_version: i32,
+    pub multiprocessors: usize,
     /// As an address. It is retained for the life of the process.
     context: usize,
 }
@@ -72,6 +73,7 @@ impl Gpu {
 
     fn open() -> Result<Self> {
         let (mut driver_version, mut device, mut major, mut minor, mut context) = (0, 0, 0, 0, null_mut());
+        let mut multiprocessors = 0;
         // SAFETY: the library is checked to be present before any call, and the pointers are to locals.
         unsafe {
             if !sys::is_culib_present() {
@@ -95,6 +97,11 @@ impl Gpu {
                 CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
                 device
             ))?;
+            driver!(cuDeviceGetAttribute(
+                &mut multiprocessors,
+                CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                device
+            ))?;
             if driver_version < OLDEST_DRIVER || major < 7 {
                 let found =
                     format!("sm_{major}{minor} with CUDA {}.{}", driver_version / 1000, driver_version % 1000 / 10);
@@ -105,7 +112,12 @@ impl Gpu {
             }
             driver!(cuDevicePrimaryCtxRetain(&mut context, device))?;
         }
-        Ok(Self { arch: Arch((major * 10 + minor) as u32), driver_version, context: context as usize })
+        Ok(Self {
+            arch: Arch((major * 10 + minor) as u32),
+            driver_version,
+            multiprocessors: multiprocessors as usize,
+            context: context as usize,
+        })
     }
 
     /// Must be called on a thread before it uses the GPU.
@@ -191,6 +203,54 @@ pub(crate) struct Dimensions {
     pub shared_bytes: usize,
 }
 
+/// How Hopper's copy engine gathers one tap of a run of pixels from an FP16 picture. Axes go from the innermost.
+#[derive(Clone, Copy)]
+pub(crate) struct Gather {
+    pub extents: [u64; 4],
+    /// In bytes, of all but the channels.
+    pub strides: [u64; 3],
+    /// How far the first and the last window start from the picture's first and last pixel.
+    pub corners: [[i32; 2]; 2],
+    pub steps: [u32; 4],
+    /// Channels and pixels.
+    pub tile: [u32; 2],
+}
+
+impl Gather {
+    fn describe(&self, address: u64) -> Result<sys::CUtensorMap> {
+        let mut map = sys::CUtensorMap { opaque: [0; 16] };
+        // SAFETY: each array has the length that four axes call for, and the device address is only recorded.
+        unsafe {
+            driver!(cuTensorMapEncodeIm2col(
+                &mut map,
+                sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                4,
+                address as *mut c_void,
+                self.extents.as_ptr(),
+                self.strides.as_ptr(),
+                self.corners[0].as_ptr(),
+                self.corners[1].as_ptr(),
+                self.tile[0],
+                self.tile[1],
+                self.steps.as_ptr(),
+                sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+                sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
+                sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE
+            ))
+        }
+        .map(|()| map)
+    }
+}
+
+/// A kernel may leave off those at the end.
+pub(crate) struct Arguments {
+    pub addresses: [u64; 5],
+    pub backwards: bool,
+    /// From the first address.
+    pub gather: Option<Gather>,
+}
+
 impl Stream {
     /// Copies to the GPU, enqueues `work`, copies back, and waits for it all. The driver checks device addresses.
     pub fn transfer<'a>(
@@ -217,11 +277,14 @@ impl Stream {
     }
 
     /// With `early`, the kernel may start before the previous one ends, and must wait for it itself.
-    pub fn launch(&self, kernel: &Kernel, size: Dimensions, mut arguments: [u64; 5], early: bool) -> Result<()> {
-        let mut pointers = arguments.each_mut().map(|argument| from_mut(argument).cast::<c_void>());
+    pub fn launch(&self, kernel: &Kernel, size: Dimensions, mut arguments: Arguments, early: bool) -> Result<()> {
+        let mut map = arguments.gather.map(|gather| gather.describe(arguments.addresses[0])).transpose()?;
+        let mut pointers = arguments.addresses.each_mut().map(|address| from_mut(address).cast::<c_void>()).to_vec();
+        pointers.push(from_mut(&mut arguments.backwards).cast());
+        pointers.extend(map.as_mut().map(|map| from_mut(map).cast()));
         let (function, pointers) = (kernel.function as sys::CUfunction, pointers.as_mut_ptr());
         let (blocks, threads, shared) = (size.blocks as u32, size.threads as u32, size.shared_bytes as u32);
-        // SAFETY: every kernel takes five device addresses, and all zeroes is a valid launch attribute.
+        // SAFETY: every kernel takes these arguments or the first of them, and all zeroes is a valid launch attribute.
         unsafe {
             if !early || self.gpu.driver_version < DEPENDENT_LAUNCH_DRIVER {
                 return driver!(cuLaunchKernel(

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 use tenon_ir::{Error, Result};
-use tenon_runtime::{Chosen, CompiledKernel, Executor, Plan, Program, View};
+use tenon_runtime::{Chosen, CompiledKernel, Executor, Plan, Program, Step, View, Work};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::arch::Arch;
 use crate::codegen::{self, Launch};
-use crate::driver::{self, DeviceMemory, Dimensions, Event, Gpu, Graph, Kernel, Pinned, Stream};
+use crate::driver::{self, Arguments, DeviceMemory, Dimensions, Event, Gather, Gpu, Graph, Kernel, Pinned, Stream};
 
 /// One launch is too short for events to time, so a profile times this many in a row.
 const PROFILE_REPEATS: u32 = 10;
@@ -23,6 +23,21 @@ struct LoadedStep {
     size: Dimensions,
     /// Where its constants start.
     constants: usize,
+    backwards: bool,
+    gather: Option<Gather>,
+}
+
+/// Whether each step goes through its tensors backwards. It starts at the end of its first input that was touched
+/// last, which is the part that the cache still holds.
+fn directions(plan: &Plan) -> Vec<bool> {
+    let mut ended_at_front = vec![true; plan.buffers.len()];
+    let direction = |step: &Step| {
+        let can_turn = matches!(step.work, Work::Conv(_) | Work::Pool(_) | Work::Resize(_) | Work::Lrn(_));
+        let backwards = can_turn && !ended_at_front[step.inputs[0].buffer];
+        step.views().for_each(|view| ended_at_front[view.buffer] = backwards);
+        backwards
+    };
+    plan.steps.iter().map(direction).collect()
 }
 
 pub(crate) struct CudaProgram {
@@ -48,7 +63,7 @@ impl CudaProgram {
             let pack = |launch: &Launch<'_>| (launch.constants)();
             let packed: Vec<_> = launches.par_iter().map(pack).map(|bytes| (xxh3_128(&bytes), bytes)).collect();
             let mut steps = Vec::new();
-            for (launch, (hash, bytes)) in launches.iter().zip(packed) {
+            for ((launch, (hash, bytes)), backwards) in launches.iter().zip(packed).zip(directions(&chosen.plan)) {
                 let kernel = match kernels.entry(launch.source_hash()) {
                     Entry::Occupied(loaded) => loaded.into_mut(),
                     Entry::Vacant(slot) => {
@@ -63,7 +78,15 @@ impl CudaProgram {
                     end += bytes.len().next_multiple_of(Plan::ALIGNMENT);
                     (start, bytes)
                 });
-                steps.push(LoadedStep { kernel: Arc::clone(kernel), size: launch.size, constants: *start });
+                let enough = launch.staying_in_teams_of.map(|team| (gpu.multiprocessors / team).max(1) * team);
+                let size = Dimensions { blocks: launch.size.blocks.min(enough.unwrap_or(usize::MAX)), ..launch.size };
+                steps.push(LoadedStep {
+                    kernel: Arc::clone(kernel),
+                    size,
+                    constants: *start,
+                    backwards,
+                    gather: launch.gather,
+                });
             }
             plans.push((Arc::clone(&chosen.plan), steps));
         }
@@ -133,7 +156,8 @@ impl CudaExecutor {
         for (position, index) in steps.enumerate() {
             let (step, loaded) = (&plan.steps[index], &loaded[index]);
             let [a, b, c, out] = codegen::arguments(step).map(|view| self.arena.address(plan.address(view)));
-            let arguments = [a, b, c, out, self.program.constants.address(loaded.constants)];
+            let addresses = [a, b, c, out, self.program.constants.address(loaded.constants)];
+            let arguments = Arguments { addresses, backwards: loaded.backwards, gather: loaded.gather };
             self.stream.launch(&loaded.kernel, loaded.size, arguments, self.program.overlaps_steps && position > 0)?;
         }
         Ok(())

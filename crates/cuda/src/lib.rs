@@ -67,6 +67,7 @@ impl Backend for Cuda {
                 channels.next_multiple_of(channels.next_power_of_two().clamp(narrowest, widest))
             },
             pictures_write_anywhere: true,
+            converted_channels: if self.arch.has_wgmma() { 4 } else { 0 },
         }
     }
 

@@ -89,7 +89,7 @@ pub struct Convolution {
     /// As the graph has them. Back ends pack `stored_weights` and `stored_bias` when an engine is loaded.
     pub(crate) weights: Tensor,
     pub(crate) bias: Tensor,
-    pub(crate) precision: Precision,
+    pub precision: Precision,
     /// The powers of two by which the input and the output are divided in memory.
     pub(crate) shifts: [i32; 2],
     /// If the sums are of integers, what makes a real number of each output channel's.

@@ -92,7 +92,7 @@ pub(crate) struct Placement<'a> {
     final_values: HashMap<ValueId, View>,
     /// Concatenations placed ahead of their node, for the sake of a producer.
     concats: HashMap<ValueId, View>,
-    uses: Vec<usize>,
+    pub uses: Vec<usize>,
     storages: Vec<Storage>,
 }
 

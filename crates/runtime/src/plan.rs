@@ -20,9 +20,11 @@ pub struct Layouts {
     pub pitch: fn(usize, DType) -> usize,
     /// Whether convolution, pooling and LRN can write any strides and float type, not only their own.
     pub pictures_write_anywhere: bool,
+    /// An ungrouped FP16 convolution can read an FP32 picture of up to this many channels as it lies, in any layout.
+    pub converted_channels: usize,
 }
 
-/// The first five read a channels-last picture, and the others take any strides.
+/// The first five read a channels-last picture, but see `converted_channels`. The others take any strides.
 ///
 /// Convolution and pooling sum in integers if their input lies on a grid, and only then can their other views. Resizing,
 /// copies and binary operators on real numbers take any mix. No other step meets a grid.

@@ -1,31 +1,42 @@
 //! Turns a step into CUDA source, launch dimensions and packed constants. Only numbers enter the source, never names.
 
-mod conv;
 pub(crate) mod custom;
 mod lines;
+mod patch;
 mod pixels;
+mod product;
 mod source;
+mod stream;
 mod strided;
 mod tiling;
 
 use half::f16;
 use tenon_ir::{DType, Result};
-use tenon_runtime::{Step, Tactic, View, Work};
+use tenon_runtime::{Precision, Step, Tactic, View, Work};
 
 use crate::arch::Arch;
-use crate::driver::Dimensions;
+use crate::driver::{Dimensions, Gather};
+use patch::Patching;
+use pixels::Strip;
+use product::Product;
+use stream::Streaming;
 use tiling::{Core, Tiling};
 
 pub(crate) struct Launch<'a> {
     pub source: String,
     pub size: Dimensions,
+    /// If blocks stay for many tiles, there need be only one on each multiprocessor, but in whole teams of this many.
+    pub staying_in_teams_of: Option<usize>,
+    /// If the copy engine fetches the first input.
+    pub gather: Option<Gather>,
     /// Called only when the engine is loaded.
     pub constants: Box<dyn Fn() -> Vec<u8> + Send + Sync + 'a>,
 }
 
 impl<'a> Launch<'a> {
     fn new(source: String, blocks: usize, threads: usize) -> Self {
-        Self { source, size: Dimensions { blocks, threads, shared_bytes: 0 }, constants: Box::new(Vec::new) }
+        let size = Dimensions { blocks, threads, shared_bytes: 0 };
+        Self { source, size, staying_in_teams_of: None, gather: None, constants: Box::new(Vec::new) }
     }
 
     fn with_constants(self, pack: impl Fn() -> Vec<u8> + Send + Sync + 'a) -> Self {
@@ -40,6 +51,10 @@ impl<'a> Launch<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Choice {
     Tiled(Tiling),
+    Patched(Patching),
+    Streamed(Streaming),
+    /// For depthwise convolution and pooling.
+    Strip(Strip),
     /// The one kernel that is made for this kind of step.
     Special,
 }
@@ -48,19 +63,30 @@ pub(crate) enum Choice {
 pub(crate) fn choices(arch: Arch, step: &Step) -> Vec<Choice> {
     match &step.work {
         Work::Conv(conv) if !conv.is_depthwise() => {
-            Tiling::ranked(arch, step, conv).into_iter().map(Choice::Tiled).collect()
+            let product = &Product::new(arch, step, conv);
+            let mut all: Vec<_> =
+                Tiling::all(product).into_iter().map(|way| (way.cycles(product), Choice::Tiled(way))).collect();
+            all.extend(Patching::all(product).into_iter().map(|way| (way.cycles(product), Choice::Patched(way))));
+            all.extend(Streaming::all(product).into_iter().map(|way| (way.cycles(product), Choice::Streamed(way))));
+            all.sort_by(|a, b| a.0.total_cmp(&b.0));
+            all.into_iter().map(|(_, choice)| choice).collect()
         }
+        Work::Conv(_) | Work::Pool(_) => Strip::ranked(arch, step).into_iter().map(Choice::Strip).collect(),
         _ => vec![Choice::Special],
     }
 }
 
 impl Choice {
     pub fn tactic(self, step: &Step) -> Tactic {
-        let name = match self {
-            Self::Tiled(tiling) => format!("{}.{tiling}", step.kind()),
-            Self::Special => step.special_name(),
+        let (kind, bytes) = (step.kind(), if step.inputs[0].grid.is_some() { ".int8" } else { "" });
+        let (name, tensor_cores) = match self {
+            Self::Tiled(way) => (format!("{kind}{bytes}.{way}"), way.core != Core::Fma),
+            Self::Patched(way) => (format!("{kind}{bytes}.wgmma.{way}"), true),
+            Self::Streamed(way) => (format!("{kind}{bytes}.wgmma.{way}"), true),
+            Self::Strip(Strip { rows, channels }) => (format!("{}.{rows}x{channels}", step.special_name()), false),
+            Self::Special => (step.special_name(), false),
         };
-        Tactic { name, tensor_cores: matches!(self, Self::Tiled(tiling) if tiling.core != Core::Fma) }
+        Tactic { name, tensor_cores }
     }
 }
 
@@ -68,9 +94,12 @@ pub(crate) fn launch(arch: Arch, step: &Step, choice: Choice) -> Result<Launch<'
     let source = source::Source::new(arch, step);
     Ok(match (&step.work, choice) {
         (Work::Custom(custom), _) => custom::launch(arch, custom)?,
-        (Work::Conv(conv), Choice::Tiled(tiling)) => conv::launch(source, arch, step, conv, tiling),
-        (Work::Conv(conv), Choice::Special) => pixels::depthwise(source, step, conv),
-        (Work::Pool(pool), _) => pixels::pool(source, step, pool),
+        (Work::Conv(conv), Choice::Tiled(way)) => way.launch(Product::new(arch, step, conv)),
+        (Work::Conv(conv), Choice::Patched(way)) => way.launch(Product::new(arch, step, conv)),
+        (Work::Conv(conv), Choice::Streamed(way)) => way.launch(Product::new(arch, step, conv)),
+        (Work::Conv(conv), Choice::Strip(strip)) => pixels::depthwise(source, step, conv, strip),
+        (Work::Pool(pool), Choice::Strip(strip)) => pixels::pool(source, step, pool, strip),
+        (Work::Conv(_) | Work::Pool(_), _) => unreachable!("`choices` gives these steps no other"),
         (Work::Resize(resize), _) => pixels::resize(source, step, resize),
         (Work::Lrn(lrn), _) => pixels::lrn(source, step, lrn),
         (Work::MatMul, _) => strided::matmul(source, step),
@@ -90,7 +119,11 @@ pub(crate) fn arguments(step: &Step) -> [&View; 4] {
 }
 
 fn weight_dtype(step: &Step) -> DType {
-    if step.inputs[0].grid.is_some() { DType::I8 } else { step.inputs[0].dtype }
+    match &step.work {
+        _ if step.inputs[0].grid.is_some() => DType::I8,
+        Work::Conv(conv) if conv.precision == Precision::Fp16 => DType::F16,
+        _ => DType::F32,
+    }
 }
 
 /// Writes weight `index` of an array of `i8`, `f16` or `f32`.

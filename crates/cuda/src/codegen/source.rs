@@ -7,7 +7,10 @@ use tenon_runtime::{Loop, Phase, Step, View};
 
 use crate::arch::Arch;
 
-pub(super) struct Source(String);
+pub(super) struct Source {
+    pub arch: Arch,
+    text: String,
+}
 
 /// Exact, and valid for infinities too.
 pub(super) fn float(value: f32) -> String {
@@ -23,6 +26,11 @@ pub(super) fn alignment(numbers: impl IntoIterator<Item = isize>) -> usize {
 pub(super) fn pixel_alignment(view: &View, group_size: usize) -> usize {
     let group_step = if group_size < view.shape[1] { group_size } else { 0 };
     alignment([view.offset as isize, view.strides[0], view.strides[2], view.strides[3], group_step as isize])
+}
+
+/// As PTX spells it, for bytes.
+pub(super) fn input_sign(step: &Step) -> char {
+    if step.inputs[0].dtype == DType::U8 { 'u' } else { 's' }
 }
 
 fn unary(op: Option<Unary>) -> String {
@@ -104,11 +112,14 @@ pub(super) fn binary(op: Binary) -> &'static str {
 impl Source {
     /// Starts with what every kernel has: the operands' types and the epilogue.
     pub fn new(arch: Arch, step: &Step) -> Self {
-        let mut source = Self(format!(
-            "// For {arch}.\n{}{}",
-            include_str!("../../kernels/common.cu"),
-            include_str!("../../kernels/arithmetic.cu")
-        ));
+        let mut source = Self {
+            arch,
+            text: format!(
+                "// For {arch}.\n{}{}",
+                include_str!("../../kernels/common.cu"),
+                include_str!("../../kernels/arithmetic.cu")
+            ),
+        };
         for (name, view) in ["A", "B", "C", "Out"].into_iter().zip(super::arguments(step)) {
             let dtype = match view.grid {
                 Some(grid) => {
@@ -129,6 +140,7 @@ impl Source {
         let (before, after) = (unary(step.epilogue.before), unary(step.epilogue.after));
         source.define("INTEGERS", u8::from(step.inputs[0].grid.is_some()));
         source.line(format_args!("typedef {} Sum;", if step.inputs[0].grid.is_some() { "i32" } else { "f32" }));
+        source.define("INPUT_SIGN", format_args!(r#""{}""#, input_sign(step)));
         source.flag("RESIDUAL", step.epilogue.residual);
         source.line(format_args!(
             "INLINE f32 epilogue(f32 x, f32 r) {{ x = {before}; if (RESIDUAL) x += r; return {after}; }}"
@@ -137,7 +149,7 @@ impl Source {
     }
 
     pub fn line(&mut self, line: impl Display) {
-        self.0 += &format!("{line}\n");
+        self.text += &format!("{line}\n");
     }
 
     pub fn ints<T: Display>(&mut self, constants: impl IntoIterator<Item = (impl Display, T)>) {
@@ -190,7 +202,7 @@ impl Source {
             // As a choice among constants, whatever the phases have in common stays a constant.
             let earlier: String =
                 entries.iter().enumerate().skip(1).map(|(i, entry)| format!("i == {i} ? {entry} : ")).collect();
-            self.line(format_args!("INLINE Phase phase_at(int i) {{ return {earlier}{}; }}", entries[0]));
+            self.line(format_args!("INLINE constexpr Phase phase_at(int i) {{ return {earlier}{}; }}", entries[0]));
         } else {
             self.line(format_args!("__device__ const Phase PHASES[] = {{{}}};", entries.join(",\n")));
             self.line("INLINE Phase phase_at(int i) { return PHASES[i]; }");
@@ -212,6 +224,6 @@ impl Source {
     }
 
     pub fn finish(self, files: &[&str]) -> String {
-        self.0 + &files.concat()
+        self.text + &files.concat()
     }
 }

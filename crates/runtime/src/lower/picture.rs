@@ -27,8 +27,15 @@ impl Lowering<'_> {
             _ => (x, real),
         }];
         sources.extend(node.residual().map(|id| (id, if sums_integers { as_stored(self.stored(id)) } else { real })));
+        // Other readers would need the copy anyway.
+        let converts = matches!(node.op, Op::Conv(conv) if conv.groups == 1)
+            && self.precision == Precision::Fp16
+            && self.places.uses[x.0] == 1
+            && (2..=layouts.converted_channels).contains(&self.graph.shape(x)[1]);
         let read = |(id, storage): (_, Storage)| {
-            as_picture(&self.view_that(id, order, storage, |view| storage.holds(view) && is_laid_out(view)))
+            let is_converted = |view: &View| converts && id == x && view.dtype == DType::F32;
+            let suits = |view: &View| is_converted(view) || (storage.holds(view) && is_laid_out(view));
+            as_picture(&self.view_that(id, order, storage, suits))
         };
         let mut inputs: Vec<_> = sources.into_iter().filter_map(read).collect();
 

@@ -50,6 +50,36 @@ pub fn large_convolution(seed: u64) -> Graph {
     generator.finish()
 }
 
+pub const LARGE_PICTURES: u64 = 7;
+
+/// One convolution with enough pixels for the GPU's copy engine, or for its blocks to take several tiles each.
+pub fn large_picture(seed: u64) -> Graph {
+    // The input, the output channels, the groups, and the window's kernel, stride and dilation.
+    let (shape, outputs, groups, [kernel, stride, dilation]) = [
+        ([2, 3, 301, 203], 8, 1, [[3, 3], [1, 1], [1, 1]]),
+        ([3, 8, 130, 101], 56, 1, [[1, 1], [1, 1], [1, 1]]),
+        ([2, 128, 33, 17], 56, 1, [[3, 2], [1, 1], [12, 2]]),
+        ([2, 256, 21, 19], 144, 2, [[3, 2], [2, 3], [1, 1]]),
+        ([1, 132, 37, 29], 132, 1, [[1, 1], [1, 1], [1, 1]]),
+        ([1, 16, 20, 36], 20, 1, [[3, 3], [2, 2], [1, 1]]),
+        ([2, 264, 31, 27], 264, 33, [[3, 3], [1, 1], [2, 1]]),
+    ][seed as usize];
+    let padding = [0, 1].map(|axis| kernel[axis] / 2 * dilation[axis]);
+    let window = Window { kernel, stride, dilation, pad_before: padding, pad_after: padding };
+    let (op, [first, second]) = match seed {
+        5 => (Op::Deconv(Deconv { window, groups, output_padding: [1; 2] }), [shape[1], outputs]),
+        _ => (Op::Conv(Conv { window, groups }), [outputs, shape[1] / groups]),
+    };
+    let mut generator = Generator::new(Rng::with_seed(seed), shape);
+    let x = generator.pictures[0];
+    let y = generator.weighted(op, x, [first, second, kernel[0], kernel[1]], outputs).unwrap();
+    let y = if outputs == shape[1] { generator.node(Op::Binary(Binary::Add), &[y, x]).unwrap() } else { y };
+    let pool = Pool { kind: PoolKind::Average, window: Window::new([2, 1]), ceil: false };
+    let y = if seed.is_multiple_of(2) { generator.node(Op::Pool(pool), &[y]).unwrap() } else { y };
+    generator.pictures.push(y);
+    generator.finish()
+}
+
 impl Generator {
     pub fn new(random: Rng, shape: [usize; 4]) -> Self {
         let mut graph = Graph::default();

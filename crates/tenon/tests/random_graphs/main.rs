@@ -43,6 +43,15 @@ const KINDS: [&str; 18] = [
 const INTEGER_KINDS: [&str; 7] =
     ["conv.int8", "deconv.int8", "dense.int8", "pool.int8", "copy.int8", "elementwise.int8", "conv.int8.depthwise"];
 
+/// The kinds of kernel that only Hopper has.
+fn hopper_kinds(arch: &str, precision: Precision) -> &'static [&'static str] {
+    match (arch, precision) {
+        ("sm_90", Precision::Fp16) => &["patch", "shared", "turns"],
+        ("sm_90", Precision::Int8) => &["int8.wgmma.patch"],
+        _ => &[],
+    }
+}
+
 fn count(default: u64) -> u64 {
     std::env::var("TENON_TEST_GRAPHS").map_or(default, |count| count.parse().unwrap())
 }
@@ -66,6 +75,13 @@ fn cases(default_count: u64) -> Vec<Case> {
         .into_par_iter()
         .map(|seed| Case::new(format!("discrete network {seed}"), discrete::network(seed)));
     large.chain(small).chain(discrete).collect()
+}
+
+fn large_picture(seed: u64, precision: Precision) -> Case {
+    match precision {
+        Precision::Int8 => Case::quantised(format!("large INT8 picture {seed}"), integers::large_picture(seed)),
+        _ => Case::new(format!("large picture {seed}"), generator::large_picture(seed)),
+    }
 }
 
 fn assert_covers(tactics: &BTreeSet<String>, words: &[&str]) {
@@ -152,8 +168,26 @@ fn gpu_matches_the_reference() {
 }
 
 #[test]
+fn gpu_matches_the_reference_on_large_pictures() {
+    let own = match tenon_cuda::device_arch() {
+        Ok(arch) => arch,
+        Err(cause) => return skip("gpu", "running the CUDA kernels on large pictures", &cause),
+    };
+    let backend = tenon_cuda::backend(&own, None).unwrap();
+    [Precision::Fp16, Precision::Int8].into_par_iter().for_each(|precision| {
+        let cases: Vec<_> =
+            (0..generator::LARGE_PICTURES).into_par_iter().map(|seed| large_picture(seed, precision)).collect();
+        let tactics = check_backend(&*backend, precision, &cases);
+        assert_covers(&tactics, hopper_kinds(&own, precision));
+        writeln!(std::io::stderr(), "{own} {precision}: {} large pictures, {} tactics", cases.len(), tactics.len())
+            .unwrap();
+    });
+}
+
+#[test]
 fn every_cuda_kernel_family_compiles() {
-    let (floats, integers) = (cases(40), integer_cases(30));
+    let (mut floats, integers) = (cases(40), integer_cases(30));
+    floats.push(large_picture(3, Precision::Fp16));
     for (arch, core, on_bytes) in
         [("sm_72", "quadmma", "int8.dp4a"), ("sm_87", "mma", "int8.mma"), ("sm_90", "wgmma", "int8.wgmma")]
     {
@@ -192,6 +226,7 @@ fn every_cuda_kernel_family_compiles() {
             }
             assert_covers(&seen, &KINDS);
             assert_covers(&seen, &[if precision == Precision::Int8 { on_bytes } else { core }, "depthwise"]);
+            assert_covers(&seen, hopper_kinds(arch, precision));
         }
     }
 }
