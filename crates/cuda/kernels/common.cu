@@ -85,6 +85,11 @@ template <int N, int STRIDE, int ALIGN, class T> INLINE Pack<T, N> load_run(cons
 }
 
 template <int N, int STRIDE, int ALIGN, class T> INLINE void store_run(T* to, const Pack<T, N>& run, int count) {
+    // Copied as bytes, a word would be taken apart and put together again.
+    if constexpr (STRIDE == 1 && sizeof(T) == 1 && ALIGN >= 4) if (count >= N) {
+        UNROLL for (int i = 0; i < N; i += ALIGN) *(Pack<u32, ALIGN / 4>*)(to + i) = *(const Pack<u32, ALIGN / 4>*)&run.at[i];
+        return;
+    }
     if (STRIDE == 1 && ALIGN > 1 && count >= N) {
         UNROLL for (int i = 0; i < N; i += ALIGN) *(Pack<T, ALIGN>*)(to + i) = *(const Pack<T, ALIGN>*)&run.at[i];
     } else {
@@ -92,9 +97,35 @@ template <int N, int STRIDE, int ALIGN, class T> INLINE void store_run(T* to, co
     }
 }
 
+template <class T, int N> INLINE void assign_run(Pack<T, N>& run, const f32 (&values)[N]) {
+    UNROLL for (int i = 0; i < N; i++) assign(run.at[i], values[i]);
+}
+
+#if __CUDA_ARCH__ >= 860
+// The assembler makes one instruction of two conversions and their saturating pack. It turns NaN into 0.
+template <class T, int L, int H, u32 S, u32 I, int N> INLINE void assign_run(Pack<Byte<T, 0, L, H, S, I>, N>& run, const f32 (&values)[N]) {
+    constexpr bool SIGNED = T(-1) < 0;
+    UNROLL for (int first = 0; first + 4 <= N; first += 4) {
+        i32 steps[4];
+        UNROLL for (int i = 0; i < 4; i++) {
+            f32 x = __fmul_rn(values[first + i], __uint_as_float(I));
+            if (SIGNED) x = fmaxf(x, L);
+            steps[i] = __float2int_rn(H < (SIGNED ? 127 : 255) ? fminf(fmaxf(x, L), H) : x);
+        }
+        u32 word = 0;
+        UNROLL for (int i = 2; i >= 0; i -= 2) {
+            if (SIGNED) asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(steps[i + 1]), "r"(steps[i]));
+            else asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(steps[i + 1]), "r"(steps[i]));
+        }
+        *(u32*)&run.at[first] = word;
+    }
+    UNROLL for (int i = N / 4 * 4; i < N; i++) assign(run.at[i], values[i]);
+}
+#endif
+
 template <class T, int N> INLINE Pack<T, N> rounded(const f32 (&values)[N]) {
     Pack<T, N> run;
-    UNROLL for (int i = 0; i < N; i++) assign(run.at[i], values[i]);
+    assign_run(run, values);
     return run;
 }
 

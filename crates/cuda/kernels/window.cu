@@ -41,12 +41,13 @@ template <bool> struct Window {
     INLINE Sum total(int i) const { return sums[i]; }
 };
 
-// Whole runs of FP16 numbers, or of bytes that are to be weighted, stay packed, which takes far fewer instructions.
+// Whole runs of FP16 numbers, or of bytes that are not averaged, stay packed, which takes far fewer instructions.
 template <> struct Window<true> : Window<false> {
     static constexpr int WORDS = (RUN * sizeof(A) + 3) / 4;
-    static constexpr u32 PADDING = MAXIMUM ? 0xfc00fc00 : 0;
+    static constexpr u32 PADDING = !MAXIMUM ? 0 : !INTEGERS ? 0xfc00fc00 : INPUT_SIGN[0] == 's' ? 0x80808080 : 0;
     typedef Pack<u32, WORDS> Tap;
-    u32 maxima[WORDS];
+    // Two channels each. A byte is compared as the high half of 16 bits, whose low half only breaks ties.
+    u32 maxima[(RUN + 1) / 2];
 
     static INLINE Tap load(const A* picture, int y, int x, int) {
         Tap tap;
@@ -56,21 +57,28 @@ template <> struct Window<true> : Window<false> {
     }
     INLINE void start(const Pack<f32, RUN>& bias) {
         Window<false>::start(bias);
-        UNROLL for (int i = 0; i < WORDS; i++) maxima[i] = PADDING;
+        UNROLL for (int i = 0; i < (RUN + 1) / 2; i++) maxima[i] = PADDING;
     }
     INLINE void add(const Tap& tap, const Weight* weights) {
         Tap weight;
         if (WEIGHTED) weight = *(const Tap*)weights;
         UNROLL for (int i = 0; i < RUN; i++) {
 #if INTEGERS
-            asm("dp4a." INPUT_SIGN "32.s32 %0, %1, %2, %0;" : "+r"(sums[i]) : "r"(tap.at[i / 4]), "r"(weight.at[i / 4] & 0xffu << i % 4 * 8));
+            if constexpr (MAXIMUM) {
+                if (i % 4 < 2) asm("max." INPUT_SIGN "16x2 %0, %0, %1;" : "+r"(maxima[i / 4 * 2 + i % 2]) : "r"(tap.at[i / 4] << (1 - i % 2) * 8));
+            } else asm("dp4a." INPUT_SIGN "32.s32 %0, %1, %2, %0;" : "+r"(sums[i]) : "r"(tap.at[i / 4]), "r"(weight.at[i / 4] & 0xffu << i % 4 * 8));
 #else
             if (!MAXIMUM) sums[i] += half_of(tap.at[i / 2], i % 2) * (WEIGHTED ? half_of(weight.at[i / 2], i % 2) : 1.f);
             else if (i % 2 == 0) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(maxima[i / 2]) : "r"(tap.at[i / 2]));
 #endif
         }
     }
-    INLINE Sum total(int i) const { return MAXIMUM ? Sum(half_of(maxima[i / 2], i % 2)) : sums[i]; }
+    INLINE Sum total(int i) const {
+        if (!MAXIMUM) return sums[i];
+        if (!INTEGERS) return half_of(maxima[i / 2], i % 2);
+        const u32 byte = maxima[i / 4 * 2 + i % 2] >> (8 + i % 4 / 2 * 16);
+        return PADDING ? Sum(i8(byte)) : Sum(u8(byte));
+    }
 };
 
 KERNEL(__launch_bounds__(THREADS)) {

@@ -203,7 +203,7 @@ pub(crate) struct Dimensions {
     pub shared_bytes: usize,
 }
 
-/// How Hopper's copy engine gathers one tap of a run of pixels from an FP16 picture. Axes go from the innermost.
+/// How Hopper's copy engine gathers one tap of a run of pixels from a picture. Axes go from the innermost.
 #[derive(Clone, Copy)]
 pub(crate) struct Gather {
     pub extents: [u64; 4],
@@ -214,16 +214,19 @@ pub(crate) struct Gather {
     pub steps: [u32; 4],
     /// Channels and pixels.
     pub tile: [u32; 2],
+    /// Otherwise, the elements have two.
+    pub of_bytes: bool,
 }
 
 impl Gather {
     fn describe(&self, address: u64) -> Result<sys::CUtensorMap> {
+        use sys::CUtensorMapDataType::{CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16};
         let mut map = sys::CUtensorMap { opaque: [0; 16] };
         // SAFETY: each array has the length that four axes call for, and the device address is only recorded.
         unsafe {
             driver!(cuTensorMapEncodeIm2col(
                 &mut map,
-                sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                if self.of_bytes { CU_TENSOR_MAP_DATA_TYPE_UINT8 } else { CU_TENSOR_MAP_DATA_TYPE_UINT16 },
                 4,
                 address as *mut c_void,
                 self.extents.as_ptr(),

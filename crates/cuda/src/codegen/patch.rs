@@ -114,7 +114,7 @@ impl Patching {
         // Below 64 channels, reading shared memory takes longer than multiplying.
         let multiply = (self.squares * quarters(product) * (self.channels / 2).max(16 + self.channels / 4)) as f64;
         let fetch = (self.sides[0].pixels * self.sides[1].pixels * product.tap_bytes()) as f64 / 24.0;
-        let rounding = if product.dtype == DType::I8 { 1.9 } else { 1.0 };
+        let rounding = if product.dtype == DType::I8 { 1.4 } else { 1.0 };
         let finish = (self.squares * self.channels * product.conv.phases.len()) as f64 * 1.3 * rounding;
         let start = 1870.0 + (all_steps(product) * self.channels * ROW_BYTES) as f64 / 150.0;
         let throughput = 0.88 * multiply + fetch + finish;

@@ -101,6 +101,10 @@ fn in_words(arch: Arch, step: &Step, strip: Strip) -> bool {
     let (input, channels) = (&step.inputs[0], step.output.shape[1]);
     let is_whole = channels.is_multiple_of(strip.channels) && pixel_alignment(input, channels) >= strip.channels;
     let has_instruction = match &step.work {
+        // No byte is below every other, so each window must have a tap inside the picture.
+        Work::Pool(pool) if input.grid.is_some() => {
+            pool.kind == PoolKind::Max && pool.window.dilation == [1; 2] && input.zero() == 0 && arch.0 >= 90
+        }
         Work::Pool(pool) => input.dtype == DType::F16 && (pool.kind != PoolKind::Max || arch.0 >= 80),
         _ => input.dtype != DType::F32 && input.zero() == 0,
     };

@@ -137,7 +137,10 @@ impl Source {
             };
             source.line(format_args!("typedef {dtype} {name};"));
         }
-        let (before, after) = (unary(step.epilogue.before), unary(step.epilogue.after));
+        // Rounding to a grid that starts at 0 does a ReLU's work.
+        let is_implied = |after: &Unary| *after == Unary::Relu && step.output.grid.is_some_and(|grid| grid.min == 0);
+        let (before, after) =
+            (unary(step.epilogue.before), unary(step.epilogue.after.filter(|after| !is_implied(after))));
         source.define("INTEGERS", u8::from(step.inputs[0].grid.is_some()));
         source.line(format_args!("typedef {} Sum;", if step.inputs[0].grid.is_some() { "i32" } else { "f32" }));
         source.define("INPUT_SIGN", format_args!(r#""{}""#, input_sign(step)));

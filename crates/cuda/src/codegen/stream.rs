@@ -10,8 +10,6 @@ use super::product::{CHANNEL_GROUP, PixelsIn, Product, ROW_BYTES, WIDEST_TILE};
 use super::source::pixel_alignment;
 use crate::driver::Gather;
 
-/// The channels in a row of a tile.
-const STEP_DEPTH: usize = 64;
 /// Each of the four warps that copy needs one.
 const STAGES: RangeInclusive<usize> = 4..=8;
 /// The workers, each one's squares, and whether they take turns.
@@ -39,16 +37,16 @@ fn gather(product: &Product<'_>, pixels: usize) -> Option<Gather> {
     let (conv, input) = (product.conv, &product.step.inputs[0]);
     let ([phase], &[images, channels, height, width]) = (&conv.phases[..], &input.shape[..]) else { return None };
     // A step may run past the last channel, which gives zeroes, but not into another tap or group.
-    let is_one_run = phase[0].taps * phase[1].taps * conv.groups == 1;
-    let fills_steps = product.steps(phase) > 0 && (is_one_run || conv.depth.is_multiple_of(STEP_DEPTH));
-    let is_small = input.elements() * 2 < MIN_INPUT_BYTES;
-    if !fills_steps || is_small || conv.output_step != [1; 2] || pixel_alignment(input, conv.depth) < 8 {
+    let (size, is_one_run) = (input.dtype.size(), phase[0].taps * phase[1].taps * conv.groups == 1);
+    let fills_steps = product.steps(phase) > 0 && (is_one_run || conv.depth.is_multiple_of(ROW_BYTES / size));
+    let is_small = input.elements() * size < MIN_INPUT_BYTES;
+    if !fills_steps || is_small || conv.output_step != [1; 2] || pixel_alignment(input, conv.depth) * size < 16 {
         return None;
     }
-    let (mut strides, mut inner_span) = ([0; 3], channels.next_multiple_of(8));
+    let (mut strides, mut inner_span) = ([0; 3], channels.next_multiple_of(16 / size));
     for (stride, axis) in strides.iter_mut().zip([3, 2, 0]) {
         let given = if input.shape[axis] == 1 { inner_span } else { input.strides[axis].try_into().ok()? };
-        (*stride, inner_span) = ((given >= inner_span).then_some(2 * given as u64)?, given * input.shape[axis]);
+        (*stride, inner_span) = ((given >= inner_span).then_some((size * given) as u64)?, given * input.shape[axis]);
     }
     let corners = |axis: usize| {
         let (along, step) = (phase[axis], conv.input_step[axis]);
@@ -63,14 +61,15 @@ fn gather(product: &Product<'_>, pixels: usize) -> Option<Gather> {
         strides,
         corners: [[left, top], [right, bottom]],
         steps: [1, conv.input_step[1] as u32, conv.input_step[0] as u32, 1],
-        tile: [STEP_DEPTH as u32, pixels as u32],
+        tile: [(ROW_BYTES / size) as u32, pixels as u32],
+        of_bytes: size == 1,
     })
 }
 
 impl Streaming {
     pub(super) fn all(product: &Product<'_>) -> Vec<Self> {
-        let is_half = product.step.inputs[0].dtype == DType::F16;
-        if !product.suits_workers() || !product.in_runs || !is_half || gather(product, 64).is_none() {
+        let is_copied = product.step.inputs[0].dtype.size() == product.dtype.size();
+        if !product.suits_workers() || !product.in_runs || !is_copied || gather(product, 64).is_none() {
             return Vec::new();
         }
         let width = product.conv.width;
@@ -116,9 +115,12 @@ impl Streaming {
         // Idle multiprocessors leave the others more of the cache's bandwidth.
         let fetch = (pixels + channels) * ROW_BYTES as f64 / 46.6 * tiles / (rounds * multiprocessors);
         let multiply = product.max_steps(1) as f64 * (pixels * channels.max(96.0) / 28.8).max(fetch).max(230.0);
+
         let finish = 250.0 + pixels * channels * 0.114 * (1.0 + 0.64 * f64::from(product.step.epilogue.residual));
         let hidden = if self.take_turns { (rounds - 1.0) * multiply.min(finish) } else { 0.0 };
-        product.with_memory(2000.0 + rounds * (multiply + finish) - hidden, true)
+        // On bytes, short sums were measured to be quicker in the other kernels.
+        let handicap = if product.dtype == DType::I8 { 1.0 + 4.0 / product.max_steps(1) as f64 } else { 1.0 };
+        product.with_memory(handicap * (2000.0 + rounds * (multiply + finish) - hidden), true)
     }
 
     pub(super) fn launch(self, product: Product<'_>) -> Launch<'_> {

@@ -47,7 +47,7 @@ const INTEGER_KINDS: [&str; 7] =
 fn hopper_kinds(arch: &str, precision: Precision) -> &'static [&'static str] {
     match (arch, precision) {
         ("sm_90", Precision::Fp16) => &["patch", "shared", "turns"],
-        ("sm_90", Precision::Int8) => &["int8.wgmma.patch"],
+        ("sm_90", Precision::Int8) => &["int8.wgmma.patch", "int8.wgmma.stream"],
         _ => &[],
     }
 }
