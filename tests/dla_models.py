@@ -75,9 +75,9 @@ def lenet(tenon: Tenon, data: Path) -> str:
     return count_answers(tenon, *model, "--calibration", cache, "--truth", truth, "--data", *digits)
 
 
-def squeezenet(tenon: Tenon, data: Path) -> str:
+def squeezenet(endings: str, tenon: Tenon, data: Path) -> str:
     model = calibrated(tenon, data, *caffe(data / "caffe/squeezenet"), *CAFFE_MEAN)
-    return count_answers(tenon, *model, "--data", *pictures(data, "1-6"))
+    return count_answers(tenon, *model, "--data", *pictures(data, endings))
 
 
 def squeezenet_qdq(tenon: Tenon, data: Path) -> str:
@@ -120,7 +120,8 @@ CASES: Cases = {
         architecture, "fcn_alexnet_deploy", (1, 3, 500, 356), ("--output", "score_fr_21classes")
     ),
     "lenet_int8": lenet,
-    "squeezenet_int8": squeezenet,
+    "squeezenet_int8": partial(squeezenet, "1-8"),
+    "squeezenet_int8_held_out": partial(squeezenet, "1-6"),
     "squeezenet_qdq": squeezenet_qdq,
     "face_ssd": partial(face, ("--target", "nvdla-full")),
     "face_ssd_xavier": partial(face, ("--target", "xavier@7.1", "--fit")),
