@@ -6,14 +6,13 @@ use tenon_runtime::resample;
 
 use crate::axis::Axis;
 use crate::cube::{Extents, as_pictures, four_axes, picture_axis};
-use crate::hardware::{Hardware, MAX_EXTENT};
+use crate::hardware::{Hardware, LARGEST_HALF, MAX_EXTENT};
 use crate::steps::Steps;
 
 /// Each picture of a batch has operations of its own, and a loadable holds only so many.
 const MAX_IMAGES: usize = 256;
 /// Elements are put in another order by a dense layer, whose weights grow with the square of their number.
 const MAX_SCRAMBLED: usize = 1024;
-const LARGEST_HALF: f32 = 65504.0;
 
 /// For each output position along an axis, the input position that it copies, or `None` for the fill.
 pub(crate) type Map = Vec<Option<usize>>;
@@ -141,7 +140,16 @@ impl<'a> Reader<'a> {
     }
 
     fn check_numbers(&self, node: &Node) -> Result<()> {
-        let limit = if self.hardware.is_integer { f32::MAX } else { LARGEST_HALF };
+        let rank = self.graph.shape(node.output).len();
+        let is_per_channel = |id: &ValueId| {
+            self.graph.constant(*id).is_none_or(|own| matches!(aligned(own.shape(), rank), (1, [_, 1, 1])))
+        };
+        let limit = match node.op {
+            _ if self.hardware.is_integer => f32::MAX,
+            // Such a factor is shared between SDP's two stages.
+            Op::Binary(Binary::Mul | Binary::Div) if node.inputs.iter().all(is_per_channel) => 1e9,
+            _ => LARGEST_HALF,
+        };
         let stated = match node.op {
             Op::Pad { value, .. } | Op::Unary(Unary::LeakyRelu { slope: value }) => Some(value),
             _ => None,
@@ -228,9 +236,6 @@ impl<'a> Reader<'a> {
         let (second, output) = (self.graph.constant(node.inputs[1]), self.graph.shape(node.output));
         let per_channel = |slopes: &Tensor| matches!(aligned(slopes.shape(), output.len()), (1, [_, 1, 1]));
         match binary {
-            _ if self.computed(node).iter().any(|&id| self.graph.shape(id).len() != output.len()) => {
-                refuse("nvdla.broadcast", "its computed inputs differ in their number of axes")
-            }
             Binary::Div if second.is_none() => refuse("nvdla.operator", "the DLA can divide only by a constant"),
             Binary::Prelu if !second.is_some_and(per_channel) => {
                 refuse("nvdla.operator", "the slopes of a PReLU must be constant, and at most one for each channel")
@@ -336,6 +341,12 @@ fn read_unary(unary: Unary) -> Result<Form> {
     match unary {
         Unary::Relu | Unary::Clip { .. } | Unary::LeakyRelu { .. } | Unary::Abs | Unary::Neg => Ok(Form::Unary(unary)),
         _ if crate::tables::can_tabulate(unary) => Ok(Form::Unary(unary)),
+        Unary::HardSigmoid { alpha, beta } => refuse(
+            "nvdla.function",
+            format!(
+                "with alpha {alpha} and beta {beta}, it does not suit the DLA's table: alpha is at most 0.5, and both corners within -8 and 8"
+            ),
+        ),
         _ => refuse(
             "nvdla.function",
             format!("{unary:?} is no straight line beyond -8 and 8, where the DLA's table ends"),

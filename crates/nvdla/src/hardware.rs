@@ -13,6 +13,10 @@ pub(crate) const MAX_PADDING: usize = 31;
 pub(crate) const MAX_POOL: usize = 8;
 pub(crate) const MAX_CONTRACT_STRIDE: usize = 32;
 
+pub(crate) const LARGEST_HALF: f32 = f16::MAX.to_f32_const();
+/// Below this, FP16 has fewer digits.
+pub(crate) const LEAST_HALF: f32 = f16::MIN_POSITIVE.to_f32_const();
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Hardware {
     pub config: Config,

@@ -18,7 +18,7 @@ mod tables;
 
 use std::collections::BTreeMap;
 
-use tenon_ir::{Error, Graph, LayerId, Result, ValueId};
+use tenon_ir::{Error, Graph, LayerId, Op, Result, ValueId};
 use tenon_loadable::{Config, Precision};
 
 use form::Reader;
@@ -80,6 +80,7 @@ impl Compiler {
         let mut graph = original.clone();
         let mut passes = tenon_opt::PASSES.iter().filter(|pass| !SKIPPED_PASSES.contains(&pass.name));
         passes.try_for_each(|pass| pass.run(&mut graph))?;
+        equalise_ranks(&mut graph)?;
         let steps = options.scales.as_ref().map(|scales| Steps::new(&graph, original, scales, options.symmetric));
         Ok(Self { graph, hardware: Hardware::new(options.config, steps.is_some()), steps })
     }
@@ -112,4 +113,19 @@ impl Compiler {
         let forms: Vec<_> = forms.into_iter().flatten().collect();
         emit::write(lower::lower(part, &forms, self.hardware, self.steps.as_ref()))
     }
+}
+
+/// A tensor's place in memory depends on its number of axes, so one that is broadcast to more gets them first.
+fn equalise_ranks(graph: &mut Graph) -> Result<()> {
+    for mut node in std::mem::take(&mut graph.nodes) {
+        let rank = graph.shape(node.output).len();
+        for id in node.inputs.iter_mut().filter(|_| matches!(node.op, Op::Binary(_))) {
+            if graph.constant(*id).is_none() && graph.shape(*id).len() < rank {
+                let shape = [vec![1; rank - graph.shape(*id).len()], graph.shape(*id).into()].concat();
+                *id = graph.add_node(graph[*id].name.clone(), Op::Reshape { shape }, &[*id], &node.layers)?;
+            }
+        }
+        graph.nodes.push(node);
+    }
+    Ok(())
 }

@@ -3,6 +3,8 @@
 use tenon_ir::Unary;
 
 use crate::cube::{Cube, Cut};
+use crate::hardware::{LARGEST_HALF, LEAST_HALF};
+use crate::steps::largest;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Operand {
@@ -111,7 +113,24 @@ impl Pass {
 
     /// This pass and then the steps, if there is room for them.
     pub fn then(&self, steps: &[Step]) -> Option<Self> {
-        merge_affine(steps).into_iter().try_fold(self.clone(), Self::push)
+        let mut pass = self.clone();
+        for step in merge_affine(steps) {
+            let size = |numbers: &[f32]| largest(numbers.iter().copied());
+            pass = match &step {
+                _ if self.is_integer => pass.push(step)?,
+                // FP16 holds the root of a factor that it cannot hold itself.
+                Step::Scale(Operand::Numbers(factors))
+                    if size(factors) > 0.0 && !(LEAST_HALF..=LARGEST_HALF).contains(&size(factors)) =>
+                {
+                    let root = Some(size(factors).sqrt()).filter(|&root| root <= LARGEST_HALF)?;
+                    let rest = Operand::Numbers(factors.iter().map(|factor| factor / root).collect());
+                    pass.push(Step::Scale(Operand::number(root)))?.push(Step::Scale(rest))?
+                }
+                Step::Alu(Alu::Sum, Operand::Numbers(terms)) if size(terms) > LARGEST_HALF => return None,
+                _ => pass.push(step)?,
+            };
+        }
+        Some(pass)
     }
 
     /// Makes room to move the zero. Only copies and single products read a source whose zero is not 0.

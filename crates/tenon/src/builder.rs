@@ -318,9 +318,13 @@ impl Builder {
             notices.push("the INT8 scales are placeholders: the times hold, but the outputs mean nothing".into());
         }
         notices.extend(planned.notices.clone());
-        let engine = Engine::new(durable, disposable, planned, notices, self.thread_count());
+        let is_dla_in_fp16 = durable.device == Device::Dla && !int8::is_used(&durable);
+        let mut engine = Engine::new(durable, disposable, planned, notices, self.thread_count());
         if test {
-            engine.run_self_test(&|progress| self.report(progress))?;
+            let error = engine.run_self_test(&|progress| self.report(progress))?.worst_error;
+            if is_dla_in_fp16 && error > tenon_dla::engine::TOLERANCE {
+                engine.warn(format!("on the self-test's input, the DLA's rounding alone puts an output off by {error:.1e}: values cancel, or are too small for FP16 or the tables; check real inputs with `tenon eval`"));
+            }
         }
         Ok(engine)
     }

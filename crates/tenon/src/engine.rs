@@ -92,6 +92,11 @@ impl Engine {
         &self.0.planned.warnings
     }
 
+    /// Only for an engine that has not been handed out yet.
+    pub(crate) fn warn(&mut self, warning: String) {
+        Arc::get_mut(&mut self.0).expect("a new engine has no clones").planned.warnings.push(warning);
+    }
+
     /// The threads that each context uses on the CPU.
     pub fn threads(&self) -> usize {
         self.0.threads

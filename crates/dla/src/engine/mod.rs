@@ -19,7 +19,7 @@ pub use explain::Explanation;
 pub use loadable::{Loadable, Session};
 pub use place::{Placed, Site};
 pub use runs::Run;
-pub use self_test::Tester;
+pub use self_test::{TOLERANCE, Tester};
 
 /// The tensors that pass between the parts of an engine.
 pub type Values = HashMap<ValueId, Tensor>;

@@ -14,7 +14,7 @@ use super::runs::{before_passes, cut};
 use super::{Compiler, Loadable, Values};
 
 /// Of the relative L2 error.
-const TOLERANCE: f64 = 1e-2;
+pub const TOLERANCE: f64 = 1e-2;
 /// Two ways of rounding in the same places give errors of one size, but not the same errors.
 const NOISE_MARGIN: f64 = 3.0;
 /// An output that may be off by more than this could hide a faulty layer.

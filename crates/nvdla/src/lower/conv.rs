@@ -9,7 +9,7 @@ use crate::form::Map;
 use crate::hardware::{MAX_DILATION, MAX_EXTENT, MAX_KERNEL, MAX_PADDING, MAX_STRIDE};
 use crate::pass::{Alu, Operand, Pass, Sink, Step};
 use crate::program::Program;
-use crate::steps::step_of;
+use crate::steps::{largest, step_of};
 
 /// Kernel, input channel, row and column.
 pub(crate) type Tap = [usize; 4];
@@ -150,24 +150,29 @@ impl Program {
             let taps = part.flat_map(|c| (0..rows * columns).map(move |tap| [k, c, tap / columns, tap % columns]));
             taps.map(|tap| (filter.weight)(tap).abs()).sum::<f32>() * source.bound()
         };
-        let digits = if is_integer {
-            let coarse = step_of(parts.clone().flat_map(|part| (0..kernels).map(move |k| worst_sum(k, part.clone()))));
-            vec![coarse, -coarse / 127.0]
-        } else {
-            vec![1.0]
+        let digits = match is_integer {
+            true => {
+                digits(largest(parts.clone().flat_map(|part| (0..kernels).map(move |k| worst_sum(k, part.clone())))))
+                    .into()
+            }
+            false => vec![1.0],
         };
         let (terms, slot) = (parts.clone().count() * digits.len(), sink.cube.surfaces() * lanes);
         let stored = self.scratch([terms * slot, height, width], 1.0);
         for (index, part) in parts.enumerate() {
-            let mut pass = Pass::with_bias(is_integer, vec![0.0]);
-            for (digit, step) in digits.iter().enumerate() {
+            let weight = |[k, c, y, x]: Tap| (filter.weight)([k, part.start + c, y, x]);
+            let term = |digit: usize| {
                 let start = (index * digits.len() + digit) * slot;
-                let cube = Cube { step: step.abs(), ..stored.along(0, start..start + kernels) };
-                let weight = |[k, c, y, x]: Tap| step.signum() * (filter.weight)([k, part.start + c, y, x]);
-                let sink = Sink { cube, pass: pass.clone() };
-                self.convolve(source.along(0, part.clone()), Filter { weight: &weight, ..filter }, &sink);
-                pass = pass.then(&[Step::Alu(Alu::Sum, Operand::Elements(cube))]).unwrap_or(pass);
-            }
+                stored.along(0, start..start + kernels)
+            };
+            let reads = |_| 0..part.len();
+            self.convolve_digits(
+                source.along(0, part.clone()),
+                Filter { weight: &weight, ..filter },
+                &reads,
+                &digits,
+                &term,
+            );
         }
         let weight = |[k, c, ..]: Tap| if c % lanes == k { digits[c / lanes % digits.len()] } else { 0.0 };
         for atom in pieces(kernels, lanes) {
@@ -176,6 +181,36 @@ impl Program {
             self.convolve(stack, Filter { axes: [Axis::POINT; 2], weight: &weight }, &sink.cut(&Cut::Channels(atom)));
         }
     }
+
+    /// Stores each sum as numbers that add up to it when multiplied by `digits`. Each after the first is what the one
+    /// before is off by.
+    pub(super) fn convolve_digits(
+        &mut self,
+        source: Cube,
+        filter: Filter,
+        reads: &dyn Fn(usize) -> Range<usize>,
+        digits: &[f32],
+        place: &dyn Fn(usize) -> Cube,
+    ) {
+        let mut pass = Pass::with_bias(self.hardware.is_integer, vec![0.0]);
+        for (digit, step) in digits.iter().enumerate() {
+            let cube = Cube { step: step.abs(), ..place(digit) };
+            let weight = |tap: Tap| step.signum() * (filter.weight)(tap);
+            self.convolve_sparse(
+                source,
+                Filter { weight: &weight, ..filter },
+                reads,
+                &Sink { cube, pass: pass.clone() },
+            );
+            pass = pass.then(&[Step::Alu(Alu::Sum, Operand::Elements(cube))]).unwrap_or(pass);
+        }
+    }
+}
+
+/// What two bytes stand for that together hold numbers up to this bound.
+pub(super) fn digits(bound: f32) -> [f32; 2] {
+    let coarse = step_of([bound]);
+    [coarse, -coarse / 127.0]
 }
 
 /// Where one tap of each output reads.

@@ -5,6 +5,7 @@ use tenon_ir::{Binary, Node, Op, Unary, ValueId};
 use super::Lowering;
 use crate::cube::{Cube, Extents, as_pictures};
 use crate::form::{Form, aligned, broadcast_maps};
+use crate::hardware::LARGEST_HALF;
 use crate::pass::{Alu, Operand, Pass, Sink, Step};
 use crate::steps::{largest, step_of};
 
@@ -70,7 +71,7 @@ impl Lowering<'_> {
     fn sdp_steps(&mut self, position: usize, flowing: usize, may_copy: bool) -> Option<Vec<Step>> {
         let (graph, form, hardware) = (self.graph, &self.forms[position], self.program.hardware);
         let node = &graph.nodes[position];
-        let limit = if hardware.is_integer { NO_LIMIT } else { half::f16::MAX.into() };
+        let limit = if hardware.is_integer { NO_LIMIT } else { LARGEST_HALF };
         let mut other = |change: fn(f32) -> f32| self.operand(node, node.inputs[1 - flowing], change, may_copy);
         Some(match *form {
             Form::Unary(Unary::Relu) => vec![Step::Relu],

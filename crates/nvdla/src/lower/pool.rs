@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use tenon_loadable::{PdpOp, PoolMode};
 
-use super::conv::{Filter, tap_map};
+use super::conv::{Filter, Tap, digits, tap_map};
 use crate::axis::Axis;
 use crate::cube::{Cube, Cut, pieces};
-use crate::hardware::{MAX_EXTENT, MAX_KERNEL, MAX_POOL, MAX_STRIDE};
+use crate::hardware::{LARGEST_HALF, MAX_EXTENT, MAX_KERNEL, MAX_POOL, MAX_STRIDE};
 use crate::pass::{Operand, Pass, Sink};
 use crate::program::{Program, Work};
 
@@ -15,14 +15,16 @@ use crate::program::{Program, Work};
 const LINE_BUFFER: usize = 128;
 /// In INT8, PDP's rounded mean is corrected by at most this factor: that of the corner of a padded 3 by 3 window.
 const MAX_CORRECTION: f32 = 2.25;
+/// The mean of an odd number of integers is never a tie, which PDP would round away from zero.
+const ODD_BLOCK: usize = 7;
 
 /// A first pool that leaves a smaller window for the rest: its axis, its outputs, and the rest's axis.
 type Stage = (Axis, usize, Axis);
 
 /// A window with one position is cut into blocks.
-fn in_blocks(axis: Axis) -> Stage {
-    let blocks = axis.taps.div_ceil(MAX_POOL);
-    (Axis { taps: MAX_POOL, stride: MAX_POOL, ..axis }, blocks, Axis::covering(blocks))
+fn in_blocks(axis: Axis, size: usize) -> Stage {
+    let blocks = axis.taps.div_ceil(size);
+    (Axis { taps: size, stride: size, ..axis }, blocks, Axis::covering(blocks))
 }
 
 /// A pool with a stride of 1, at every position where the rest's taps meet the picture.
@@ -63,7 +65,7 @@ impl Program {
         }
         let stages = [0, 1].map(|axis| match (axes[axis], outputs[1 + axis]) {
             (own, outputs) if suits_pdp(own) => (own, outputs, Axis::POINT),
-            (own, 1) => in_blocks(own),
+            (own, 1) => in_blocks(own, MAX_POOL),
             (own, outputs) => sliding(own, outputs, inputs[1 + axis]),
         });
         let between = self.pool_stage(source, stages, mode);
@@ -82,13 +84,23 @@ impl Program {
     /// PDP keeps its input's grid, so it serves only if `result` has that too. A convolution can reach any grid.
     pub fn average(&mut self, source: Cube, axes: [Axis; 2], divisors: &[Vec<usize>; 2], result: Cube) {
         let ((mut source, mut axes), outputs, mut pooled) = (narrowed(source, axes, result), result.extents(), 1);
-        while let Some(long) =
-            (0..2).find(|&axis| outputs[1 + axis] == 1 && axes[axis].taps > MAX_KERNEL && axes[axis].dilation == 1)
-        {
-            let mut stages = [0, 1].map(|axis| (Axis::POINT, source.extents()[1 + axis], axes[axis]));
-            stages[long] = in_blocks(axes[long]);
+        let is_integer = self.hardware.is_integer;
+        let in_blocks_beyond = |limit: usize, size: usize, source: Cube, axes: [Axis; 2]| {
+            let is_long = |axis: usize| outputs[1 + axis] == 1 && axes[axis].taps > limit && axes[axis].dilation == 1;
+            let whole = |axis: usize| (Axis::POINT, source.extents()[1 + axis], axes[axis]);
+            (0..2)
+                .any(is_long)
+                .then(|| [0, 1].map(|axis| if is_long(axis) { in_blocks(axes[axis], size) } else { whole(axis) }))
+        };
+        let limit = if is_integer { MAX_KERNEL * MAX_POOL } else { MAX_KERNEL };
+        while let Some(stages) = in_blocks_beyond(limit, ODD_BLOCK, source, axes) {
             (source, axes) = (self.pool_stage(source, stages, PoolMode::Average), stages.map(|(.., rest)| rest));
-            pooled *= MAX_POOL;
+            pooled *= stages[0].0.taps * stages[1].0.taps;
+        }
+        // The weight of each atom of `source` that holds the same channels.
+        let mut shares = vec![1.0];
+        if let Some(stages) = in_blocks_beyond(MAX_KERNEL, MAX_POOL, source, axes) {
+            ((source, shares), axes) = (self.sum_blocks(source, stages), stages.map(|(.., rest)| rest));
         }
         let mut regions = Vec::new();
         for (rows, down) in spans(&divisors[0]) {
@@ -96,14 +108,17 @@ impl Program {
                 regions.push(([rows.clone(), columns], pooled as f32 / (down * across) as f32));
             }
         }
-        let (is_integer, area) = (self.hardware.is_integer, (axes[0].taps * axes[1].taps) as f32);
+        let (area, lanes) = ((axes[0].taps * axes[1].taps) as f32, source.lanes);
         let is_padded_within = |axis: usize| {
             let reach = axes[axis].reach(outputs[1 + axis], source.extents()[1 + axis]);
             reach.before.max(reach.after) < axes[axis].taps
         };
-        let uses_pdp = source.shares_grid(result)
+        let uses_pdp = shares.len() == 1
+            && source.shares_grid(result)
             && (0..2).all(|axis| suits_pdp(axes[axis]) && is_padded_within(axis))
-            && regions.iter().all(|(_, weight)| !is_integer || weight * area <= MAX_CORRECTION);
+            && regions
+                .iter()
+                .all(|(_, weight)| weight * area <= if is_integer { MAX_CORRECTION } else { LARGEST_HALF });
         if uses_pdp {
             self.pool(source, axes, PoolMode::Average, result);
         }
@@ -112,11 +127,31 @@ impl Program {
             let cube = result.along(1, rows).along(2, columns);
             if !uses_pdp {
                 let sink = Sink { cube, pass: Pass::with_bias(is_integer, vec![0.0]) };
-                self.convolve_sparse(source, Filter { axes, weight: &|_| weight }, &|k| k..k + 1, &sink);
+                let first = |k: usize| k / lanes * shares.len() * lanes + k % lanes;
+                let share = |[k, c, ..]: Tap| {
+                    if c % lanes == k % lanes { weight * shares[c / lanes % shares.len()] } else { 0.0 }
+                };
+                let reads = |k: usize| first(k)..first(k) + (shares.len() - 1) * lanes + 1;
+                self.convolve_sparse(source, Filter { axes, weight: &share }, &reads, &sink);
             } else if (weight * area - 1.0).abs() > 1e-6 {
                 self.process(cube, &Sink { cube, pass: Pass::scaling(is_integer, Operand::number(weight * area)) });
             }
         }
+    }
+
+    /// The sums of blocks in INT8. A mean can be far below its input's step, so each is kept in two digits, whose atoms
+    /// take turns. Also returns what the digits stand for.
+    fn sum_blocks(&mut self, source: Cube, [(down, rows, _), (across, columns, _)]: [Stage; 2]) -> (Cube, Vec<f32>) {
+        let digits = digits(source.bound() * (down.taps * across.taps) as f32);
+        let both = self.scratch([source.surfaces() * source.lanes * digits.len(), rows, columns], 1.0);
+        let place = |digit: usize| Cube {
+            offset: digit * both.surface,
+            channels: source.channels,
+            surface: digits.len() * both.surface,
+            ..both
+        };
+        self.convolve_digits(source, Filter { axes: [down, across], weight: &|_| 1.0 }, &|k| k..k + 1, &digits, &place);
+        (both, digits.into())
     }
 
     /// One window that PDP has, in as many pieces as its registers and its line buffer need.

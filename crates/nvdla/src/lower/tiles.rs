@@ -15,6 +15,8 @@ use crate::program::{Program, Work};
 /// Of the entries in a row, and of the rows that one operation releases: both fields have 12 bits.
 const MAX_COUNT: usize = 4096;
 const MAX_OUTPUT_PIXELS: usize = 1 << 21;
+/// So many products of bytes cannot overflow the 32 bits in which SDP takes their sum, even with a bias.
+const MAX_TERMS: usize = 1 << 15;
 /// If not even this many pixels of one row fit, splitting the channels takes fewer operations.
 const LEAST_TILE: usize = 16;
 /// What starting one more operation is reckoned to cost, in bytes fetched.
@@ -61,7 +63,10 @@ fn tilings(hardware: Hardware, inputs: Extents, axes: [Axis; 2], outputs: Extent
         let weight_banks = weight_bytes.div_ceil(config.entry_bytes() * config.entries_per_bank());
         let read_columns = axes[1].length(columns).min(width);
         let entries = entries_per_row(hardware, channels, read_columns);
-        if channels.max(columns).max(read_columns) > MAX_EXTENT || entries > MAX_COUNT {
+        if channels.max(columns).max(read_columns) > MAX_EXTENT
+            || entries > MAX_COUNT
+            || (hardware.is_integer && kernel_bytes > MAX_TERMS)
+        {
             return None;
         }
         let room = (config.banks().checked_sub(weight_banks)? * config.entries_per_bank() / entries).min(MAX_COUNT);

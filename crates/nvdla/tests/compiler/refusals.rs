@@ -19,7 +19,7 @@ fn each_refusal_names_its_layer_and_cause() {
         ("reshape(shape:[1,2,2,20,20]) %x", "nvdla.shape", "1x2x2x20x20"),
         ("cast(i32) %x", "nvdla.type", "holds"),
         ("matmul(transpose_b:false) %x %x", "nvdla.weights", "computed"),
-        ("binary(mul) %x %huge", "nvdla.range", "1e6"),
+        ("binary(add) %x %huge", "nvdla.range", "1e6"),
         ("pool(kind:max,window:(kernel:(2,2),dilation:(2,2))) %x", "nvdla.pool", "2x2"),
         ("resize(size:(40,40),scale:(2,2),mapping:half_pixel,filter:linear) %x", "nvdla.resize", "nearest"),
     ] {

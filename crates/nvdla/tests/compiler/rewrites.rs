@@ -184,3 +184,41 @@ fn what_cannot_be_negative_gets_all_256_values() {
     assert!(convolutions(&half).iter().all(|op| op.pad_val == 0));
     assert!(rest.iter().all(|one| convolutions(one).iter().map(|op| op.pad_val).eq([0, -128])));
 }
+
+#[test]
+fn long_means_keep_what_is_below_their_inputs_step() {
+    for shape in ["1,40,33,33", "1,9,112,100", "1,3,5,200"] {
+        let centred = "%offset = const 0.5 : f32[]\n%centred = binary(sub) %x %offset";
+        compiled(
+            &format!("mean_{}", shape.replace(',', "_")),
+            &[&format!("%x = input : f32[{shape}]"), centred, "%y = reduce(kind:mean,axes:[2,3]) %centred"],
+        );
+    }
+    let small = "%s = const 0.01 : f32[]\n%small = binary(mul) %x %s";
+    compiled("long_sum", &["%x = input : f32[1,2,300,300]", small, "%y = reduce(kind:sum,axes:[2,3]) %small"]);
+}
+
+#[test]
+fn factors_beyond_fp16_are_applied_in_two_steps() {
+    let (input, last) = ("%x = input : f32[1,5,4,4]", "%y = binary(div) %between %b");
+    for [a, b] in [["0.01", "1e-5"], ["1e4", "1e7"]] {
+        let first = format!("%a = const {a} : f32[]\n%b = const {b} : f32[]\n%between = binary(mul) %x %a");
+        compiled(&format!("factor_{a}").replace('.', "_"), &[input, &first, "output \"between\" %between", last]);
+    }
+}
+
+#[test]
+fn a_tensor_can_be_broadcast_to_more_axes() {
+    compiled("rank", &["%x = input : f32[1,8]", "%c = const : f32[1,3,2,8]", "%y = binary(sub) %x %c"]);
+}
+
+#[test]
+fn no_sum_overflows_32_bits() {
+    let lines = [
+        "%x = input : f32[1,4096,6,6]",
+        "%one = const 1 : f32[]\n%w = expand(shape:[1,4096,6,6]) %one\n%b = const 0 : f32[1]",
+        "%level = unary(clip(min:-4,max:-3)) %x\noutput \"level\" %level\n%small = const 0.001 : f32[]\n%v = binary(mul) %w %small",
+        "%y = conv(window:(kernel:(6,6))) %level %v %b",
+    ];
+    compiled("overflow", &lines);
+}

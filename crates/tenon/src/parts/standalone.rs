@@ -51,6 +51,11 @@ impl Engine {
         } else if !uncomputed.is_empty() {
             let outputs = list_names(&uncomputed, "output");
             unfit(format!("no layer computes {outputs}"), "choose the other outputs with `--output`")
+        } else if matches!(loadables[..], [(_, only)] if only.stored().outputs.len() < graph.results().count()) {
+            unfit(
+                "some of its outputs are one tensor, which is bound only once".into(),
+                "choose one of them with `--output`",
+            )
         } else if let [(_, loadable)] = loadables[..] {
             file::write_atomically(path.as_ref(), |out| out.write_all(&loadable.stored().bytes))
         } else {
