@@ -9,7 +9,7 @@ use crate::options::{contradiction, given, parse_assignment};
 
 const FALLBACKS: [Option<Device>; 3] = [Some(Device::Cpu), Some(Device::Cuda), None];
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "DLA")]
 pub struct DlaOptions {
     /// nvdla-full, nvdla-large, nvdla-small, or xavier or orin with an optional release; implies --device dla

@@ -5,6 +5,7 @@ mod build;
 mod calibrate;
 mod check;
 mod classes;
+mod compare;
 mod console;
 mod convert;
 mod describe;
@@ -61,6 +62,8 @@ enum Command {
     Eval(eval::Eval),
     /// Rewrite a model, keeping its weights and answers, so that a DLA takes it
     Fit(fit::Fit),
+    /// Find the first layer at which an engine, or a run made elsewhere, goes wrong
+    Compare(compare::Compare),
     /// Write a model of any format as an ONNX file
     Convert(convert::Convert),
 }
@@ -76,6 +79,7 @@ impl Command {
             Self::Calibrate(command) => command.execute(),
             Self::Eval(command) => command.execute(),
             Self::Fit(command) => command.execute(),
+            Self::Compare(command) => command.execute(),
             Self::Convert(command) => command.execute(),
         }
     }

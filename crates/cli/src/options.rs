@@ -18,7 +18,7 @@ const INSTRUCTION_SETS: [InstructionSet; 4] =
     [InstructionSet::Portable, InstructionSet::Neon, InstructionSet::Avx2, InstructionSet::Avx512];
 
 /// Parses one of `choices` by its displayed name.
-fn one_of<T: Copy + Display + Send + Sync>(choices: &'static [T]) -> impl TypedValueParser<Value = T> {
+pub fn one_of<T: Copy + Display + Send + Sync>(choices: &'static [T]) -> impl TypedValueParser<Value = T> {
     let find = move |name: String| choices.iter().copied().find(|choice| choice.to_string() == name).ok_or("unknown");
     PossibleValuesParser::new(choices.iter().map(T::to_string)).try_map(find)
 }
@@ -75,7 +75,7 @@ fn parse_layer_precision(text: &str) -> Result<(String, Precision), &'static str
 }
 
 /// How a model is read.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Model")]
 pub struct ModelOptions {
     /// Set an input's shape, such as image=1x3x224x224; repeat it for one input to give an engine several
@@ -158,7 +158,7 @@ impl ModelOptions {
 }
 
 /// How an engine is built, loaded and run.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct EngineOptions {
     #[command(flatten)]
     pub model: ModelOptions,

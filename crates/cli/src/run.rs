@@ -28,6 +28,10 @@ pub struct Run {
     #[arg(long, value_name = "OUT.npz")]
     save: Option<PathBuf>,
 
+    /// Save the inputs, the outputs and every tensor between the engine's steps, under their source names
+    #[arg(long, value_name = "OUT.npz")]
+    save_tensors: Option<PathBuf>,
+
     #[command(flatten)]
     inputs: InputOptions,
 
@@ -41,6 +45,10 @@ pub struct Run {
 impl Run {
     pub fn execute(&self) -> Result<Report> {
         if open::is_loadable(&self.engine)? {
+            if self.save_tensors.is_some() {
+                return Err(Error::input("option", "`--save-tensors` needs source names, and a loadable has none")
+                    .help("use --save, or give the engine or the model"));
+            }
             return self.simulate();
         }
         let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs, MissingWeights::Refuse)?;
@@ -61,7 +69,11 @@ impl Run {
 
         let mut report = Report::about(&engine);
         report.extend(json!({"compute_ms": describe::milliseconds(time)}));
-        self.finish(report, &inputs, &outputs, classes)
+        let Some(path) = &self.save_tensors else { return self.finish(report, &inputs, &outputs, classes) };
+        let recording = engine.record(&Vec::from_iter(given.iter().map(|(_, tensor)| (*tensor).clone())))?;
+        report.extend(json!({"tensors_file": path.to_string_lossy()}));
+        let report = self.finish(report, &inputs, &outputs, classes)?;
+        tensors::write_npz(path, &Vec::from_iter(recording.tensors())).map(|()| report)
     }
 
     /// Describes the outputs, and writes the files.
@@ -104,7 +116,9 @@ impl Run {
     }
 
     fn destinations(&self) -> impl Iterator<Item = &Path> {
-        [&self.classes.mask, &self.classes.detection.draw, &self.save].into_iter().filter_map(Option::as_deref)
+        [&self.classes.mask, &self.classes.detection.draw, &self.save, &self.save_tensors]
+            .into_iter()
+            .filter_map(Option::as_deref)
     }
 
     fn check_destinations(&self, inputs: &Inputs) -> Result<()> {
@@ -120,6 +134,11 @@ impl Run {
         };
         self.destinations().try_for_each(|path| destination::check(path, read()))?;
         self.save.iter().try_for_each(|path| destination::check_extension(path, "--save", "npz"))?;
+        self.save_tensors.iter().try_for_each(|path| destination::check_extension(path, "--save-tensors", "npz"))?;
+        if self.save.is_some() && self.save == self.save_tensors {
+            return Err(Error::input("option", "`--save` and `--save-tensors` name one file")
+                .help("leave out --save: the other file holds the outputs too"));
+        }
         self.classes.mask.iter().try_for_each(|path| destination::check_extension(path, "--mask", "png"))
     }
 }

@@ -71,6 +71,14 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
     })
 }
 
+/// The array in the bytes of a `.npy` file, or the first in those of a `.npz` file.
+pub fn parse_array(bytes: Vec<u8>) -> io::Result<Tensor> {
+    if !bytes.starts_with(b"PK") {
+        return parse_npy(bytes.into());
+    }
+    parse_npz(&bytes)?.into_iter().next().map(|(_, array)| array).ok_or_else(|| io::Error::other("it is empty"))
+}
+
 /// Reads little-endian elements in row-major order, with no header.
 pub fn read_raw(path: &Path, ty: &TensorType) -> Result<Tensor> {
     let bytes = read(path)?;

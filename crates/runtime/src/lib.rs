@@ -12,6 +12,7 @@ mod plan;
 pub mod range;
 pub mod resample;
 pub mod self_test;
+pub mod trace;
 mod variant;
 mod view;
 mod weights;

@@ -8,7 +8,7 @@ use tenon_ir::{Graph, Result, file};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 
 use tenon_runtime::self_test::{self, SelfTest};
-use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Program, Report, StepInfo};
+use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Plan, Program, Report, StepInfo};
 
 use crate::parts::Chain;
 use crate::{Builder, Context, EngineInfo};
@@ -154,6 +154,17 @@ impl Engine {
 
     pub(crate) fn steps(&self, variant: usize) -> &[StepInfo] {
         self.0.disposable.steps.get(variant).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn durable(&self) -> &Durable {
+        &self.0.durable
+    }
+
+    /// A variant's plan, and a new executor that is set to it. `None` for the reference device and the DLA.
+    pub(crate) fn stepper(&self, variant: usize) -> Result<Option<(&Plan, Box<dyn Executor>)>> {
+        let Some(mut executor) = self.executor()? else { return Ok(None) };
+        executor.select(variant)?;
+        Ok(Some((&self.0.planned.plans[variant].plan, executor)))
     }
 
     pub(crate) fn chains(&self) -> &[Chain] {

@@ -25,6 +25,7 @@
 //! This crate is the stable interface. The `tenon-*` crates under it may change in any release.
 
 mod builder;
+pub mod compare;
 mod context;
 pub mod dla;
 mod engine;

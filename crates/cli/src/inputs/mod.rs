@@ -151,7 +151,7 @@ impl PictureOptions {
 }
 
 /// Both names and paths may hold `=`, so the network's names and the files that exist decide where to split.
-fn split_argument<'a>(argument: &'a str, names: &[&str]) -> (Option<&'a str>, &'a Path) {
+pub fn split_argument<'a>(argument: &'a str, names: &[&str]) -> (Option<&'a str>, &'a Path) {
     let splits = || argument.rmatch_indices('=').map(|(at, _)| (&argument[..at], Path::new(&argument[at + 1..])));
     let split = splits().find(|(name, _)| names.contains(name)).or_else(|| {
         // A misspelt name is reported as that, and not as a missing file.

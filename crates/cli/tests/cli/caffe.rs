@@ -65,7 +65,7 @@ fn an_error_gives_the_file_line_and_layer() {
 }
 
 /// An SSD with no weights: the 12 pixels of a grey picture of 2x6 are the scores of its two cells' six priors each.
-fn ssd(tops: &str) -> String {
+pub fn ssd(tops: &str) -> String {
     format!(
         "input: 'data' input_shape {{ dim: [1, 1, 2, 6] }}
         layer {{ type: 'Pooling' bottom: 'data' top: 'cells' pooling_param {{ kernel_size: [2, 3] stride: [2, 3] }} }}

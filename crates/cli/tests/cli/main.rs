@@ -3,6 +3,7 @@
 mod answers;
 mod caffe;
 mod check;
+mod compare;
 mod convert;
 mod dla_engines;
 mod estimates;

@@ -43,6 +43,10 @@ enum Part {
 }
 
 impl Chain {
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
     pub fn self_test(&self, durable: &Durable, variant: usize, threads: usize, report: Report<'_>) -> Result<SelfTest> {
         let (Some(settings), original) = (&durable.dla, &durable.variants[variant].graph) else {
             return Ok(SelfTest::default());

@@ -32,8 +32,8 @@ impl PartsRunner {
         Ok(Some(Self { engine: engine.clone(), variant, stages }))
     }
 
-    /// Returns every output of the graph, counts and checks included.
-    pub fn run(&mut self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    /// Returns every tensor that passes between the parts.
+    pub fn trace(&mut self, inputs: Vec<Tensor>) -> Result<Values> {
         let graph = &self.engine.chains()[self.variant].graph;
         let mut values: Values = graph.inputs.iter().copied().zip(inputs).collect();
         for stage in &mut self.stages {
@@ -42,6 +42,12 @@ impl PartsRunner {
                 Stage::Host(engine, context) => run_host(engine, context, &values)?,
             });
         }
+        Ok(values)
+    }
+
+    /// Returns every output of the graph, counts and checks included.
+    pub fn run(&mut self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let (values, graph) = (self.trace(inputs)?, &self.engine.chains()[self.variant].graph);
         let output = |value| graph.constant(value).unwrap_or_else(|| &values[&value]).clone();
         Ok(graph.outputs.iter().map(|it| output(it.value)).collect())
     }
