@@ -160,7 +160,7 @@ fn boxes_that_equal_the_variances_point_to_the_priors() {
 
         rows[7 * 8 + 3..7 * 9].copy_from_slice(&[0.1, 0.1, 0.2, 0.2]);
         for (rows, words) in [(&rows[..], "0.1 0.1 0.2 0.2"), (&undecoded.to_f32()[..], "undecoded prior")] {
-            sandbox.write_npy("found.npy", right.shape(), rows);
+            sandbox.write_npy("found.npy", &[1, 1, rows.len() / 7, 7], rows);
             let found = mismatch(&sandbox, compare);
             let symptom = &found["fault"]["symptoms"][0];
             assert_eq!((&found["first_bad_layer"], &symptom["kind"]), (&json!("anchors"), &json!("priors")));

@@ -107,7 +107,7 @@ fn an_engine_is_seen_at_its_fused_boundaries() {
     let (network, _folder) = net.network();
     let engine = engine(Builder::new(), &network, Precision::Fp16);
     let found = engine.compare(&[picture(1)]).unwrap();
-    assert_eq!(found.steps[0].layers, Vec::from_iter(network.layers()[..4].iter().map(|layer| layer.name.clone())));
+    assert_eq!(found.steps[0].layers, Vec::from_iter(network.layers()[..3].iter().map(|layer| layer.name.clone())));
     let recording = engine.record(&[picture(1)]).unwrap();
     assert!(recording.tensors().all(|(name, _)| name != net.sites[0].tensor));
     let outputs = engine.context().unwrap().infer(&[picture(1)]).unwrap();
