@@ -16,7 +16,7 @@
 //! ```
 
 use tenon_compare::{Judge, Values};
-use tenon_ir::{Error, ErrorKind, Graph, Result, Tensor, format_shape, results};
+use tenon_ir::{DType, Error, ErrorKind, Graph, OperandForm, Result, Tensor, format_shape, results};
 use tenon_runtime::self_test::{self, Recipe};
 use tenon_runtime::{Precision, Variant, trace};
 
@@ -121,6 +121,10 @@ fn compare_with(
     let builder = engine.iter().fold(Builder::new(), |builder, engine| builder.threads(engine.threads()));
     let compute = |graph: &Graph, inputs: &[Tensor], is_checked| builder.compute(graph, inputs, is_checked);
     let ((precision, scales), (seen, notices)) = (other.rounding(), other.bind(&graph)?);
+    // Other runtimes compute a model in the types that it declares.
+    let mut results = graph.source.layers.iter().flat_map(|layer| &layer.outputs);
+    let is_half = results.any(|it| it.form == OperandForm::Tensor && it.ty.as_ref().is_some_and(|ty| ty.dtype == DType::F16));
+    let precision = if is_half && precision == Precision::Fp32 { Precision::Fp16 } else { precision };
     let judge = Judge { graph: &graph, precision, is_traced: false, scales, compute: &compute };
     let mut comparison = judge.compare(inputs, &seen)?;
     let expected = engine.map_or_else(|| judge.results(inputs), |engine| engine.context()?.infer(inputs))?;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::{
-    DType, Error, Graph, OutputRole, Result, Scalar, Tensor, TensorType, ValueId, file, format_shape, list_names,
+    DType, Error, Graph, Op, OutputRole, Result, Scalar, Tensor, TensorType, ValueId, file, format_shape, list_names,
     some_names,
 };
 use tenon_quant::Scales;
@@ -150,6 +150,7 @@ impl Recording {
 impl Recording {
     /// Names what a run of `planned` showed. `results` are its outputs as the user sees them.
     pub fn of_run(original: &Graph, planned: &Graph, values: &Values, results: &[Tensor]) -> Self {
+        let values = &without_early_roundings(original, planned, values);
         let by_name = planned
             .nodes
             .iter()
@@ -212,7 +213,7 @@ impl Recording {
         let results = graph.results().map(|(_, output)| output);
         let absent: Vec<_> = results.filter(|it| !values.contains_key(&it.value)).map(|it| it.name.clone()).collect();
         for (names, noun, cause) in [
-            (unknown, "tensor", "the network computes nothing of that name"),
+            (unknown, "tensor", "the network computes no real tensor of that name at run time"),
             (misfits, "tensor", "the shape or type is not the network's"),
             (absent, "output", "the other side does not give it"),
         ] {
@@ -260,6 +261,18 @@ impl Recording {
         Err(refusal(format!("`{name}` is {given} here, and {wanted} in the network"))
             .help("give the shapes of that run with --shape"))
     }
+}
+
+/// A model's own rounding of a concatenation is planned before it, so what that holds is the rounding's result.
+fn without_early_roundings(original: &Graph, planned: &Graph, values: &Values) -> Values {
+    let (mut values, stated, grids) = (values.clone(), original.grids(), planned.grids());
+    let joined = original.nodes.iter().filter(|node| matches!(node.op, Op::Concat { .. })).map(|node| node.output);
+    for id in joined.filter(|id| stated[id.0].is_none() && grids[id.0].is_some() && original.is_quantised()) {
+        let rounding = original.nodes.iter().find(|node| matches!(node.op, Op::Quantize(_)) && node.inputs == [id]);
+        let tensor = values.remove(&id);
+        values.extend(rounding.map(|node| node.output).zip(tensor));
+    }
+    values
 }
 
 /// TensorRT's `keep_count` holds integers, but is declared as floats and so reads as a tiny one.

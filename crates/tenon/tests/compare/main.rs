@@ -170,3 +170,20 @@ fn errors_are_described() {
     let mixed_up = sound.context().unwrap().infer(&[Tensor::new(&[1, 3, 32, 32], blue_first).unwrap()]).unwrap();
     assert_eq!(judge(mixed_up[0].clone()), ["channel-order"]);
 }
+
+#[test]
+fn a_quantised_model_matches_its_own_tensors() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rounded.onnx");
+    let text = "%x = input : f32[1,3,32,32]
+        %fine = quantize(step:0.01,min:-128,max:127) %x
+        %coarse = quantize(step:0.03,min:-128,max:127) %x
+        %joined = concat(axis:1) %fine %coarse
+        %rounded = quantize(step:0.1,min:-128,max:127) %joined
+        %y = unary(tanh) %rounded
+        output \"y\" %y";
+    tenon_formats::export_onnx(&tenon_ir::text::parse(text).unwrap(), &path, None).unwrap();
+    let network = Network::load(path).unwrap();
+    let recording = Builder::new().build(&network).unwrap().record(&[picture(1)]).unwrap();
+    assert_eq!(network.compare_with(&[picture(1)], &recording.precision(Precision::Fp32)).unwrap().fault, None);
+}
