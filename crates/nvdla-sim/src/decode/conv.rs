@@ -10,9 +10,6 @@ use crate::units::integer::Converter;
 
 /// The accumulator has 48 bits, and delivers 32.
 const MOST_SHIFT: usize = 16;
-/// The firmware's unit for the size of the weights.
-const WEIGHT_UNIT: usize = 128;
-
 pub(crate) struct PixelLayout {
     pub channels: usize,
     element: Element,
