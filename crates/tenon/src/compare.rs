@@ -123,7 +123,8 @@ fn compare_with(
     let ((precision, scales), (seen, notices)) = (other.rounding(), other.bind(&graph)?);
     // Other runtimes compute a model in the types that it declares.
     let mut results = graph.source.layers.iter().flat_map(|layer| &layer.outputs);
-    let is_half = results.any(|it| it.form == OperandForm::Tensor && it.ty.as_ref().is_some_and(|ty| ty.dtype == DType::F16));
+    let is_half =
+        results.any(|it| it.form == OperandForm::Tensor && it.ty.as_ref().is_some_and(|ty| ty.dtype == DType::F16));
     let precision = if is_half && precision == Precision::Fp32 { Precision::Fp16 } else { precision };
     let judge = Judge { graph: &graph, precision, is_traced: false, scales, compute: &compute };
     let mut comparison = judge.compare(inputs, &seen)?;
