@@ -26,7 +26,7 @@ fn build_and_inspect_describe_an_engine_alike() {
     assert_fields(
         &built,
         &format!(
-            "device precision target layer_precisions placeholder_scales self_test notices warnings {plan} file file_bytes build_ms"
+            "device precision target layer_precisions placeholder_scales self_test notices {plan} file file_bytes build_ms"
         ),
     );
     assert_fields(&built["self_test"], "tensors elements worst_error");
@@ -60,7 +60,7 @@ fn run_gives_statistics_notices_and_warnings() {
     let document: Value = serde_json::from_str(&run.stdout).unwrap();
     assert_fields(
         &document,
-        "device precision target layer_precisions placeholder_scales self_test notices warnings compute_ms outputs",
+        "device precision target layer_precisions placeholder_scales self_test notices compute_ms outputs",
     );
     let output = json!({
         "name": "y", "dtype": "f32", "shape": [2, 2], "min": -3.0, "max": -1.0, "mean": -2.0, "nan": 1, "infinite": 1,
@@ -76,7 +76,7 @@ fn bench_gives_ordered_timings_and_a_profile() {
     let bench = sandbox.json("bench m.onnx --seconds 0.02 --warmup 0 --threads 1");
     assert_fields(
         &bench,
-        "device precision target layer_precisions placeholder_scales self_test notices warnings inputs outputs threads batch
+        "device precision target layer_precisions placeholder_scales self_test notices inputs outputs threads batch
          padded_to warmup_runs runs median_ms compute_ms min_ms p90_ms p99_ms max_ms runs_per_second
          images_per_second profile",
     );

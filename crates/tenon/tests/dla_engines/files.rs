@@ -120,6 +120,8 @@ fn only_a_whole_network_is_saved_as_a_loadable() {
     let (model, path) = (Model::interrupted(), Model::plain().path("never.nvdla"));
     let error = model.build(dla("nvdla-full").fallback(Device::Cpu)).save_loadable(&path).unwrap_err();
     assert!(error.kind() == ErrorKind::Unfit && error.to_string().contains("`left`, `right`"), "{error}");
+    let twice = Model::new("%y = unary(relu) %x\noutput \"again\" %y").build(dla("nvdla-full"));
+    assert!(twice.save_loadable(&path).unwrap_err().to_string().contains("bound only once"));
     for builder in [dla("orin"), Builder::new()] {
         assert_eq!(
             Model::plain().build(builder).save_loadable(&path).unwrap_err().diagnostics()[0].code,

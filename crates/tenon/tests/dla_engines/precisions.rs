@@ -76,9 +76,11 @@ fn the_self_test_names_the_layer_that_overflows() {
 }
 
 #[test]
-fn the_self_test_passes_the_tail_of_a_table() {
+fn the_self_test_passes_the_tail_of_a_table_with_a_warning() {
     let model = Model::new("%offset = const 9 : f32[1]\n%low = binary(sub) %x %offset\n%tiny = unary(sigmoid) %low");
-    assert!(model.build(dla("nvdla-full")).passed_self_test().unwrap().worst_error > 1e-2);
+    let engine = model.build(dla("nvdla-full"));
+    assert!(engine.passed_self_test().unwrap().worst_error > 1e-2 && engine.warnings()[0].contains("rounding alone"));
+    assert!(Model::plain().build(dla("nvdla-full")).warnings().is_empty());
 }
 
 #[test]
