@@ -36,3 +36,14 @@ pub fn check_extension(path: &Path, flag: &str, extension: &str) -> Result<()> {
             .help(format!("end the name with .{extension}"))),
     }
 }
+
+/// A temporary folder. It may hold trained weights, so only the user may look inside.
+pub fn private_folder() -> Result<tempfile::TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix("tenon").tempdir().map_err(|cause| {
+        Error::input("file.write", format!("no temporary folder can be made: {cause}"))
+            .help("set TMPDIR to a folder that can be written")
+    })
+}

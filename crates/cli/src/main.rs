@@ -4,12 +4,14 @@ mod bench;
 mod build;
 mod calibrate;
 mod check;
+mod check_command;
 mod classes;
 mod console;
 mod convert;
 mod describe;
 mod destination;
 mod dla_options;
+mod doctor;
 mod eval;
 mod fit;
 mod inputs;
@@ -19,6 +21,7 @@ mod open;
 mod options;
 mod placement;
 mod run;
+mod scrub;
 
 use std::panic;
 use std::process::ExitCode;
@@ -63,6 +66,10 @@ enum Command {
     Fit(fit::Fit),
     /// Write a model of any format as an ONNX file
     Convert(convert::Convert),
+    /// Replace a model's trained weights by random ones, so that it can be shared
+    Scrub(scrub::Scrub),
+    /// Say what this machine can run, and what is wrong with it
+    Doctor(doctor::Doctor),
 }
 
 impl Command {
@@ -77,6 +84,8 @@ impl Command {
             Self::Eval(command) => command.execute(),
             Self::Fit(command) => command.execute(),
             Self::Convert(command) => command.execute(),
+            Self::Scrub(command) => command.execute(),
+            Self::Doctor(command) => command.execute(),
         }
     }
 }

@@ -6,6 +6,7 @@ mod codegen;
 mod driver;
 mod executor;
 mod nvrtc;
+pub mod versions;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

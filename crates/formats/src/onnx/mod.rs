@@ -6,6 +6,7 @@ mod node;
 mod ops;
 mod proto;
 mod schedule;
+pub mod scrub;
 #[cfg(test)]
 mod tests;
 mod weights;

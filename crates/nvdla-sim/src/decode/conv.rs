@@ -252,8 +252,8 @@ impl Decoder<'_> {
         }
         // Too few bytes starve the sequencer, and entries beyond the last kernel are never released.
         let (stated, padded) = (surfaces.weight.size as usize, bytes.next_multiple_of(config.entry_bytes()));
-if stated != padded {
-self.complain(
+        if stated != padded {
+            self.complain(
                 "nvdla.entries",
                 format!("the weights' size is {stated}, and they take {padded} when padded"),
             );

@@ -1,0 +1,211 @@
+//! `tenon scrub`: a model that can be shared, with random weights in place of its trained ones.
+
+mod balance;
+mod summary;
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde_json::json;
+use tenon::{Error, Network, Result};
+use tenon_formats::scrub::{Draw, Likeness, Scrubber};
+use tenon_ir::count;
+
+use crate::check_command::{CheckCommand, Checked, Verdict};
+use crate::describe::{self, Report};
+use crate::inputs::InputOptions;
+use crate::options::ModelOptions;
+use crate::{console, destination, open};
+use balance::{Balance, Probe};
+
+#[derive(Args)]
+pub struct Scrub {
+    /// The model file
+    model: PathBuf,
+
+    /// The ONNX file to write
+    #[arg(short = 'o', value_name = "OUT.onnx")]
+    onnx: PathBuf,
+
+    /// Also replace the names of inputs, outputs, layers, tensors, dimensions and functions
+    #[arg(long)]
+    rename: bool,
+
+    /// Leave this constant as it is, such as a detector's anchors (repeatable)
+    #[arg(long, value_name = "NAME")]
+    keep: Vec<String>,
+
+    /// Look for a scrubbed model on which this shell command still fails; {} stands for the model
+    #[arg(long, value_name = "COMMAND")]
+    check: Option<String>,
+
+    /// The most scrubbed models to try
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
+    attempts: u32,
+
+    /// The same model, options and seed give the same file
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+
+    #[command(flatten)]
+    options: ModelOptions,
+
+    #[command(flatten)]
+    inputs: InputOptions,
+}
+
+struct Attempt {
+    likeness: Likeness,
+    /// `None` if the trained model cannot be run here.
+    balance: Option<Result<Balance>>,
+    checked: Option<Checked>,
+}
+
+impl Scrub {
+    pub fn execute(&self) -> Result<Report> {
+        open::refuse_engine(&self.model, "scrub the model that it was made of")?;
+        let (folder, mut notices) = (destination::private_folder()?, Vec::new());
+        let declared = tenon_formats::outline(&self.model)?;
+        let sources = self.inputs.read(&Vec::from_iter(declared.inputs.iter().map(|input| input.name.as_str())))?;
+        let read = open::files(&self.model, &self.options)?;
+        destination::check(&self.onnx, read.iter().map(PathBuf::as_path))?;
+        destination::check_extension(&self.onnx, "scrub", "onnx")?;
+
+        let mut options = sources.hint_shapes(self.options.load_options(), &declared.inputs);
+        let mut trained = self.model.clone();
+        if declared.format != "onnx" {
+            trained = folder.path().join("converted.onnx");
+            Network::load_with(&self.model, &options)?.save_onnx(&trained, None)?;
+            options = tenon::LoadOptions::new();
+            notices.push(format!(
+                "this {} model was converted to ONNX first, so a fault that needs its own operators may be gone",
+                declared.format
+            ));
+        } else if let Some(flag) = self.options.flags().find(|&flag| flag != "--shape") {
+            return Err(Error::input(
+                "option",
+                format!("`{flag}` does not apply: an ONNX model is scrubbed as it is written"),
+            )
+            .help("leave it out; to cut the model, use `tenon convert --output NAME` first"));
+        }
+        let scrubber = Scrubber::open(&trained, &self.keep)?;
+        if !scrubber.foreign_operators.is_empty() {
+            let operators = describe::names(&scrubber.foreign_operators);
+            notices
+                .push(format!("custom operators keep their names, and their integer and text attributes: {operators}"));
+        }
+
+        let probe = match Network::load_with(&trained, &options) {
+            Ok(network) => {
+                let inputs = sources.bind(network.shapes())?;
+                destination::check(&self.onnx, inputs.paths.iter().map(PathBuf::as_path))?;
+                Probe::new(&trained, &network, options, inputs, &scrubber.layers)
+            }
+            Err(error) if error.diagnostics()[0].code == "input.shape" => return Err(error),
+            Err(error) => Err(error),
+        };
+        match &probe {
+            Ok(probe) if probe.trained_is_finite() => {}
+            Ok(_) => notices.push("the trained model's own outputs are not finite on this input".into()),
+            Err(error) => {
+                let tenon::Diagnostic { message, help, .. } = &error.diagnostics()[0];
+                let help = help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
+                notices.push(format!("the model was not run, so its outputs may overflow or fade: {message}{help}"));
+            }
+        }
+        notices.iter().for_each(|notice| console::note(notice));
+
+        let check = self.check.as_ref().map(|line| CheckCommand::failing_on(line, &trained)).transpose()?;
+        let (attempts, found) = self.search(&scrubber, probe.as_ref().ok(), check.as_ref(), folder.path())?;
+        let mut report = Report::new();
+        summary::constants(&scrubber, &mut report);
+        report.extend(json!({"file": null, "file_bytes": null, "renamed": [], "notices": notices}));
+        if let Some(draw) = &found {
+            summary::names(&draw.save(&self.onnx, self.rename)?, &mut report);
+            let (path, bytes) =
+                (self.onnx.to_string_lossy(), self.onnx.metadata().map_or(0, |file| file.len() as usize));
+            report.field("saved", format!("{path} ({})", describe::bytes(bytes)));
+            report.extend(json!({"file": path, "file_bytes": bytes}));
+        }
+        describe_search(&attempts, found.is_some(), check.as_ref(), &mut report);
+        Ok(report)
+    }
+
+    /// Ends at the first draw whose outputs are finite and on which the check, if any, fails.
+    fn search<'a>(
+        &self,
+        scrubber: &'a Scrubber,
+        probe: Option<&Probe<'_>>,
+        check: Option<&CheckCommand>,
+        folder: &Path,
+    ) -> Result<(Vec<Attempt>, Option<Draw<'a>>)> {
+        let (candidate, mut attempts) = (folder.join("scrubbed.onnx"), Vec::new());
+        let (bar, mut seeds) =
+            (console::progress_bar("scrubbing", self.attempts.into()), fastrand::Rng::with_seed(self.seed));
+        for number in 0..self.attempts {
+            // Channels tell more of the trained model, so they are followed only for a fault that needs it.
+            let is_late = check.is_some() && number >= self.attempts.div_ceil(2);
+            let likeness = if is_late { Likeness::Channel } else { Likeness::Tensor };
+            let mut draw = scrubber.draw(seeds.u64(..), likeness);
+            let balance = probe.map(|probe| probe.balance(&mut draw, &candidate));
+            let must_be_finite = probe.is_some_and(Probe::trained_is_finite);
+            let is_sound = balance.iter().all(|ran| ran.as_ref().is_ok_and(|ran| ran.is_finite || !must_be_finite));
+            let run = |check: &CheckCommand| draw.save(&candidate, self.rename).and_then(|_| check.check(&candidate));
+            let checked = check.filter(|_| is_sound).map(run).transpose()?;
+            let is_found = is_sound && checked.iter().all(|checked| checked.verdict == Verdict::Fails);
+            attempts.push(Attempt { likeness, balance, checked });
+            if is_found {
+                return Ok((attempts, Some(draw)));
+            }
+            bar.inc(1);
+        }
+        Ok((attempts, None))
+    }
+}
+
+fn describe_search(attempts: &[Attempt], is_found: bool, check: Option<&CheckCommand>, report: &mut Report) {
+    let (mut rows, mut listed) = (Vec::new(), Vec::new());
+    for (number, Attempt { likeness, balance, checked }) in (1..).zip(attempts) {
+        let likeness = if *likeness == Likeness::Tensor { "tensor" } else { "channel" };
+        let outputs = match balance {
+            None => "not run".into(),
+            Some(Err(error)) => error.diagnostics()[0].message.clone(),
+            Some(Ok(Balance { is_finite: false, .. })) => "not finite".into(),
+            Some(Ok(Balance { drift, .. })) => format!("finite; layers within {drift:.1}x of their trained size"),
+        };
+        let verdict = checked.as_ref().map(|checked| match checked.verdict {
+            Verdict::Passes => "passes",
+            Verdict::Fails => "fails",
+            Verdict::FailsOtherwise => "fails-otherwise",
+        });
+        let said = checked.iter().map(|checked| &checked.last_line).find(|line| !line.is_empty());
+        let outcome =
+            verdict.unwrap_or("not run").to_owned() + &said.map(|line| format!(": {line}")).unwrap_or_default();
+        let ran = balance.as_ref().and_then(|balance| balance.as_ref().ok());
+        listed.push(json!({
+            "likeness": likeness, "finite": ran.map(|ran| ran.is_finite), "drift": ran.map(|ran| ran.drift),
+            "check": verdict, "status": checked.as_ref().and_then(|checked| checked.status),
+        }));
+        rows.push([format!("{number}"), likeness.into(), outputs, outcome]);
+    }
+    report.extend(json!({"attempts": listed, "still_fails": check.map(|_| is_found)}));
+    report.is_negative = !is_found;
+    if let (None, [[.., outputs, _]], true) = (check, rows.as_slice(), is_found) {
+        return report.field("outputs", outputs);
+    }
+    report.table([">attempt", "likeness", "outputs", "check"], rows);
+    report.line("");
+    let (tried, status) = (count(attempts.len(), "scrubbed model"), check.and_then(CheckCommand::failure));
+    let status = status.map_or("by a signal".into(), |status| format!("with status {status}"));
+    match (check, is_found) {
+        (None, true) => report.line("the last attempt was saved"),
+        (Some(_), true) => report.line(&format!("the scrubbed model still fails, {status} as the original does")),
+        (None, false) => report.line(&format!("of {tried}, none gives finite outputs, so nothing was written")),
+        (Some(_), false) => {
+            report.line(&format!("of {tried}, none fails {status} as the original does, so nothing was written"))
+        }
+    }
+    if !is_found {
+        report.line("  help: give a real `--input`, allow more `--attempts`, or `--keep` the constants that matter, if they may be shared");
+    }
+}
