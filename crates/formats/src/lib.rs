@@ -11,6 +11,7 @@ mod options;
 mod outline;
 pub mod pictures;
 mod refusals;
+pub mod scrub;
 mod shape_sets;
 mod tensorflow;
 pub mod tensors;
@@ -23,7 +24,6 @@ use tenon_ir::{Error, Graph, Result, file, verify};
 
 pub use caffe::label_map;
 pub use export::{OnnxFile, export_onnx};
-pub use onnx::scrub;
 pub use options::ImportOptions;
 pub use outline::{DeclaredTensor, Outline};
 

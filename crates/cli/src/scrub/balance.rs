@@ -3,7 +3,7 @@
 //! Trained layers cancel each other in ways that random ones do not, so weights of the same size can make a deep
 //! network overflow or fade. Either would hide the fault that is sought, or pass for it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use tenon::{Builder, LoadOptions, Network, Result, Tensor};
@@ -11,6 +11,7 @@ use tenon_formats::scrub::{Draw, WeightedLayer};
 use tenon_ir::TensorType;
 use tenon_runtime::self_test::seeded_tensor;
 
+use super::trained::Trained;
 use crate::inputs::Inputs;
 
 /// A layer is left alone if the size of its output is within this factor of the trained one's.
@@ -21,6 +22,7 @@ const MOST_ROUNDS: usize = 10;
 
 /// Runs models on one input, and measures their weighted layers.
 pub struct Probe<'a> {
+    model: &'a Trained,
     layers: &'a [WeightedLayer],
     options: LoadOptions,
     inputs: Vec<Tensor>,
@@ -42,26 +44,20 @@ pub struct Balance {
 }
 
 impl<'a> Probe<'a> {
-    /// `network` is the trained model at `path`, as `options` load it.
-    pub fn new(
-        path: &Path,
-        network: &Network,
-        options: LoadOptions,
-        inputs: Inputs,
-        layers: &'a [WeightedLayer],
-    ) -> Result<Self> {
+    /// `network` is the trained model, as loaded.
+    pub fn new(model: &'a Trained, network: &Network, inputs: Inputs, layers: &'a [WeightedLayer]) -> Result<Self> {
         let outputs: Vec<_> = network.outputs().into_iter().map(|port| port.name).collect();
-        let computed: Vec<_> =
-            network.layers().into_iter().flat_map(|layer| layer.outputs).map(|port| port.name).collect();
-        let inner =
-            layers.iter().map(|layer| &layer.output).filter(|name| computed.contains(name) && !outputs.contains(name));
-        let options = outputs.iter().chain(inner).fold(options, |options, name| options.output(name));
+        let names = |layer: tenon::Layer| layer.outputs.into_iter().map(|port| port.name).chain([layer.name]);
+        let computed: HashSet<_> = network.layers().into_iter().flat_map(names).collect();
+        let inner = layers.iter().filter(|layer| computed.contains(&layer.cut) && !outputs.contains(&layer.output));
+        let cuts = outputs.iter().chain(inner.map(|layer| &layer.cut));
+        let options = cuts.fold(model.options.clone(), |options, name| options.output(name));
         let seeded = |((port, given), seed): ((tenon::Port, Option<Tensor>), u64)| {
             given.unwrap_or_else(|| seeded_tensor(&TensorType::new(port.dtype, port.shape), seed))
         };
         let inputs = inputs.tensors.into_iter().zip(0..).map(seeded).collect();
-        let probe = Self { layers, options, inputs, outputs, trained: Measured::default() };
-        Ok(Self { trained: probe.measure(path)?, ..probe })
+        let probe = Self { model, layers, options, inputs, outputs, trained: Measured::default() };
+        Ok(Self { trained: probe.measure(&model.file)?, ..probe })
     }
 
     pub fn trained_is_finite(&self) -> bool {
@@ -69,7 +65,7 @@ impl<'a> Probe<'a> {
     }
 
     fn measure(&self, path: &Path) -> Result<Measured> {
-        let engine = Builder::new().self_test(false).build(&Network::load_with(path, &self.options)?)?;
+        let engine = Builder::new().self_test(false).build(&self.model.load(path, &self.options)?)?;
         let results = engine.context()?.infer(&self.inputs)?;
         let power = |tensor: &Tensor| {
             let values = tensor.to_f32();

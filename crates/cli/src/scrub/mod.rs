@@ -2,12 +2,13 @@
 
 mod balance;
 mod summary;
+mod trained;
 
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use tenon::{Error, Network, Result};
+use tenon::Result;
 use tenon_formats::scrub::{Draw, Likeness, Scrubber};
 use tenon_ir::count;
 
@@ -17,15 +18,16 @@ use crate::inputs::InputOptions;
 use crate::options::ModelOptions;
 use crate::{console, destination, open};
 use balance::{Balance, Probe};
+use trained::Trained;
 
 #[derive(Args)]
 pub struct Scrub {
     /// The model file
     model: PathBuf,
 
-    /// The ONNX file to write
-    #[arg(short = 'o', value_name = "OUT.onnx")]
-    onnx: PathBuf,
+    /// The .onnx file to write or, to keep a Caffe model's prototxt, the .caffemodel
+    #[arg(short = 'o', value_name = "OUT")]
+    destination: PathBuf,
 
     /// Also replace the names of inputs, outputs, layers, tensors, dimensions and functions
     #[arg(long)]
@@ -68,40 +70,24 @@ impl Scrub {
         let declared = tenon_formats::outline(&self.model)?;
         let sources = self.inputs.read(&Vec::from_iter(declared.inputs.iter().map(|input| input.name.as_str())))?;
         let read = open::files(&self.model, &self.options)?;
-        destination::check(&self.onnx, read.iter().map(PathBuf::as_path))?;
-        destination::check_extension(&self.onnx, "scrub", "onnx")?;
+        destination::check(&self.destination, read.iter().map(PathBuf::as_path))?;
 
-        let mut options = sources.hint_shapes(self.options.load_options(), &declared.inputs);
-        let mut trained = self.model.clone();
-        if declared.format != "onnx" {
-            trained = folder.path().join("converted.onnx");
-            Network::load_with(&self.model, &options)?.save_onnx(&trained, None)?;
-            options = tenon::LoadOptions::new();
-            notices.push(format!(
-                "this {} model was converted to ONNX first, so a fault that needs its own operators may be gone",
-                declared.format
-            ));
-        } else if let Some(flag) = self.options.flags().find(|&flag| flag != "--shape") {
-            return Err(Error::input(
-                "option",
-                format!("`{flag}` does not apply: an ONNX model is scrubbed as it is written"),
-            )
-            .help("leave it out; to cut the model, use `tenon convert --output NAME` first"));
-        }
-        let scrubber = Scrubber::open(&trained, &self.keep)?;
+        let options = sources.hint_shapes(self.options.load_options(), &declared.inputs);
+        let mut trained = Trained::new(self, &declared, options, folder.path(), &mut notices)?;
+        let scrubber = trained.scrubber(&self.keep)?;
         if !scrubber.foreign_operators.is_empty() {
             let operators = describe::names(&scrubber.foreign_operators);
             notices
                 .push(format!("custom operators keep their names, and their integer and text attributes: {operators}"));
         }
 
-        let probe = match Network::load_with(&trained, &options) {
+        let probe = match trained.load_at_some_size(&declared.inputs) {
             Ok(network) => {
                 let inputs = sources.bind(network.shapes())?;
-                destination::check(&self.onnx, inputs.paths.iter().map(PathBuf::as_path))?;
-                Probe::new(&trained, &network, options, inputs, &scrubber.layers)
+                destination::check(&self.destination, inputs.paths.iter().map(PathBuf::as_path))?;
+                Probe::new(&trained, &network, inputs, &scrubber.layers)
             }
-            Err(error) if error.diagnostics()[0].code == "input.shape" => return Err(error),
+            Err(error) if matches!(error.diagnostics()[0].code, "input.shape" | "caffe.weights") => return Err(error),
             Err(error) => Err(error),
         };
         match &probe {
@@ -115,15 +101,16 @@ impl Scrub {
         }
         notices.iter().for_each(|notice| console::note(notice));
 
-        let check = self.check.as_ref().map(|line| CheckCommand::failing_on(line, &trained)).transpose()?;
-        let (attempts, found) = self.search(&scrubber, probe.as_ref().ok(), check.as_ref(), folder.path())?;
+        let check = self.check.as_ref().map(|line| CheckCommand::failing_on(line, &trained.file)).transpose()?;
+        let (attempts, found) =
+            self.search(&scrubber, probe.as_ref().ok(), check.as_ref(), &trained.candidate(folder.path()))?;
         let mut report = Report::new();
         summary::constants(&scrubber, &mut report);
         report.extend(json!({"file": null, "file_bytes": null, "renamed": [], "notices": notices}));
         if let Some(draw) = &found {
-            summary::names(&draw.save(&self.onnx, self.rename)?, &mut report);
+            summary::names(&draw.save(&self.destination, self.rename)?, &mut report);
             let (path, bytes) =
-                (self.onnx.to_string_lossy(), self.onnx.metadata().map_or(0, |file| file.len() as usize));
+                (self.destination.to_string_lossy(), self.destination.metadata().map_or(0, |file| file.len() as usize));
             report.field("saved", format!("{path} ({})", describe::bytes(bytes)));
             report.extend(json!({"file": path, "file_bytes": bytes}));
         }
@@ -137,9 +124,9 @@ impl Scrub {
         scrubber: &'a Scrubber,
         probe: Option<&Probe<'_>>,
         check: Option<&CheckCommand>,
-        folder: &Path,
+        candidate: &Path,
     ) -> Result<(Vec<Attempt>, Option<Draw<'a>>)> {
-        let (candidate, mut attempts) = (folder.join("scrubbed.onnx"), Vec::new());
+        let mut attempts = Vec::new();
         let (bar, mut seeds) =
             (console::progress_bar("scrubbing", self.attempts.into()), fastrand::Rng::with_seed(self.seed));
         for number in 0..self.attempts {
@@ -147,10 +134,10 @@ impl Scrub {
             let is_late = check.is_some() && number >= self.attempts.div_ceil(2);
             let likeness = if is_late { Likeness::Channel } else { Likeness::Tensor };
             let mut draw = scrubber.draw(seeds.u64(..), likeness);
-            let balance = probe.map(|probe| probe.balance(&mut draw, &candidate));
+            let balance = probe.map(|probe| probe.balance(&mut draw, candidate));
             let must_be_finite = probe.is_some_and(Probe::trained_is_finite);
             let is_sound = balance.iter().all(|ran| ran.as_ref().is_ok_and(|ran| ran.is_finite || !must_be_finite));
-            let run = |check: &CheckCommand| draw.save(&candidate, self.rename).and_then(|_| check.check(&candidate));
+            let run = |check: &CheckCommand| draw.save(candidate, self.rename).and_then(|_| check.check(candidate));
             let checked = check.filter(|_| is_sound).map(run).transpose()?;
             let is_found = is_sound && checked.iter().all(|checked| checked.verdict == Verdict::Fails);
             attempts.push(Attempt { likeness, balance, checked });

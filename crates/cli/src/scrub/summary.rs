@@ -33,10 +33,8 @@ pub fn constants(scrubber: &Scrubber, report: &mut Report) {
     report.field("replaced", size(&replaced));
     report.field("kept", size(&kept));
     for Constant { name, data, kept } in &kept {
-        // A large constant that stays for its formula is one number, repeated.
-        if let Some(reason) =
-            kept.filter(|&why| why == Reason::Asked || (why != Reason::Formula && data.ty().elements() > FEW))
-        {
+        let says_much = data.ty().elements() > FEW && data.scalars().any(|value| value.float() != data.get(0).float());
+        if let Some(reason) = kept.filter(|&reason| says_much || reason == Reason::Asked) {
             report.field("", format!("`{name}`, {} ({})", data.ty(), reason_name(reason)));
         }
     }
@@ -46,7 +44,7 @@ pub fn constants(scrubber: &Scrubber, report: &mut Report) {
 
 pub fn names(renamed: &[Renamed], report: &mut Report) {
     match renamed.len() {
-        0 => report.field("names", "kept; `--rename` replaces them"),
+        0 => report.field("names", "kept"),
         replaced => report.field("names", format!("{replaced} replaced; `--json` lists them")),
     }
     for Renamed { kind, old, new } in renamed.iter().filter(|name| matches!(name.kind, "input" | "output")) {

@@ -4,13 +4,18 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tenon_formats::scrub::Scrubber;
+use tenon_formats::scrub::{Likeness, Scrubber};
 
 use crate::onnx::{self, field, number};
 use crate::sandbox::Sandbox;
 
 const ROAD: &str = "examples/road/road.onnx";
 const FLOAT: u64 = 1;
+const PROTOTXT: &str = r#"
+input: "x" input_shape { dim: 1 dim: 8 }
+layer { name: "fc" type: "InnerProduct" bottom: "x" top: "y" inner_product_param { num_output: 4 } }
+layer { name: "norm" type: "BatchNorm" bottom: "y" top: "y" }
+"#;
 
 fn tensor(name: &str, data_type: u64, dims: &[u64], data: Vec<u8>) -> Vec<u8> {
     [dims.iter().flat_map(|&extent| number(1, extent)).collect(), number(2, data_type), field(8, name), data].concat()
@@ -169,9 +174,14 @@ fn a_real_network_keeps_its_layers_and_statistics_and_the_bytes_repeat() {
         pairs.filter(|pair| pair.iter().all(|value| value.fract() != 0.0)).map(bytes_of).collect()
     };
     assert!(pairs(&trained).len() > 1000 && pairs(&trained).is_disjoint(&pairs(&scrubbed)));
+
+    // Balancing then scales whole layers, so the statistics are those of the draw before it.
+    let scrubber = Scrubber::open(&sandbox.path(ROAD), &[]).unwrap();
+    scrubber.draw(0, Likeness::Tensor).save(&sandbox.path("drawn.onnx"), false).unwrap();
+    let drawn = constants(&sandbox.path("drawn.onnx"));
     let size = |values: &[f32]| values.iter().map(|value| value * value).sum::<f32>().sqrt();
-    for ((name, old), (_, new)) in trained.iter().zip(&scrubbed).filter(|((_, old), _)| old.len() > 100) {
-        assert!((0.25..4.0).contains(&(size(new) / size(old))), "{name}: {} became {}", size(old), size(new));
+    for ((name, old), (_, new)) in trained.iter().zip(&drawn).filter(|((_, old), _)| old.len() > 100) {
+        assert!((0.9..1.1).contains(&(size(new) / size(old))), "{name}: {} became {}", size(old), size(new));
     }
 }
 
@@ -188,12 +198,45 @@ fn a_network_that_random_weights_would_overflow_stays_finite() {
     let sandbox = Sandbox::new();
     sandbox.write("m.onnx", model(("t0", "Nx2"), &nodes, &stored, "t60"));
     sandbox.write_npy("x.npy", &[1, 2], &[0.5f32, 0.25]);
-    let is_finite = || sandbox.output("run out.onnx --input x.npy").to_f32().iter().all(|value| value.is_finite());
-
-    let blind = sandbox.succeed("scrub m.onnx -o out.onnx");
-    assert!(blind.stderr.contains("was not run") && blind.stderr.contains("--shape") && !is_finite());
-    let report = sandbox.json("scrub m.onnx -o out.onnx --input x.npy");
+    let is_finite =
+        || sandbox.output("run out.onnx --input x.npy --output t60").to_f32().iter().all(|value| value.is_finite());
+    let report = sandbox.json("scrub m.onnx -o out.onnx");
     assert!(report["attempts"][0]["drift"].as_f64().unwrap() <= 3.0 && is_finite(), "{report}");
+
+    // A model that cannot be run cannot be balanced, which shows that this one needs it.
+    nodes.push(node("Unheard", &["t60"], "y", &[]));
+    sandbox.write("m.onnx", model(("t0", "1x2"), &nodes, &stored, "y"));
+    assert!(sandbox.succeed("scrub m.onnx -o out.onnx").stderr.contains("was not run") && !is_finite());
+}
+
+#[test]
+fn a_caffe_model_keeps_its_prototxt() {
+    let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(9));
+    sandbox.write("net.prototxt", PROTOTXT);
+    let trained: Vec<_> = (0..48).map(|_| random.f32() + 0.1).collect();
+    let blob = |dims: &[u64], values: &[f32]| {
+        let shape: Vec<_> = dims.iter().flat_map(|&extent| number(1, extent)).collect();
+        field(7, [field(7, shape), field(5, bytes_of(values))].concat())
+    };
+    let layers = [
+        [field(1, "fc"), blob(&[4, 8], &trained[..32]), blob(&[4], &trained[32..36])].concat(),
+        [field(1, "norm"), blob(&[4], &trained[36..40]), blob(&[4], &trained[40..44]), blob(&[1], &[1.0])].concat(),
+        [field(1, "secret_head"), blob(&[4], &trained[44..])].concat(),
+    ];
+    sandbox.write("net.caffemodel", [field(1, "secret"), layers.map(|layer| field(100, layer)).concat()].concat());
+
+    let scrub = "scrub net.prototxt --weights net.caffemodel -o out.caffemodel";
+    let report = sandbox.json(scrub);
+    assert_eq!(names(&report["replaced"]), ["fc.1", "fc.2", "norm.1", "norm.2"]);
+    assert_eq!((&report["attempts"][0]["finite"], &report["notices"]), (&json!(true), &json!([])));
+    let file = sandbox.read("out.caffemodel");
+    assert!(!contains(&file, b"secret") && trained.iter().all(|value| !contains(&file, &value.to_le_bytes())));
+    sandbox.write_npy("x.npy", &[1, 8], &[0.5f32; 8]);
+    let run = |weights| sandbox.output(&format!("run net.prototxt --weights {weights}.caffemodel --input x.npy"));
+    assert_ne!(run("net"), run("out"));
+    sandbox.refuse(&format!("{scrub} --rename"), 2, &["--rename", ".onnx"]);
+    sandbox.refuse("scrub net.prototxt -o out.caffemodel", 2, &["--weights"]);
+    sandbox.refuse("scrub net.prototxt --weights net.caffemodel -o net.caffemodel", 2, &["reads that file"]);
 }
 
 #[test]
@@ -209,7 +252,8 @@ fn quantised_weights_are_replaced_and_still_run_in_int8() {
         assert!(values.len() <= 8 || values.iter().all(|&value| value == values[0]), "{name}")
     });
     assert!(report["replaced"].as_array().unwrap().iter().any(|constant| constant["dtype"] == "i8"));
-    assert_eq!(sandbox.json("build out.onnx -o out.engine")["precision"], "int8");
+    let steps = |model| sandbox.json(&format!("build {model} --precision int8 -o out.engine"))["steps"].take();
+    assert_eq!(steps("out.onnx"), steps("q.onnx"));
 }
 
 #[cfg(unix)]
@@ -248,9 +292,7 @@ fn the_check_decides_which_model_is_saved() {
 #[test]
 fn other_formats_are_converted_and_unknown_operators_are_kept() {
     let sandbox = Sandbox::new();
-    let layer =
-        r#"layer { name: "fc" type: "InnerProduct" bottom: "x" top: "y" inner_product_param { num_output: 3 } }"#;
-    sandbox.write("net.prototxt", format!("input: \"x\" input_shape {{ dim: 1 dim: 8 }} {layer}"));
+    sandbox.write("net.prototxt", PROTOTXT);
     let report = sandbox.json("scrub net.prototxt --random-weights -o net.onnx");
     assert!(report["notices"][0].as_str().unwrap().contains("converted") && !names(&report["replaced"]).is_empty());
 

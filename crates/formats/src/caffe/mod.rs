@@ -10,6 +10,7 @@ mod model;
 mod proto;
 mod random;
 mod schedule;
+pub(crate) mod scrub;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -85,7 +85,7 @@ fn miscount(path: &Path, found: usize, wanted: &str) -> Error {
     mismatch(format!("the layer's blob count in {} is {found}, but the prototxt needs {wanted}", path.display()))
 }
 
-fn read(path: &Path) -> Result<HashMap<String, Vec<Bytes>>> {
+pub(super) fn read(path: &Path) -> Result<HashMap<String, Vec<Bytes>>> {
     let refuse = |cause: String| {
         Error::input("caffe.damaged", format!("this is not a whole caffemodel: {cause}"))
             .help("give `--weights` the binary file that training wrote, or copy it again")
@@ -100,13 +100,13 @@ fn read(path: &Path) -> Result<HashMap<String, Vec<Bytes>>> {
     Ok(weighted.map(|(name, blobs)| (String::from_utf8_lossy(&name).into_owned(), blobs)).collect())
 }
 
-fn dimensions(blob: &Bytes) -> Result<Vec<i64>, prost::DecodeError> {
+pub(super) fn dimensions(blob: &Bytes) -> Result<Vec<i64>, prost::DecodeError> {
     let BlobHeader { num, channels, height, width, shape } = BlobHeader::decode(blob.clone())?;
     Ok(shape.map_or_else(|| [num, channels, height, width].into_iter().flatten().collect(), |shape| shape.dims))
 }
 
 /// An error is the end of a sentence about the blob.
-fn decode(blob: &Bytes, shape: &[usize]) -> Result<Tensor, String> {
+pub(super) fn decode(blob: &Bytes, shape: &[usize]) -> Result<Tensor, String> {
     let damaged = |cause| format!("is damaged: {cause}");
     let dims = dimensions(blob).map_err(damaged)?;
     // Old files pad every shape to four dimensions, and converters differ in where they put the ones.

@@ -6,7 +6,7 @@ mod node;
 mod ops;
 mod proto;
 mod schedule;
-pub mod scrub;
+pub(crate) mod scrub;
 #[cfg(test)]
 mod tests;
 mod weights;

@@ -3,18 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::flow::{Flow, Step};
-
-/// A layer whose output grows in proportion if its weights and bias do. Constants are given by their positions.
-pub struct WeightedLayer {
-    /// The tensor's name.
-    pub output: String,
-    /// The earlier layers on whose size that of its input depends.
-    pub sources: Vec<usize>,
-    pub(super) weights: usize,
-    pub(super) bias: Option<usize>,
-    /// A batch norm's mean and variance.
-    pub(super) statistics: Option<[usize; 2]>,
-}
+use crate::scrub::WeightedLayer;
 
 pub struct Links<'a> {
     flow: &'a Flow,
@@ -60,7 +49,7 @@ impl<'a> Links<'a> {
                 let statistics = self.constant(step, 3).zip(self.constant(step, 4)).map(Into::into);
                 let (output, sources) = (self.flow.names[step.outputs[0]].clone(), Vec::from_iter(reaching));
                 reaching = BTreeSet::from([layers.len()]);
-                layers.push(WeightedLayer { output, sources, weights, bias: take(2), statistics });
+                layers.push(WeightedLayer { cut: output.clone(), output, sources, weights, bias: take(2), statistics });
             }
             sources.extend(step.outputs.iter().map(|&value| (value, reaching.clone())));
         }

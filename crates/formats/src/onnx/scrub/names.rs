@@ -4,15 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::schema::{Attribute, Callee, Graph, Model, Node, Opset, Type, ValueInfo};
 use crate::onnx::proto::is_standard;
-
-/// A name that was replaced.
-#[derive(Clone, Debug)]
-pub struct Renamed {
-    /// `input`, `output`, `tensor`, `layer`, `dimension`, `function`, `overload`, `attribute` or `domain`.
-    pub kind: &'static str,
-    pub old: String,
-    pub new: String,
-}
+use crate::scrub::Renamed;
 
 /// Equal names get equal replacements in every scope, so whatever hid or captured a name still does.
 #[derive(Default)]
