@@ -40,7 +40,8 @@ struct Measured {
 pub struct Balance {
     pub is_finite: bool,
     /// The largest factor between the size of a layer's output and that of the trained one's.
-    pub drift: f64,
+    /// `None` if no layer could be measured.
+    pub drift: Option<f64>,
 }
 
 impl<'a> Probe<'a> {
@@ -91,8 +92,8 @@ impl<'a> Probe<'a> {
                 true => (power / trained).max(trained / power).sqrt(),
                 false => f64::INFINITY,
             };
-            let drift = pairs.map(factor).fold(1.0, f64::max);
-            if drift <= ENOUGH || round == MOST_ROUNDS {
+            let drift = pairs.map(factor).reduce(f64::max);
+            if drift.is_none_or(|drift| drift <= ENOUGH) || round == MOST_ROUNDS {
                 return Ok(Balance { is_finite, drift });
             }
             self.correct(draw, &powers);

@@ -158,7 +158,10 @@ fn describe_search(attempts: &[Attempt], is_found: bool, check: Option<&CheckCom
             None => "not run".into(),
             Some(Err(error)) => error.diagnostics()[0].message.clone(),
             Some(Ok(Balance { is_finite: false, .. })) => "not finite".into(),
-            Some(Ok(Balance { drift, .. })) => format!("finite; layers within {drift:.1}x of their trained size"),
+            Some(Ok(Balance { drift: None, .. })) => "finite; no layer could be balanced".into(),
+            Some(Ok(Balance { drift: Some(drift), .. })) => {
+                format!("finite; layers within {drift:.1}x of their trained size")
+            }
         };
         let verdict = checked.as_ref().map(|checked| match checked.verdict {
             Verdict::Passes => "passes",
@@ -170,7 +173,7 @@ fn describe_search(attempts: &[Attempt], is_found: bool, check: Option<&CheckCom
             verdict.unwrap_or("not run").to_owned() + &said.map(|line| format!(": {line}")).unwrap_or_default();
         let ran = balance.as_ref().and_then(|balance| balance.as_ref().ok());
         listed.push(json!({
-            "likeness": likeness, "finite": ran.map(|ran| ran.is_finite), "drift": ran.map(|ran| ran.drift),
+            "likeness": likeness, "finite": ran.map(|ran| ran.is_finite), "drift": ran.and_then(|ran| ran.drift),
             "check": verdict, "status": checked.as_ref().and_then(|checked| checked.status),
         }));
         rows.push([format!("{number}"), likeness.into(), outputs, outcome]);

@@ -245,7 +245,7 @@ fn quantised_weights_are_replaced_and_still_run_in_int8() {
     sandbox.succeed(&format!("calibrate {ROAD} --data examples/road/road.png -o road.cache"));
     sandbox.succeed(&format!("convert {ROAD} --calibration road.cache -o q.onnx"));
     let report = sandbox.json("scrub q.onnx -o out.onnx");
-    assert_eq!(report["attempts"][0]["finite"], true);
+    assert!(report["attempts"][0]["drift"].as_f64().unwrap() <= 3.0, "{report}");
     let [trained, scrubbed] = ["q.onnx", "out.onnx"].map(|name| constants(&sandbox.path(name)));
     let kept = trained.iter().filter(|constant| scrubbed.contains(constant));
     kept.for_each(|(name, values)| {

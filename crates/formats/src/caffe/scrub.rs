@@ -47,7 +47,7 @@ pub(crate) fn open(model: &Model, path: &Path, keep: &[String]) -> Result<Scrubb
     }
     let layers = weighted_layers(model, ranges, &constants);
     let form = Box::new(CaffeForm(form));
-    Ok(Scrubber { form, constants, layers, foreign_operators: BTreeSet::new(), bias_scales: Vec::new() })
+    Ok(Scrubber { form, constants, layers, foreign_operators: BTreeSet::new(), quantised_biases: Vec::new() })
 }
 
 /// An error is the end of a sentence about the blob.

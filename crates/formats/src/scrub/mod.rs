@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::Write;
 use std::path::Path;
 
-use tenon_ir::{Error, Result, Tensor};
+use tenon_ir::{DType, Error, Result, Tensor};
 
 use crate::{Model, caffe, onnx};
 pub use random::Likeness;
@@ -63,6 +63,14 @@ pub struct WeightedLayer {
     pub(crate) statistics: Option<[usize; 2]>,
 }
 
+/// The positions of the constants that make the bias of a Q/DQ layer. Runtimes rely on its scale being the others' product.
+pub(crate) struct QuantisedBias {
+    pub integers: usize,
+    pub scale: usize,
+    pub input_scale: usize,
+    pub weight_scale: usize,
+}
+
 /// A name that was replaced.
 #[derive(Clone, Debug)]
 pub struct Renamed {
@@ -85,8 +93,7 @@ pub struct Scrubber {
     pub layers: Vec<WeightedLayer>,
     /// Custom operators, whose names, and integer and text attributes, have to stay.
     pub foreign_operators: BTreeSet<String>,
-    /// The scales of each quantised layer's input, weights and bias.
-    pub(crate) bias_scales: Vec<[usize; 3]>,
+    pub(crate) quantised_biases: Vec<QuantisedBias>,
 }
 
 /// One choice of random values.
@@ -139,14 +146,29 @@ impl Scrubber {
                 }
             });
         }
-        for &[input, weights, bias] in &self.bias_scales {
-            let count = |index: usize| values[index].ty().elements();
-            if count(input) == 1 && count(weights) == count(bias) {
-                let product = |index| values[input].get(0).float() * values[weights].get(index).float();
-                values[bias] = random::fill(&values[bias], product);
-            }
-        }
+        self.quantised_biases.iter().for_each(|bias| self.redraw_bias(bias, &mut values, &mut random));
         Draw { scrubber: self, values }
+    }
+
+    /// A channel with tiny weights has a huge integer bias, which would swamp any other channel. So it is the real
+    /// numbers that are drawn.
+    fn redraw_bias(&self, bias: &QuantisedBias, values: &mut [Tensor], random: &mut fastrand::Rng) {
+        let at = |tensor: &Tensor, channel: usize| tensor.get(channel % tensor.ty().elements()).float();
+        let count = |index: usize| values[index].ty().elements();
+        if count(bias.input_scale) != 1 || count(bias.weight_scale) != count(bias.scale) {
+            return;
+        }
+        let product = |channel| at(&values[bias.input_scale], 0) * at(&values[bias.weight_scale], channel);
+        values[bias.scale] = random::fill(&values[bias.scale], product);
+        let (integers, scale) = (&self.constants[bias.integers], &self.constants[bias.scale].data);
+        if integers.kept.is_none() {
+            let real = random::fill(&integers.data.cast(DType::F32), |channel| {
+                at(&integers.data, channel) * at(scale, channel)
+            });
+            let drawn = random::like(&real, Likeness::Tensor, random);
+            let quotient = |channel| at(&drawn, channel) / at(&values[bias.scale], channel);
+            values[bias.integers] = random::fill(&integers.data, quotient);
+        }
     }
 }
 

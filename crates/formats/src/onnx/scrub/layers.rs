@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::flow::{Flow, Step};
-use crate::scrub::WeightedLayer;
+use crate::scrub::{QuantisedBias, WeightedLayer};
 
 pub struct Links<'a> {
     flow: &'a Flow,
@@ -41,8 +41,7 @@ impl<'a> Links<'a> {
                 || (op.ends_with("Normalization") && op != "BatchNormalization");
             let read = step.inputs.iter().filter(|_| !forgets_size).filter_map(|value| sources.get(value));
             let mut reaching: BTreeSet<_> = read.flatten().copied().collect();
-            let mut take =
-                |operand| self.constant(step, operand).filter(|&found| is_free(found) && taken.insert(found));
+            let mut take = |operand| self.factor(step, operand).filter(|&found| is_free(found) && taken.insert(found));
             if matches!(op, "Conv" | "ConvTranspose" | "Gemm" | "MatMul" | "BatchNormalization")
                 && let Some(weights) = take(1)
             {
@@ -56,11 +55,30 @@ impl<'a> Links<'a> {
         layers
     }
 
-    /// The scales of each quantised layer's input, weights and bias. Runtimes rely on the last being the others' product.
-    pub fn bias_scales(&self) -> Vec<[usize; 3]> {
-        let scale =
-            |value: &usize| self.constant(self.producers.get(value).filter(|step| step.op == "DequantizeLinear")?, 1);
-        let layers = self.flow.steps.iter().filter(|step| matches!(&*step.op, "Conv" | "ConvTranspose" | "Gemm"));
-        layers.filter_map(|step| step.inputs.iter().map(scale).collect::<Option<Vec<_>>>()?.try_into().ok()).collect()
+    /// The DequantizeLinear that gives an operand.
+    fn dequantiser(&self, step: &Step, operand: usize) -> Option<&'a Step> {
+        self.producers.get(step.inputs.get(operand)?).copied().filter(|step| step.op == "DequantizeLinear")
+    }
+
+    /// The constant to which an operand is proportional: itself or, if it is stored as integers, their scale.
+    fn factor(&self, step: &Step, operand: usize) -> Option<usize> {
+        match self.dequantiser(step, operand) {
+            Some(dequantiser) => self.constant(dequantiser, 0).and(self.constant(dequantiser, 1)),
+            None => self.constant(step, operand),
+        }
+    }
+
+    pub fn quantised_biases(&self) -> Vec<QuantisedBias> {
+        let bias = |step: &Step| {
+            let scale = |operand| self.constant(self.dequantiser(step, operand)?, 1);
+            let integers = self.constant(self.dequantiser(step, 2)?, 0)?;
+            Some(QuantisedBias { integers, scale: scale(2)?, input_scale: scale(0)?, weight_scale: scale(1)? })
+        };
+        self.flow
+            .steps
+            .iter()
+            .filter(|step| matches!(&*step.op, "Conv" | "ConvTranspose" | "Gemm"))
+            .filter_map(bias)
+            .collect()
     }
 }

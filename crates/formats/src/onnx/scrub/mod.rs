@@ -41,9 +41,9 @@ pub(crate) fn open(path: &Path, keep: &[String]) -> Result<Scrubber> {
     let links = layers::Links::new(&flow);
     let is_free = |index: usize| constants[index].is_free();
     let layers = links.weighted_layers(is_free);
-    let bias_scales = links.bias_scales().into_iter().filter(|&[.., bias]| is_free(bias)).collect();
+    let quantised_biases = links.quantised_biases().into_iter().filter(|bias| is_free(bias.scale)).collect();
     let form = Box::new(OnnxForm { model, foreign: flow.foreign.clone() });
-    Ok(Scrubber { form, constants, layers, bias_scales, foreign_operators: flow.foreign })
+    Ok(Scrubber { form, constants, layers, quantised_biases, foreign_operators: flow.foreign })
 }
 
 impl Form for OnnxForm {
