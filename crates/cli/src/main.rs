@@ -4,6 +4,7 @@ mod bench;
 mod build;
 mod calibrate;
 mod check;
+mod check_command;
 mod classes;
 mod compare;
 mod console;
@@ -11,6 +12,7 @@ mod convert;
 mod describe;
 mod destination;
 mod dla_options;
+mod doctor;
 mod eval;
 mod fit;
 mod inputs;
@@ -20,6 +22,7 @@ mod open;
 mod options;
 mod placement;
 mod run;
+mod scrub;
 
 use std::panic;
 use std::process::ExitCode;
@@ -66,6 +69,10 @@ enum Command {
     Compare(compare::Compare),
     /// Write a model of any format as an ONNX file
     Convert(convert::Convert),
+    /// Replace a model's trained weights by random ones, so that it can be shared
+    Scrub(scrub::Scrub),
+    /// Say what this machine can run, and what is wrong with it
+    Doctor(doctor::Doctor),
 }
 
 impl Command {
@@ -81,6 +88,8 @@ impl Command {
             Self::Fit(command) => command.execute(),
             Self::Compare(command) => command.execute(),
             Self::Convert(command) => command.execute(),
+            Self::Scrub(command) => command.execute(),
+            Self::Doctor(command) => command.execute(),
         }
     }
 }
