@@ -186,8 +186,9 @@ fn gpu_matches_the_reference_on_large_pictures() {
 
 #[test]
 fn every_cuda_kernel_family_compiles() {
-    let (mut floats, integers) = (cases(40), integer_cases(30));
+    let (mut floats, mut integers) = (cases(40), integer_cases(30));
     floats.push(large_picture(3, Precision::Fp16));
+    integers.push(large_picture(3, Precision::Int8));
     for (arch, core, on_bytes) in
         [("sm_72", "quadmma", "int8.dp4a"), ("sm_87", "mma", "int8.mma"), ("sm_90", "wgmma", "int8.wgmma")]
     {
