@@ -206,9 +206,10 @@ impl<'a> Reader<'a> {
                 every_axis(&|axis, at| at.checked_sub(before[axis]).filter(|&at| at < input[axis]), *value)
             }
             Op::Expand { .. } if input.len() == output.len() => every_axis(&|axis, at| Some(at % input[axis]), 0.0),
-            Op::Gather { axis }
-                if let Some(indices) = self.graph.constant(node.inputs[1]).filter(|own| own.shape().len() == 1) =>
-            {
+            Op::Gather { axis } => {
+                let Some(indices) = self.graph.constant(node.inputs[1]).filter(|own| own.shape().len() == 1) else {
+                    return refuse("nvdla.operator", "the DLA can gather only by a constant list of indices");
+                };
                 let index = |at: usize| (indices.get(at).float() as i64).rem_euclid(input[*axis] as i64) as usize;
                 every_axis(&|own, at| Some(if own == *axis { index(at) } else { at }), 0.0)
             }
