@@ -37,7 +37,7 @@ impl CpuProgram {
                 let kernel = (!is_custom).then(|| Prepared::new(simd, &chosen.plan, step, choice));
                 let bytes = kernel.as_ref().map_or(0, Prepared::weight_count) * size_of::<f32>();
                 let start = match &step.work {
-                    Work::Conv(conv) => *places.entry((conv.weights_key(), choice.name::<S>(step))).or_insert(end),
+                    Work::Conv(conv) => *places.entry((conv.weights_key(), choice.packing::<S>(step))).or_insert(end),
                     _ => end,
                 };
                 if start == end && bytes > 0 {
@@ -66,7 +66,9 @@ impl Program for CpuProgram {
         let pool = Pool::new(threads)
             .map_err(|cause| Error::device("cpu.threads", format!("{threads} threads cannot be started: {cause}")))?;
         let arena = Pages::new(self.plans.iter().map(|(plan, _)| plan.arena_bytes).max().unwrap_or(0))?;
-        let mut executor = CpuExecutor { program: self, selected: 0, arena, pool };
+        let kernels = self.plans.iter().flat_map(|(_, steps)| steps).filter_map(|step| step.kernel.as_ref());
+        let scratch = Pages::new(kernels.map(|kernel| kernel.scratch().bytes(pool.threads())).max().unwrap_or(0))?;
+        let mut executor = CpuExecutor { program: self, selected: 0, arena, scratch, pool };
         executor.select(0).map(|()| Box::new(executor) as _)
     }
 
@@ -79,6 +81,7 @@ struct CpuExecutor {
     program: Arc<CpuProgram>,
     selected: usize,
     arena: Pages,
+    scratch: Pages,
     pool: Pool,
 }
 
@@ -123,7 +126,12 @@ impl Executor for CpuExecutor {
         let (step, LoadedStep { kernel, weights }) = (&plan.steps[index], &loaded[index]);
         if let Some(kernel) = kernel {
             let weights = bytemuck::cast_slice(&self.program.weights.bytes()[weights.clone()]);
-            kernel.run(&mut self.pool, self.arena.bytes_mut(), weights);
+            kernel.run(
+                &mut self.pool,
+                self.arena.bytes_mut(),
+                bytemuck::cast_slice_mut(self.scratch.bytes_mut()),
+                weights,
+            );
         } else if let Work::Custom(custom) = &step.work {
             let ranges = [&step.inputs[0], &step.output].map(|view| plan.byte_range(view));
             let [inputs, outputs] = self.arena.bytes_mut().get_disjoint_mut(ranges).expect("they are two buffers");

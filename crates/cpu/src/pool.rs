@@ -24,7 +24,7 @@ const WORKERS: u64 = OPEN - 1;
 
 struct Job<'a> {
     tasks: usize,
-    run: &'a (dyn Fn(usize) + Sync),
+    run: &'a (dyn Fn(usize, usize) + Sync),
 }
 
 #[repr(align(128))]
@@ -57,10 +57,14 @@ impl Pool {
         Ok(pool)
     }
 
-    /// Calls `run` once for each of `0..tasks`, and returns when all have finished.
-    pub fn run(&mut self, tasks: usize, run: &(dyn Fn(usize) + Sync)) {
-        if tasks == 1 || self.workers.is_empty() {
-            return (0..tasks).for_each(run);
+    pub fn threads(&self) -> usize {
+        self.shared.cursors.len()
+    }
+
+    /// Calls `run` once for each of `0..tasks`, with the number of the thread that it is on, and returns when all have finished.
+    pub fn run(&mut self, tasks: usize, run: &(dyn Fn(usize, usize) + Sync)) {
+        if tasks <= 1 || self.workers.is_empty() {
+            return (0..tasks).for_each(|task| run(task, 0));
         }
         let (shared, job) = (&*self.shared, Job { tasks, run });
         for (thread, cursor) in shared.cursors.iter().enumerate() {
@@ -107,7 +111,7 @@ impl Shared {
             let (cursor, end) = (&self.cursors[share].0, job.tasks * (share + 1) / threads);
             while cursor.load(Relaxed) < end {
                 let first = cursor.fetch_add(batch, Relaxed);
-                (first..end.min(first + batch)).for_each(job.run);
+                (first..end.min(first + batch)).for_each(|task| (job.run)(task, thread));
             }
         }
     }
@@ -159,7 +163,7 @@ mod tests {
                     thread::sleep(SPIN * 4);
                 }
                 let counts: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-                pool.run(tasks, &|task| _ = counts[task].fetch_add(1, Relaxed));
+                pool.run(tasks, &|task, _| _ = counts[task].fetch_add(1, Relaxed));
                 assert!(counts.iter().all(|count| count.load(Relaxed) == 1), "{tasks} tasks on {threads} threads");
             }
         }

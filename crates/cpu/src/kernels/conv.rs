@@ -7,10 +7,11 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use bytemuck::Pod;
-use tenon_runtime::{Convolution, Phase, Plan, Step};
+use tenon_runtime::{Convolution, Phase, Plan, Step, View};
 
 use super::bytes::Exit;
 use super::epilogue::Finish;
+use super::lookahead::{FAR_BYTES, Lookahead, Stretch};
 use super::tile::{self, Block, Ending, MAX_VECTORS, Pixels, Segment, TileShape};
 use super::{Kernel, Memory, Picture};
 use crate::simd::dot::Dot;
@@ -18,19 +19,20 @@ use crate::simd::{MAX_LANES, Simd};
 
 /// A multiple of every tile's pixels.
 const MAX_CHUNK: usize = 120;
-const BLOCK_BYTES: usize = 64 << 10;
+/// Of weights. They stay in the first-level cache.
+const BLOCK_BYTES: usize = 32 << 10;
 /// Weights up to this size stay in the second-level cache beside a chunk's pixels.
 const CACHED_WEIGHT_BYTES: usize = 384 << 10;
 /// Enough to balance a few threads.
 const WANTED_TASKS: usize = 16;
 
-struct Panel {
-    group: usize,
+pub(super) struct Panel {
+    pub group: usize,
     /// Within the group.
-    channels: Range<usize>,
-    vectors: usize,
+    pub channels: Range<usize>,
+    pub vectors: usize,
     /// The vectors of all earlier panels.
-    vectors_before: usize,
+    pub vectors_before: usize,
 }
 
 struct BlockLayout {
@@ -74,18 +76,21 @@ pub(super) struct Direct<D> {
     panels_per_task: usize,
     /// Whether neighbouring tasks share weights rather than pixels.
     panels_outermost: bool,
+    /// If the weights stay in cache and the pictures do not: the bytes for each pixel to fetch ahead in the input, the
+    /// residual and the output.
+    streams: Option<[usize; 3]>,
     zeros: Vec<f32>,
 }
 
 /// Cuts `0..total` into `parts` ranges of nearly equal length.
-fn even_parts(total: usize, parts: usize) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn even_parts(total: usize, parts: usize) -> impl Iterator<Item = Range<usize>> {
     (0..parts).map(move |part| (total * part).div_ceil(parts)..(total * (part + 1)).div_ceil(parts))
 }
 
-fn panels<S: Simd>(conv: &Convolution, tile: TileShape) -> Vec<Panel> {
+pub(super) fn panels<S: Simd>(conv: &Convolution, widest: usize) -> Vec<Panel> {
     let vectors = conv.width.div_ceil(S::LANES);
     let of_group = |group| {
-        even_parts(vectors, vectors.div_ceil(tile.vectors)).map(move |part| Panel {
+        even_parts(vectors, vectors.div_ceil(widest)).map(move |part| Panel {
             group,
             channels: part.start * S::LANES..conv.width.min(part.end * S::LANES),
             vectors: part.len(),
@@ -124,10 +129,13 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
 
     pub fn new(dot: D, plan: &Plan, step: &Step, conv: &Convolution, tile: TileShape) -> Self {
         let (input, output) = (Picture::new(plan, &step.inputs[0]), Picture::new(plan, &step.output));
-        let panels = panels::<S>(conv, tile);
+        let panels = panels::<S>(conv, tile.vectors);
         let vectors = conv.groups * conv.width.div_ceil(S::LANES);
-        let block_rows = BLOCK_BYTES / (tile.vectors * S::LANES * size_of::<f32>());
         let depth = conv.depth.div_ceil(Self::CHANNELS_PER_ROW);
+        let block_rows = BLOCK_BYTES / (tile.vectors * S::LANES * size_of::<f32>());
+        // A little more costs less than a second block, whose sums pass through memory.
+        let is_nearly_one = conv.phases.iter().all(|[y, x]| y.taps * x.taps * depth <= block_rows * 3 / 2);
+        let block_rows = if is_nearly_one { block_rows * 3 / 2 } else { block_rows };
         let (mut phases, mut rows_before) = (Vec::new(), if D::ON_BYTES { 2 } else { 0 });
         for axes in &conv.phases {
             let interior = [0, 1].map(|i| axes[i].interior(conv.input_step[i], input.shape[2 + i]));
@@ -159,6 +167,14 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         }
         // The phases of a deconvolution read the same pixels and write neighbouring ones.
         chunks.sort_by_key(|chunk| chunk.pixels.start);
+        let takes_all_panels = weights_stay && chunks.len() >= WANTED_TASKS;
+        let is_far = step.views().map(|view| view.elements() * view.dtype.size()).sum::<usize>() > FAR_BYTES;
+        // A slice of a wider picture would bring its neighbours along.
+        let pitch =
+            |view: &View| (view.strides[3] == view.shape[1] as isize).then(|| view.shape[1] * view.dtype.size());
+        let input_pitch = pitch(&step.inputs[0]).map(|pitch| pitch * conv.input_step[1]);
+        let streams =
+            [input_pitch, step.inputs.get(1).and_then(pitch), pitch(&step.output)].map(Option::unwrap_or_default);
         Self {
             dot,
             conv: conv.clone(),
@@ -169,7 +185,8 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
             residual: step.inputs.get(1).map_or(output, |view| Picture::new(plan, view)),
             finish: Finish::new(step.epilogue),
             exit: Exit::new(step),
-            panels_per_task: if weights_stay && chunks.len() >= WANTED_TASKS { panels.len() } else { 1 },
+            panels_per_task: if takes_all_panels { panels.len() } else { 1 },
+            streams: (takes_all_panels && is_far && conv.groups * phases.len() == 1).then_some(streams),
             panels_outermost: !weights_stay && weight_count * Self::CHANNELS_PER_ROW > step.inputs[0].elements() / 2,
             panels,
             vectors,
@@ -211,13 +228,30 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         }
     }
 
+    /// What the chunk after this one will read and write. Of its input, only the last row of taps is new.
+    #[inline(always)]
+    fn next_chunk(&self, table: &PixelTable, count: usize) -> [Stretch; 3] {
+        let [rows, _] = &self.phases[0].axes;
+        let last_row = rows.offset(rows.taps.saturating_sub(1)) * self.input.strides[2];
+        let ends = [
+            table.inputs[count - 1].wrapping_byte_offset(last_row),
+            table.residuals[count - 1],
+            table.outputs[count - 1],
+        ];
+        let pitches = self.streams.unwrap_or_default();
+        std::array::from_fn(|i| (ends[i].cast::<u8>().wrapping_add(pitches[i]), count * pitches[i]))
+    }
+
     #[inline(always)]
     unsafe fn run_task(&self, chunk: &Chunk, panels: &[Panel], memory: Memory) {
         let (phase, count) = (&self.phases[chunk.phase], chunk.pixels.len());
-        let (mut table, mut located_group) = (PixelTable::EMPTY, None);
+        let (mut table, mut located_group, tiles) =
+            (PixelTable::EMPTY, panels[0].group, count.div_ceil(self.tile.pixels));
         let mut partial = MaybeUninit::<Partial>::uninit();
+        self.locate(chunk, located_group, memory, &mut table);
+        let pictures = Lookahead::of_three(self.next_chunk(&table, count), panels.len() * tiles * (phase.rows - 1));
         for panel in panels {
-            if located_group.replace(panel.group) != Some(panel.group) {
+            if std::mem::replace(&mut located_group, panel.group) != panel.group {
                 self.locate(chunk, panel.group, memory, &mut table);
             }
             let pixels = Pixels {
@@ -234,7 +268,11 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
                 [0, self.vectors].map(|row| memory.weights.wrapping_add((row + panel.vectors_before) * S::LANES));
             let ending = if D::ON_BYTES { Ending::Integers(&self.exit, scales) } else { Ending::Floats(self.finish) };
             for (index, layout) in phase.blocks.iter().enumerate() {
+                let floats = layout.rows * panel.vectors * S::LANES;
+                let next_block = (weights.wrapping_add(floats).cast(), floats * size_of::<f32>());
+                let next_weights = Lookahead::of_one(next_block, tiles * layout.rows);
                 let block = Block {
+                    ahead: if self.streams.is_some() { &pictures } else { &next_weights },
                     taps: &layout.taps,
                     runs: &layout.runs,
                     zeros: self.zeros.as_ptr(),
@@ -250,7 +288,7 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
                 };
                 // SAFETY: the table and the weights follow the step's views and `pack`; the first block fills `partial`.
                 unsafe { tile::multiply(self.dot, &block, &pixels, self.tile.pixels) };
-                weights = weights.wrapping_add(layout.rows * panel.vectors * S::LANES);
+                weights = weights.wrapping_add(floats);
             }
         }
     }

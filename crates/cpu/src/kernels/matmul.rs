@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use tenon_runtime::{Plan, Step};
 
 use super::grid::Axis;
+use super::lookahead::Lookahead;
 use super::tile::{self, Block, MAX_VECTORS, Pixels, Segment, TileShape};
 use super::{Kernel, Memory};
 use crate::simd::dot::Floats;
@@ -104,7 +105,9 @@ impl<S: Simd> MatMul<S> {
                 self.copy((left, [DEPTH as isize, 1]), corner(1, first_row, first), [rows, depth]);
                 self.copy((right, [pitch as isize, 1]), corner(2, first, first_column), [depth, columns]);
                 let segments = [Segment { offset: 0, len: depth, shift: [0; 2] }];
+
                 let block = Block {
+                    ahead: &Lookahead::of_one((right.cast_const().cast(), 0), depth),
                     taps: &segments,
                     runs: &segments,
                     zeros: zeros.as_ptr(),

@@ -11,6 +11,7 @@ mod elementwise;
 mod epilogue;
 mod gather;
 mod grid;
+mod lookahead;
 mod lrn;
 mod masks;
 mod matmul;
@@ -18,9 +19,11 @@ mod reduce;
 mod resize;
 mod roi_align;
 mod sort;
+mod subnormals;
 mod tile;
 pub(crate) mod typed;
 mod window;
+mod winograd;
 
 use tenon_ir::DType;
 use tenon_runtime::{Plan, Step, View, Work};
@@ -35,6 +38,29 @@ use tile::TileShape;
 pub(crate) struct Memory {
     arena: *mut u8,
     weights: *const f32,
+    /// As [`Scratch`] asks: for all the step's tasks, and for the running thread alone.
+    shared: *mut f32,
+    own: *mut f32,
+}
+
+/// The floats that a kernel works in, beside the arena.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Scratch {
+    shared: usize,
+    own: usize,
+}
+
+impl Scratch {
+    /// Keeps vectors aligned, and threads out of each other's cache lines.
+    const ALIGNMENT: usize = 32;
+
+    fn start(self, thread: usize) -> usize {
+        self.shared.next_multiple_of(Self::ALIGNMENT) + thread * self.own.next_multiple_of(Self::ALIGNMENT)
+    }
+
+    pub fn bytes(self, threads: usize) -> usize {
+        self.start(threads) * size_of::<f32>()
+    }
 }
 
 // SAFETY: the tasks of a step write disjoint elements, and none reads what another writes.
@@ -79,6 +105,19 @@ trait Kernel: Send + Sync {
     /// step's output, except to run other tasks of it.
     unsafe fn run(&self, task: usize, memory: Memory);
 
+    /// Tasks that all end before any other begins.
+    fn early_tasks(&self) -> usize {
+        0
+    }
+
+    /// # Safety
+    /// As for `run`.
+    unsafe fn run_early(&self, _task: usize, _memory: Memory) {}
+
+    fn scratch(&self) -> Scratch {
+        Scratch::default()
+    }
+
     fn weight_count(&self) -> usize {
         0
     }
@@ -99,6 +138,7 @@ pub(crate) enum Products {
 #[derive(Clone, Copy)]
 pub(crate) enum Choice {
     Tiled(Products, TileShape),
+    Winograd(winograd::Tactic),
     Quads,
     /// The one kernel that is made for this kind of step.
     Special,
@@ -122,10 +162,16 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
     });
     let quads = window::quads::requirements(s, step, conv).map(|_| Choice::Quads);
     let depthwise = (conv.is_depthwise() && conv.sums_exactly_in_floats()).then_some(Choice::Special);
-    quads.into_iter().chain(depthwise).chain(tiled).collect()
+    let [faster, slower] = winograd::tactics::<S>(step, conv).map(|tactics| tactics.into_iter().map(Choice::Winograd));
+    quads.into_iter().chain(depthwise).chain(faster).chain(tiled).chain(slower).collect()
 }
 
 impl Choice {
+    /// Choices that agree in this can share one packed copy of a layer's weights.
+    pub fn packing<S: Simd>(self, step: &Step) -> String {
+        if let Self::Winograd(tactic) = self { tactic.packing() } else { self.name::<S>(step) }
+    }
+
     pub fn name<S: Simd>(self, step: &Step) -> String {
         match self {
             Self::Tiled(products, tile) => {
@@ -137,6 +183,7 @@ impl Choice {
                 };
                 format!("{}.{family}.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES)
             }
+            Self::Winograd(tactic) => format!("{}.{}", step.kind(), tactic.name()),
             Self::Quads => step.special_name() + ".quads",
             Self::Special => step.special_name(),
         }
@@ -148,7 +195,7 @@ pub(crate) struct Prepared {
     kernel: Box<dyn Kernel>,
     /// In FP16, what rounds the output.
     rounding: Option<copy::RoundToHalf>,
-
+    flushes_subnormals: bool,
     arena_bytes: usize,
 }
 
@@ -165,6 +212,9 @@ impl Prepared {
                 Products::Small => Box::new(conv::Direct::new(Small(s), plan, step, conv, tile)),
                 Products::Widened => Box::new(conv::Direct::new(Widened(s), plan, step, conv, tile)),
             },
+            (Work::Conv(conv), Choice::Winograd(tactic)) => {
+                Box::new(winograd::Winograd::new(s, plan, step, conv, tactic))
+            }
             (Work::Conv(conv), Choice::Quads) => Box::new(window::quads::Quads::new(s, plan, step, conv)),
             (Work::Conv(conv), Choice::Special) => Box::new(window::Window::depthwise(s, plan, step, conv)),
             (Work::Pool(pool), _) => Box::new(window::Window::pool(s, plan, step, pool)),
@@ -199,7 +249,7 @@ impl Prepared {
         Self {
             kernel,
             rounding: rounds.then(|| copy::RoundToHalf::new(plan, &step.output)),
-
+            flushes_subnormals: matches!(step.work, Work::Conv(_) | Work::MatMul) && !meets_grid,
             arena_bytes: step
                 .views()
                 .map(|view| plan.byte_range(view).end + view.grid.map_or(0, |_| Plan::BYTE_SLACK))
@@ -216,13 +266,28 @@ impl Prepared {
         self.kernel.pack(packed);
     }
 
-    pub fn run(&self, pool: &mut Pool, arena: &mut [u8], weights: &[f32]) {
+    pub fn scratch(&self) -> Scratch {
+        self.kernel.scratch()
+    }
+
+    pub fn run(&self, pool: &mut Pool, arena: &mut [u8], scratch: &mut [f32], weights: &[f32]) {
+        let needed = self.scratch();
         assert!(arena.len() >= self.arena_bytes && arena.as_ptr().cast::<f64>().is_aligned());
-        assert_eq!(weights.len(), self.weight_count());
-        let memory = &Memory { arena: arena.as_mut_ptr(), weights: weights.as_ptr() };
+        assert!(weights.len() == self.weight_count() && size_of_val(scratch) >= needed.bytes(pool.threads()));
+        let shared = scratch.as_mut_ptr();
+        let memory = &Memory { arena: arena.as_mut_ptr(), weights: weights.as_ptr(), shared, own: shared };
+        let mut share = |tasks: usize, run: &(dyn Fn(usize, Memory) + Sync)| {
+            pool.run(tasks, &move |task, thread| {
+                let _flush = self.flushes_subnormals.then(subnormals::Flush::begin);
+                run(task, Memory { own: memory.shared.wrapping_add(needed.start(thread)), ..*memory });
+            });
+        };
         for kernel in [Some(&*self.kernel), self.rounding.as_ref().map(|kernel| kernel as _)].into_iter().flatten() {
-            // SAFETY: the sizes were just checked, and the arena is borrowed exclusively until every task is done.
-            pool.run(kernel.tasks(), &|task| unsafe { kernel.run(task, *memory) });
+            // SAFETY: the sizes were just checked, and the memory is borrowed exclusively until every task is done.
+            unsafe {
+                share(kernel.early_tasks(), &|task, memory| kernel.run_early(task, memory));
+                share(kernel.tasks(), &|task, memory| kernel.run(task, memory));
+            }
         }
     }
 }

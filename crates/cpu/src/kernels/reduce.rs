@@ -50,7 +50,11 @@ impl<S: Simd> Term<S> {
     fn of(self, s: S, x: S::Vector) -> S::Vector {
         match self {
             Self::Itself => x,
-            Self::ExpBelow(peak) => math::exp(s, s.sub(x, peak)),
+            Self::ExpBelow(peak) => {
+                // A masked score gives 0. Reaching that by underflow takes x86 a hundred times as long.
+                let (below, least, zero) = (s.sub(x, peak), s.splat(-104.0), s.splat(0.0));
+                s.if_at_most(below, least, zero, math::exp(s, s.if_at_most(below, least, zero, below)))
+            }
             Self::Deviation(mean) => s.sub(x, mean),
             Self::SquaredDeviation(mean) => s.mul(s.sub(x, mean), s.sub(x, mean)),
         }

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 
 use super::bytes::{Exit, Rows};
 use super::epilogue::{self, Finish};
+use super::lookahead::Lookahead;
 use crate::simd::dot::Dot;
 use crate::simd::{Byte, Simd, math};
 
@@ -80,6 +81,7 @@ pub(super) struct Block<'a> {
     pub weights: *const f32,
     pub weight_rows: usize,
     pub vectors: usize,
+    pub ahead: &'a Lookahead,
     /// What the first block starts from. Later ones start from `partial`.
     pub bias: Option<*const f32>,
     /// A row of `vectors` vectors per pixel.
@@ -105,12 +107,8 @@ pub(super) unsafe fn multiply<S: Simd, D: Dot<Simd = S>>(
     let count = pixels.inputs.len();
     let tiles = count.div_ceil(tile_pixels);
     let (size, larger) = (count / tiles, count % tiles);
-    // The tiles share the fetching of the next block's weights, so that it overlaps this block's arithmetic.
-    let row_bytes = block.vectors * S::LANES * size_of::<f32>();
-    let next = block.weights.cast::<u8>().wrapping_add(block.weight_rows * row_bytes);
-    let step = row_bytes.div_ceil(tiles);
-    for (size, first, count, done) in [(size + 1, 0, larger, 0), (size, larger * (size + 1), tiles - larger, larger)] {
-        let sweep = Sweep { first, tiles: count, ahead: next.wrapping_add(done * step * block.weight_rows), step };
+    for (size, first, count) in [(size + 1, 0, larger), (size, larger * (size + 1), tiles - larger)] {
+        let sweep = Sweep { first, tiles: count };
         macro_rules! dispatch {
             ($($pixels:literal)*) => {
                 match (size, block.vectors) {
@@ -131,9 +129,6 @@ pub(super) unsafe fn multiply<S: Simd, D: Dot<Simd = S>>(
 struct Sweep {
     first: usize,
     tiles: usize,
-    /// The next weights to prefetch, and the bytes to move on for each row.
-    ahead: *const u8,
-    step: usize,
 }
 
 impl Sweep {
@@ -151,9 +146,8 @@ impl Sweep {
                 #[inline(always)]
                 || {
                     for tile in 0..self.tiles {
-                        let ahead = self.ahead.wrapping_add(tile * self.step * block.weight_rows);
                         // SAFETY: passed on from `multiply`.
-                        unsafe { self.tile::<S, D, P, V>(dot, block, pixels, self.first + tile * P, ahead) };
+                        unsafe { self.tile::<S, D, P, V>(dot, block, pixels, self.first + tile * P) };
                     }
                 },
             );
@@ -168,7 +162,6 @@ impl Sweep {
         block: &Block<'_>,
         pixels: &Pixels<'_>,
         first: usize,
-        mut ahead: *const u8,
     ) {
         // A tile that starts and ends in one block reuses the first rows, which stay in cache.
         let is_whole = block.bias.is_some() && block.finish.is_some();
@@ -177,7 +170,7 @@ impl Sweep {
         let at_edge = pixels.at_edge[first..first + P].iter().fold(false, |any, &edge| any | edge);
         let (start, start_step) = block.bias.map_or((partial.cast_const(), V * S::LANES), |bias| (bias, 0));
         let mut sums = [[s.splat(0.0); V]; P];
-        let mut weights = block.weights;
+        let (mut weights, mut ahead, step) = (block.weights, block.ahead.take(block.weight_rows), block.ahead.step);
         // SAFETY: every access is to memory that `Block` and `Pixels` describe; taps in the padding read `zeros`.
         unsafe {
             for p in 0..P {
@@ -220,7 +213,7 @@ impl Sweep {
                     // A one-vector tile has no load slot to spare.
                     if V > 1 {
                         s.prefetch(ahead);
-                        ahead = ahead.wrapping_add(self.step);
+                        ahead = ahead.wrapping_add(step);
                     }
                 }
             }

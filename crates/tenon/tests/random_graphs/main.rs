@@ -9,6 +9,7 @@ mod export;
 mod generator;
 mod harness;
 mod integers;
+mod winograd;
 
 use std::collections::BTreeSet;
 use std::io::Write;
