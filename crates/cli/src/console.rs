@@ -48,6 +48,11 @@ pub fn note(text: &str) {
     _ = writeln!(io::stderr(), "note: {}", printable(text));
 }
 
+/// One line about long work. Unlike a bar, it also reaches a log.
+pub fn progress(text: &str) {
+    _ = writeln!(io::stderr(), "{}", printable(text));
+}
+
 pub fn warning(text: &str) {
     _ = writeln!(io::stderr(), "warning: {}", printable(text));
 }

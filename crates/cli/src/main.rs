@@ -21,6 +21,7 @@ mod loadable;
 mod open;
 mod options;
 mod placement;
+mod reduce;
 mod run;
 mod scrub;
 
@@ -67,6 +68,8 @@ enum Command {
     Fit(fit::Fit),
     /// Find the first layer at which an engine, or a run made elsewhere, goes wrong
     Compare(compare::Compare),
+    /// Shrink a failing model to the smallest that still fails
+    Reduce(reduce::Reduce),
     /// Write a model of any format as an ONNX file
     Convert(convert::Convert),
     /// Replace a model's trained weights by random ones, so that it can be shared
@@ -87,6 +90,7 @@ impl Command {
             Self::Eval(command) => command.execute(),
             Self::Fit(command) => command.execute(),
             Self::Compare(command) => command.execute(),
+            Self::Reduce(command) => command.execute(),
             Self::Convert(command) => command.execute(),
             Self::Scrub(command) => command.execute(),
             Self::Doctor(command) => command.execute(),

@@ -148,7 +148,8 @@ fn variant_for(variants: &[Variant], inputs: &[Tensor]) -> Result<usize> {
 impl Builder {
     /// The reference interpreter would take minutes over whole tensors. So the CPU's kernels stand in for it, on the
     /// unfused layers, and the self-test ties them to it.
-    fn compute(&self, graph: &Graph, inputs: &[Tensor], is_checked: bool) -> Result<Vec<Tensor>> {
+    #[doc(hidden)]
+    pub fn compute(&self, graph: &Graph, inputs: &[Tensor], is_checked: bool) -> Result<Vec<Tensor>> {
         let (plan, mut executor) = match self.fp32_executor(graph) {
             Err(refusal) if refusal.kind() == ErrorKind::Input => return tenon_reference::run_raw(graph, inputs),
             planned => planned?,

@@ -149,7 +149,7 @@ impl Compare {
     }
 }
 
-fn given_or_seeded(inputs: &Inputs) -> Vec<Tensor> {
+pub fn given_or_seeded(inputs: &Inputs) -> Vec<Tensor> {
     let tensor = |(seed, (port, given)): (u64, &(Port, Option<Tensor>))| {
         given.clone().unwrap_or_else(|| {
             console::note(&format!("nothing is given for the input `{}`, so it has seeded random values", port.name));

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use tenon::Result;
+use tenon::{Error, Result};
 use tenon_formats::scrub::{Draw, Likeness, Scrubber};
 use tenon_ir::count;
 
-use crate::check_command::{CheckCommand, Checked, Verdict};
+use crate::check_command::{CheckCommand, CheckOptions, Checked, Verdict};
 use crate::describe::{self, Report};
 use crate::inputs::InputOptions;
 use crate::options::ModelOptions;
@@ -37,9 +37,8 @@ pub struct Scrub {
     #[arg(long, value_name = "NAME")]
     keep: Vec<String>,
 
-    /// Look for a scrubbed model on which this shell command still fails; {} stands for the model
-    #[arg(long, value_name = "COMMAND")]
-    check: Option<String>,
+    #[command(flatten)]
+    check: CheckOptions,
 
     /// The most scrubbed models to try
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
@@ -101,7 +100,8 @@ impl Scrub {
         }
         notices.iter().for_each(|notice| console::note(notice));
 
-        let check = self.check.as_ref().map(|line| CheckCommand::failing_on(line, &trained.file)).transpose()?;
+        let check = self.check.command()?;
+        check.iter().try_for_each(|check| require_fault(check, &trained.file))?;
         let (attempts, found) =
             self.search(&scrubber, probe.as_ref().ok(), check.as_ref(), &trained.candidate(folder.path()))?;
         let mut report = Report::new();
@@ -123,7 +123,7 @@ impl Scrub {
         &self,
         scrubber: &'a Scrubber,
         probe: Option<&Probe<'_>>,
-        check: Option<&CheckCommand>,
+        check: Option<&CheckCommand<'_>>,
         candidate: &Path,
     ) -> Result<(Vec<Attempt>, Option<Draw<'a>>)> {
         let mut attempts = Vec::new();
@@ -137,7 +137,8 @@ impl Scrub {
             let balance = probe.map(|probe| probe.balance(&mut draw, candidate));
             let must_be_finite = probe.is_some_and(Probe::trained_is_finite);
             let is_sound = balance.iter().all(|ran| ran.as_ref().is_ok_and(|ran| ran.is_finite || !must_be_finite));
-            let run = |check: &CheckCommand| draw.save(candidate, self.rename).and_then(|_| check.check(candidate));
+            let run =
+                |check: &CheckCommand<'_>| draw.save(candidate, self.rename).and_then(|_| check.check(candidate, &[]));
             let checked = check.filter(|_| is_sound).map(run).transpose()?;
             let is_found = is_sound && checked.iter().all(|checked| checked.verdict == Verdict::Fails);
             attempts.push(Attempt { likeness, balance, checked });
@@ -150,7 +151,15 @@ impl Scrub {
     }
 }
 
-fn describe_search(attempts: &[Attempt], is_found: bool, check: Option<&CheckCommand>, report: &mut Report) {
+fn require_fault(check: &CheckCommand<'_>, trained: &Path) -> Result<()> {
+    match check.check(trained, &[])?.verdict {
+        Verdict::Fails => Ok(()),
+        _ => Err(Error::input("check.passes", "the check exits 0 on the model as it is, so there is no fault to keep")
+            .help("give a command that exits with another status when the fault shows")),
+    }
+}
+
+fn describe_search(attempts: &[Attempt], is_found: bool, check: Option<&CheckCommand<'_>>, report: &mut Report) {
     let (mut rows, mut listed) = (Vec::new(), Vec::new());
     for (number, Attempt { likeness, balance, checked }) in (1..).zip(attempts) {
         let likeness = if *likeness == Likeness::Tensor { "tensor" } else { "channel" };
@@ -163,11 +172,7 @@ fn describe_search(attempts: &[Attempt], is_found: bool, check: Option<&CheckCom
                 format!("finite; layers within {drift:.1}x of their trained size")
             }
         };
-        let verdict = checked.as_ref().map(|checked| match checked.verdict {
-            Verdict::Passes => "passes",
-            Verdict::Fails => "fails",
-            Verdict::FailsOtherwise => "fails-otherwise",
-        });
+        let verdict = checked.as_ref().map(|checked| checked.verdict.name());
         let said = checked.iter().map(|checked| &checked.last_line).find(|line| !line.is_empty());
         let outcome =
             verdict.unwrap_or("not run").to_owned() + &said.map(|line| format!(": {line}")).unwrap_or_default();
@@ -185,8 +190,8 @@ fn describe_search(attempts: &[Attempt], is_found: bool, check: Option<&CheckCom
     }
     report.table([">attempt", "likeness", "outputs", "check"], rows);
     report.line("");
-    let (tried, status) = (count(attempts.len(), "scrubbed model"), check.and_then(CheckCommand::failure));
-    let status = status.map_or("by a signal".into(), |status| format!("with status {status}"));
+    let tried = count(attempts.len(), "scrubbed model");
+    let status = check.map(CheckCommand::describe_failure).unwrap_or_default();
     match (check, is_found) {
         (None, true) => report.line("the last attempt was saved"),
         (Some(_), true) => report.line(&format!("the scrubbed model still fails, {status} as the original does")),

@@ -13,6 +13,7 @@ mod inputs;
 mod int8;
 mod loadables;
 mod onnx;
+mod reduce;
 mod refusals;
 mod reports;
 mod sandbox;
