@@ -87,7 +87,7 @@ impl<'a> Checks<'a> {
             (self.smallest, self.gains, self.is_unproven) = (sample, self.gains + 1, true);
         }
         if self.odd_in_a_row >= PATIENCE {
-            self.smallest_fails(self.stage, 1)?;
+            self.smallest_fails("recheck", 1)?;
         }
         Ok(Some(verdict))
     }

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use tenon::{Error, Result};
+use tenon::{Error, ErrorKind, Network, Result, Tensor};
 use tenon_reduce::{Case, Files, Journal, Reducer, Test, Verdict};
 
 use crate::check_command::CheckOptions;
@@ -62,10 +62,10 @@ impl Reduce {
         open::refuse_engine(&self.model, "reduce the model that it was made of, with the options that built it")?;
         destination::check_extension(&self.onnx, "reduce", "onnx")?;
         let (files, journal_path) = (Files::beside(&self.onnx), self.onnx.with_extension("checks"));
-        let said = RefCell::default();
-        let mut oracle = Oracle { way: self.way()?, said: &said };
-        let original = self.load(&[&files.model, &files.input, &files.expected, &journal_path])?;
-        let journal = self.open_journal(&journal_path)?;
+        let (network, inputs) = self.load(&[&files.model, &files.input, &files.expected, &journal_path])?;
+        let (journal, said) = (self.open_journal(&journal_path)?, RefCell::default());
+        let mut oracle = Oracle { way: self.way(&network)?, said: &said };
+        let original = Case::new(network.graph(), inputs)?;
 
         let (folder, builder) = (destination::private_folder()?, self.options.cpu_builder());
         let (scratch, log) = (Files::beside(&folder.path().join("model.onnx")), RefCell::new(Vec::new()));
@@ -77,15 +77,16 @@ impl Reduce {
             max_checks: self.max_checks as usize,
             progress: &|event| log.borrow_mut().push(text::progress(event, &said.take())),
         };
-        let Some(reduction) = reducer.reduce(original.clone(), &mut oracle, journal, &files)? else {
+        let about = |error: Error| if error.kind() == ErrorKind::Input { error.file(&self.model) } else { error };
+        let Some(reduction) = reducer.reduce(original.clone(), &mut oracle, journal, &files).map_err(about)? else {
             return Err(self.explain_passing(&original, &mut oracle, scratch));
         };
         Ok(text::report(&original, &reduction, &files, log.take()))
     }
 
-    fn way(&self) -> Result<Way<'_>> {
+    fn way<'a>(&'a self, network: &'a Network) -> Result<Way<'a>> {
         let Some(command) = self.check.command()? else {
-            return Ok(Way::Engine(EngineTest::new(self.options.builder()?).into()));
+            return Ok(Way::Engine(EngineTest::new(network, self.options.builder()?).into()));
         };
         let is_for_engine = |flag: &&str| self.options.model.flags().all(|own| own != *flag);
         let device = self.options.device().map(|_| "--device` or `--target");
@@ -97,7 +98,7 @@ impl Reduce {
     }
 
     /// Also sees that the files in `written` can be.
-    fn load(&self, written: &[&Path]) -> Result<Case> {
+    fn load(&self, written: &[&Path]) -> Result<(Network, Vec<Tensor>)> {
         let (Opened::Model(network), inputs) =
             Opened::new(&self.model, &self.options, &self.inputs, MissingWeights::Refuse)?
         else {
@@ -111,7 +112,7 @@ impl Reduce {
         let read = files.iter().chain(&inputs.paths).chain(&self.options.calibration).map(PathBuf::as_path);
         written.iter().try_for_each(|path| destination::check(path, read.clone()))?;
         network.notices().iter().for_each(|notice| console::note(notice));
-        Case::new(network.graph(), crate::compare::given_or_seeded(&inputs))
+        Ok((*network, crate::compare::given_or_seeded(&inputs)))
     }
 
     fn open_journal(&self, path: &Path) -> Result<Journal> {

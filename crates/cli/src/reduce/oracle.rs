@@ -18,7 +18,7 @@ pub struct Oracle<'a> {
 
 pub enum Way<'a> {
     Command(CheckCommand<'a>),
-    Engine(Box<EngineTest>),
+    Engine(Box<EngineTest<'a>>),
 }
 
 impl Test for Oracle<'_> {
@@ -44,23 +44,26 @@ impl Test for Oracle<'_> {
 }
 
 /// Builds an engine, and judges it as `compare` does.
-pub struct EngineTest {
+pub struct EngineTest<'a> {
+    original: &'a Network,
     builder: Builder,
     /// What the original was built for, and the layers at which it went wrong.
     fault: Option<(String, Vec<String>)>,
 }
 
-impl EngineTest {
-    pub fn new(builder: Builder) -> Self {
+impl<'a> EngineTest<'a> {
+    pub fn new(original: &'a Network, builder: Builder) -> Self {
         // A self-test that failed would stop the build of the very engine that is to be looked into.
-        Self { builder: builder.self_test(false), fault: None }
+        Self { original, builder: builder.self_test(false), fault: None }
     }
 
     fn run(&mut self, files: &Files) -> Result<(Verdict, String)> {
         let (target, fault) = match self.compare(files) {
             Ok((_, None)) => return Ok((Verdict::Passes, String::new())),
             Ok((target, Some(fault))) => (target, fault),
-            Err(error) if self.fault.is_none() || error.kind() == ErrorKind::Device => return Err(error),
+            Err(error) if error.kind() == ErrorKind::Device => return Err(error),
+            // The error should name the user's file, and not a copy of it.
+            Err(error) if self.fault.is_none() => return Err(self.builder.build(self.original).err().unwrap_or(error)),
             Err(error) => return Ok((Verdict::FailsOtherwise, error.diagnostics()[0].message.clone())),
         };
         let (_, suspects) = self.fault.get_or_insert_with(|| (target, fault.suspects.clone()));

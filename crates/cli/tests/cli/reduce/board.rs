@@ -110,6 +110,8 @@ pub fn serving(
             }
             has_panicked
         });
+        // A run that is killed leaves its temporary folder.
+        tenon.env("TMPDIR", sandbox.path(""));
         let output = tenon.arg(check).env("TENON", env!("CARGO_BIN_EXE_tenon")).output();
         fs::write(&request, "").unwrap();
         (output.unwrap(), server.join().unwrap())

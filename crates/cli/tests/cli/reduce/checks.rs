@@ -149,7 +149,9 @@ fn the_built_in_check_reduces_an_overflow() {
     sandbox.refuse(&format!("{REDUCE} --input x.npy"), 2, &["matches the reference"]);
 
     let report = sandbox.json(&format!("{REDUCE} --input x.npy --precision fp16"));
-    assert_eq!(column(&report["layers"], "name"), json!(["gain"]), "{report}");
+    // The square is stored in FP16 only if a layer follows it. Cut off before it, `second` overflows in its place.
+    assert_eq!(column(&report["layers"], "name"), json!(["first", "gain", "second"]));
+    assert!(column(&report["attempts"], "check").as_array().unwrap().contains(&json!("fails-otherwise")));
     assert_eq!(report["inputs"][0]["shape"], json!([1, 1, 1, 1]));
     assert_eq!(sandbox.run("compare small.onnx --input small.input.npz --precision fp16").status, Some(1));
     sandbox.succeed("compare small.onnx --input small.input.npz");
