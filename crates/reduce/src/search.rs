@@ -127,9 +127,7 @@ impl Checks<'_> {
         // A fault that depends on the data may lie far along the axis, so the near end is then cut off too.
         for (end, step, guess) in [(End::First, 1, guess), (End::First, TILE, guess), (End::Last, 1, Guess::Unchanged)]
         {
-            let graph = &self.smallest.case.graph;
-            let (size, mut sizes) = (dimension.size(graph), dimension.smaller_sizes(graph));
-            sizes.retain(|smaller| (size - smaller).is_multiple_of(step));
+            let sizes = dimension.smaller_sizes(&self.smallest.case.graph, step);
             self.bisect(sizes, guess, |case, size| Ok(case.shrunk(dimension, size, end)?.map(Candidate::Altered)))?;
         }
         Ok(())

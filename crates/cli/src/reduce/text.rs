@@ -1,7 +1,7 @@
 //! A reduction as text and as JSON.
 
 use serde_json::{Value, json};
-use tenon_ir::{Node, count, format_shape};
+use tenon_ir::{Graph, Node, TensorType, ValueId, count, format_shape};
 use tenon_reduce::{Case, Event, Files, Reduction};
 
 use crate::console;
@@ -32,22 +32,9 @@ pub fn report(original: &Case, reduction: &Reduction, files: &Files, log: Vec<Va
     let [model, input, expected] = [&files.model, &files.input, &files.expected].map(|path| path.to_string_lossy());
     report.field("saved", format!("{model}, with {input} and {expected}"));
 
-    let inputs = graph.inputs.iter().map(|&id| (&graph[id].name, id));
-    let outputs = graph.results().map(|(_, output)| (&output.name, output.value));
-    for (role, ports) in [("input", Vec::from_iter(inputs)), ("output", Vec::from_iter(outputs))] {
-        let ports = Vec::from_iter(ports.into_iter().map(|(name, id)| (name, graph[id].ty.dtype, graph.shape(id))));
-        for (name, dtype, shape) in &ports {
-            report.field(role, format!("{name}: {dtype} {}", format_shape(shape)));
-        }
-        let entries = ports.iter().map(|(name, dtype, shape)| json!({"name": name, "dtype": dtype, "shape": shape}));
-        report.json[format!("{role}s")] = entries.collect();
-    }
-    let describe = |nodes: &[Node]| {
-        let last = &nodes[nodes.len() - 1];
-        let op = last.layers.first().map_or(last.op.name(), |layer| &graph.source.layers[layer.0].op);
-        (graph.layer_name(last), op, graph.shape(last.output))
-    };
-    let layers: Vec<_> = smallest.layers().into_iter().map(describe).collect();
+    add_ports(&mut report, "input", graph, graph.inputs.iter().map(|&id| (&graph[id].name, id)));
+    add_ports(&mut report, "output", graph, graph.results().map(|(_, output)| (&output.name, output.value)));
+    let layers: Vec<_> = smallest.layers().into_iter().map(|nodes| describe_layer(graph, nodes)).collect();
     let rows = layers.iter().map(|(name, op, shape)| [name.clone(), op.to_string(), format_shape(shape)]);
     report.table(["layer", "operator", "result"], rows);
     report.line("");
@@ -65,4 +52,23 @@ pub fn report(original: &Case, reduction: &Reduction, files: &Files, log: Vec<Va
         "notices": graph.source.notices,
     }));
     report
+}
+
+fn add_ports<'a>(report: &mut Report, role: &str, graph: &Graph, ports: impl Iterator<Item = (&'a String, ValueId)>) {
+    let mut entries = Vec::new();
+    for (name, id) in ports {
+        let TensorType { dtype, shape } = &graph[id].ty;
+        report.field(role, format!("{name}: {dtype} {}", format_shape(shape)));
+        entries.push(json!({"name": name, "dtype": dtype, "shape": shape}));
+    }
+    report.json[format!("{role}s")] = entries.into();
+}
+
+/// Its name, its operator and the shape of its result.
+fn describe_layer<'a>(graph: &'a Graph, nodes: &[Node]) -> (String, &'a str, &'a [usize]) {
+    // A detector's last node only counts its result.
+    let is_result = |node: &&Node| graph.results().any(|(_, output)| output.value == node.output);
+    let last = nodes.iter().rfind(is_result).unwrap_or(&nodes[nodes.len() - 1]);
+    let op = last.layers.first().map_or(last.op.name(), |layer| &graph.source.layers[layer.0].op);
+    (graph.layer_name(last), op, graph.shape(last.output))
 }

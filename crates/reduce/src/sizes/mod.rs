@@ -43,9 +43,10 @@ impl Dimension {
         self.axes.iter().map(|&(id, axis)| graph.shape(id)[axis]).min().unwrap_or(0)
     }
 
-    /// Those at which every layer still has a shape, rising.
-    pub fn smaller_sizes(&self, graph: &Graph) -> Vec<usize> {
-        (1..self.size(graph)).filter(|&size| self.resize(graph, size).is_some()).collect()
+    /// Those below its own by a multiple of `step` at which every layer still has a shape, rising.
+    pub fn smaller_sizes(&self, graph: &Graph, step: usize) -> Vec<usize> {
+        let own = self.size(graph);
+        (1..own).filter(|&size| (own - size).is_multiple_of(step) && self.resize(graph, size).is_some()).collect()
     }
 
     /// Longer axes keep their ratio to the shortest, as across a stride, or else their excess, as across a crop.
@@ -55,7 +56,9 @@ impl Dimension {
             let extents: HashMap<_, _> = self.axes.iter().map(|&it| (it, shrink(graph.shape(it.0)[it.1]))).collect();
             Resized::new(graph, &extents)
         };
-        attempt(&|extent| (extent * size).div_ceil(before)).or_else(|| attempt(&|extent| extent + size - before))
+        let by_excess = || attempt(&|extent| extent + size - before);
+        let are_alike = self.axes.iter().all(|&(id, axis)| graph.shape(id)[axis] == before);
+        if are_alike { by_excess() } else { attempt(&|extent| (extent * size).div_ceil(before)).or_else(by_excess) }
     }
 }
 

@@ -129,7 +129,23 @@ fn fit_constants(graph: &Graph, node: &Node, apart: Option<usize>, operands: &mu
 
 /// The part of a range that lies in an axis of this extent, if any does.
 fn clipped(range: SliceRange, extent: usize) -> Option<SliceRange> {
-    let positions = (0..range.len).map(|index| range.start.wrapping_add_signed(index as isize * range.step));
-    let mut inside = positions.filter(|&position| position < extent);
-    Some(SliceRange { start: inside.next()?, len: 1 + inside.count(), ..range })
+    let stride = range.step.unsigned_abs().max(1);
+    let (skipped, room) = match range.step < 0 {
+        true => ((range.start + 1).saturating_sub(extent).div_ceil(stride), range.len),
+        false => (0, extent.saturating_sub(range.start).div_ceil(stride)),
+    };
+    let len = range.len.min(room).saturating_sub(skipped);
+    (len > 0).then(|| SliceRange { start: range.start - skipped * stride, len, ..range })
+}
+
+#[test]
+fn a_clipped_range_has_the_positions_that_are_left() {
+    let positions = |range: SliceRange| (0..range.len as isize).map(move |at| range.start as isize + at * range.step);
+    for (start, step, len) in [(0, 1, 9), (2, 3, 3), (8, -1, 9), (7, -3, 2)] {
+        for extent in 1..10 {
+            let range = SliceRange { start, step, len };
+            let left = positions(range).filter(|&position| position < extent as isize);
+            assert!(left.eq(clipped(range, extent).into_iter().flat_map(positions)), "{range:?} in {extent}");
+        }
+    }
 }

@@ -158,6 +158,17 @@ fn the_built_in_check_reduces_an_overflow() {
 }
 
 #[test]
+fn an_output_whose_size_depends_on_the_data_keeps_its_count() {
+    let sandbox = Sandbox::new();
+    sandbox.write("ssd.prototxt", crate::caffe::ssd("'found'"));
+    let (status, report) = board::serving(&sandbox, "reduce ssd.prototxt -o small.onnx", "! grep -q NonMaxSupp", |_| 0);
+    assert_eq!((status, column(&report["layers"], "op")), (Some(0), json!(["DetectionOutput"])));
+    let expected = tenon_formats::tensors::read_npz(&sandbox.path("small.expected.npz")).unwrap();
+    assert_eq!(sandbox.output("run small.onnx --input small.input.npz"), expected[0].1);
+    assert!(expected[0].1.shape()[2] < report["outputs"][0]["shape"][2].as_u64().unwrap() as usize, "{report}");
+}
+
+#[test]
 fn mistakes_are_refused_before_anything_is_written() {
     let sandbox = with_model();
     sandbox.succeed("convert m.prototxt --random-weights -o m.onnx");

@@ -142,3 +142,13 @@ fn sizes_shrink_through_reshapes_products_and_slices() {
     let small = reduce(&graph, seeded_tensor(&ty(&[2, 50, 24]), 2), is_whole).smallest.graph;
     assert_eq!((small.shape(x), small.shape(y)), (&[1, 3, 1][..], &[1, 1, 1, 3][..]));
 }
+
+#[test]
+fn a_crop_that_leaves_only_zeros_is_not_tried() {
+    let (mut graph, input) = (Graph::default(), Tensor::new(&[1, 5], vec![-1f32, -2.0, 3.0, 4.0, -5.0]).unwrap());
+    let x = graph.add_input("x", input.ty().clone()).unwrap();
+    let y = graph.add_node("mine", Op::Unary(Unary::Relu), &[x], &[]).unwrap();
+    graph.add_output("mine", y);
+    let is_mine = |files: &Files| tenon::Network::load(&files.model).unwrap().layers()[0].name == "mine";
+    assert_eq!(*reduce(&graph, input, is_mine).smallest.inputs[0].to_f32(), [3.0]);
+}
