@@ -161,7 +161,7 @@ fn the_built_in_check_reduces_an_overflow() {
 fn an_output_whose_size_depends_on_the_data_keeps_its_count() {
     let sandbox = Sandbox::new();
     sandbox.write("ssd.prototxt", crate::caffe::ssd("'found'"));
-    sandbox.write_npy("x.npy", &[1, 1, 2, 6], &Vec::from_iter((0..12).map(|prior| 0.9 - 0.01 * prior as f32)));
+    sandbox.write_npy("x.npy", &[1, 1, 2, 6], &Vec::from_iter((0..12).map(|prior| 0.9 - 0.15 * prior as f32)));
     let reduce = "reduce ssd.prototxt --input x.npy -o small.onnx";
     let (status, report) = board::serving(&sandbox, reduce, "! grep -q NonMaxSupp", |_| 0);
     assert_eq!((status, column(&report["layers"], "op")), (Some(0), json!(["DetectionOutput"])));
