@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod bundle;
 mod calibrate;
 mod check;
 mod check_command;
@@ -71,6 +72,8 @@ enum Command {
     Convert(convert::Convert),
     /// Replace a model's trained weights by random ones, so that it can be shared
     Scrub(scrub::Scrub),
+    /// Write a folder that runs a model on a board with nothing but its trtexec
+    Bundle(bundle::Bundle),
     /// Say what this machine can run, and what is wrong with it
     Doctor(doctor::Doctor),
 }
@@ -89,6 +92,7 @@ impl Command {
             Self::Compare(command) => command.execute(),
             Self::Convert(command) => command.execute(),
             Self::Scrub(command) => command.execute(),
+            Self::Bundle(command) => command.execute(),
             Self::Doctor(command) => command.execute(),
         }
     }

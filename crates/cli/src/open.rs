@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use indicatif::ProgressBar;
 use tenon::nvdla::Loadable;
-use tenon::{Builder, Engine, EngineInfo, Error, Network, Progress, Result};
+use tenon::{Builder, Engine, EngineInfo, Error, LoadOptions, Network, Progress, Result, Tensor};
 
 use crate::console;
 use crate::inputs::{InputOptions, Inputs};
@@ -32,6 +32,17 @@ impl Opened {
         inputs: &InputOptions,
         weights: MissingWeights,
     ) -> Result<(Self, Inputs)> {
+        Self::with_hints(path, options, inputs, weights, &[])
+    }
+
+    /// `hints` are data for a model's inputs, which settle the dimensions that nothing else does.
+    pub fn with_hints(
+        path: &Path,
+        options: &EngineOptions,
+        inputs: &InputOptions,
+        weights: MissingWeights,
+        hints: &[(String, Tensor)],
+    ) -> Result<(Self, Inputs)> {
         if is_engine(path)? {
             // Reading the file twice delays the first result, so it is done only when there is something to check.
             if options.has_build_options() {
@@ -42,14 +53,11 @@ impl Opened {
             let inputs = inputs.read(&names)?.bind(options.model.choose_shapes(engine.info())?)?;
             return Ok((Self::Engine(engine), inputs));
         }
-        let declared = tenon_formats::outline(path)?.inputs;
-        let sources = inputs.read(&declared.iter().map(|input| input.name.as_str()).collect::<Vec<_>>())?;
-        let mut load_options = sources.hint_shapes(options.load_options(), &declared);
+        let mut load_options = options.load_options();
         if weights == MissingWeights::Invent {
             load_options = load_options.random_weights(true);
         }
-        let network = Network::load_with(path, &load_options)?;
-        let inputs = sources.bind(network.shapes())?;
+        let (network, inputs) = model(path, load_options, inputs, hints)?;
         Ok((Self::Model(network.into()), inputs))
     }
 
@@ -59,6 +67,22 @@ impl Opened {
             Self::Engine(engine) => Ok(engine),
         }
     }
+}
+
+pub fn model(
+    path: &Path,
+    options: LoadOptions,
+    inputs: &InputOptions,
+    hints: &[(String, Tensor)],
+) -> Result<(Network, Inputs)> {
+    let declared = tenon_formats::outline(path)?.inputs;
+    let sources = inputs.read(&declared.iter().map(|input| input.name.as_str()).collect::<Vec<_>>())?;
+    let hint = |options: LoadOptions, (name, tensor): &(String, Tensor)| {
+        options.shape_hint(name.as_str(), tensor.shape()).value_hint(name.as_str(), tensor)
+    };
+    let network = Network::load_with(path, &hints.iter().fold(sources.hint_shapes(options, &declared), hint))?;
+    let inputs = sources.bind(network.shapes())?;
+    Ok((network, inputs))
 }
 
 pub fn is_engine(path: &Path) -> Result<bool> {

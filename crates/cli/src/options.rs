@@ -13,7 +13,7 @@ use crate::describe;
 use crate::dla_options::DlaOptions;
 
 const DEVICES: [Device; 4] = [Device::Reference, Device::Cpu, Device::Cuda, Device::Dla];
-const PRECISIONS: [Precision; 3] = [Precision::Fp32, Precision::Fp16, Precision::Int8];
+pub const PRECISIONS: [Precision; 3] = [Precision::Fp32, Precision::Fp16, Precision::Int8];
 const INSTRUCTION_SETS: [InstructionSet; 4] =
     [InstructionSet::Portable, InstructionSet::Neon, InstructionSet::Avx2, InstructionSet::Avx512];
 

@@ -24,6 +24,7 @@ use tenon_ir::{Error, Graph, Result, file, verify};
 
 pub use caffe::label_map;
 pub use export::{OnnxFile, export_onnx};
+pub use onnx::{Prefix, Prefixes};
 pub use options::ImportOptions;
 pub use outline::{DeclaredTensor, Outline};
 

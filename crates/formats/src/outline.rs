@@ -27,6 +27,11 @@ pub struct DeclaredTensor {
 }
 
 impl DeclaredTensor {
+    /// Whether the rank or any extent is left open.
+    pub fn is_open(&self) -> bool {
+        self.extents().is_none_or(|extents| extents.contains(&None))
+    }
+
     /// The extents, where they are numbers.
     pub(crate) fn extents(&self) -> Option<Vec<Option<usize>>> {
         self.shape.as_ref().map(|shape| shape.iter().map(|extent| extent.parse().ok()).collect())

@@ -103,7 +103,9 @@ impl Network {
         Ok(Self { variants: shapes::import(path.as_ref(), &options.0, options.1)?, path: path.as_ref().into() })
     }
 
-    pub(crate) fn graph(&self) -> &Graph {
+    /// For tenon's own crates; not part of the stable interface.
+    #[doc(hidden)]
+    pub fn graph(&self) -> &Graph {
         &self.variants[0].graph
     }
 

@@ -1,15 +1,41 @@
 //! A board's log beside the prediction, as text.
 
+use std::path::Path;
+
 use tenon::dla::{self, LineKind, LogReport, Placement};
-use tenon_ir::{count, some_names};
+use tenon::{Network, Result};
+use tenon_ir::{count, file, some_names};
 
 use super::page::{Page, group};
+use crate::bundle::Returned;
 use crate::describe::Report;
 
 const FEW_NAMES: usize = 3;
 const FEW_EXPLANATIONS: usize = 8;
 /// Two lines hold this much.
 const QUOTED_CHARACTERS: usize = 180;
+
+/// `path` is a log, or a bundle that holds one.
+pub fn read(path: &Path, network: &Network, placement: &dla::Report) -> Result<LogReport> {
+    let compare = |log: &Path| network.compare_log(placement, &read_text(log)?).map_err(|error| error.file(log));
+    if !path.is_dir() {
+        return compare(path);
+    }
+    let bundle = Returned::open(path)?;
+    let mut board = compare(&bundle.log_for(network)?)?;
+    // The script knows that no engine came of it, even if no line about the DLA says so.
+    if !bundle.has_built() && !board.build_failed {
+        (board.build_failed, board.agrees) = (true, board.agrees.filter(|agrees| !agrees));
+        board.notices.extend(bundle.notices().pop());
+    }
+    Ok(board)
+}
+
+/// A console leaves colours in a log, and a web page no-break spaces. Stray bytes spoil only the lines that they are in.
+fn read_text(path: &Path) -> Result<String> {
+    let bytes = file::read(path).map_err(|error| error.help("check the file's path and permissions"))?;
+    Ok(anstream::adapter::strip_str(&encoding_rs::UTF_8.decode(&bytes).0).to_string().replace('\u{a0}', " "))
+}
 
 pub fn describe(report: &mut Report, board: &LogReport, placement: &dla::Report, in_full: bool) {
     let (names, explanations) = if in_full { (usize::MAX, usize::MAX) } else { (FEW_NAMES, FEW_EXPLANATIONS) };

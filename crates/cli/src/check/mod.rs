@@ -7,14 +7,13 @@ mod open_hardware;
 pub mod page;
 pub mod text;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
 use tenon::dla::{Hardware, Precision, Target};
 use tenon::{Error, Network, Result};
 use tenon_formats::RANDOM_WEIGHTS_NOTICE;
-use tenon_ir::file;
 
 use crate::describe::Report;
 use crate::options::ModelOptions;
@@ -67,7 +66,7 @@ pub struct Check {
     /// The model file
     model: PathBuf,
 
-    /// Explain a board's build log of this model, and compare it with the prediction
+    /// Explain a board's build log of this model, or a returned bundle's, and compare it with the prediction
     #[arg(long, value_name = "trtexec.log")]
     log: Option<PathBuf>,
 
@@ -126,8 +125,7 @@ impl Check {
         let (precision, module) = (self.dla.precision(Precision::Fp16)?, self.board.board(target.chip())?);
         let (network, mut notices) = self.load()?;
         let placement = network.check(target, precision)?;
-        let compare = |path| network.compare_log(&placement, &read_text(path)?).map_err(|error| error.file(path));
-        let board = self.log.as_deref().map(compare).transpose()?;
+        let board = self.log.as_deref().map(|path| log::read(path, &network, &placement)).transpose()?;
         if target.since(11, 1) {
             notices
                 .push(format!("{target} is strongly typed, so this holds only if the file itself is in {precision}"));
@@ -148,10 +146,4 @@ impl Check {
         }
         Ok(report)
     }
-}
-
-/// A console leaves colours in a log, and a web page no-break spaces. Stray bytes spoil only the lines that they are in.
-fn read_text(path: &Path) -> Result<String> {
-    let bytes = file::read(path).map_err(|error| error.help("check the file's path and permissions"))?;
-    Ok(anstream::adapter::strip_str(&encoding_rs::UTF_8.decode(&bytes).0).to_string().replace('\u{a0}', " "))
 }

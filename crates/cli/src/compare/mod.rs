@@ -1,5 +1,6 @@
 //! `tenon compare`: the first layer at which an engine, or a run made elsewhere, goes wrong.
 
+mod board;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -9,12 +10,11 @@ use serde_json::json;
 use tenon::compare::{Comparison, RawLayout, Recording};
 use tenon::int8::Scales;
 use tenon::{Device, Engine, Error, Port, Precision, Result, Tensor};
-use tenon_runtime::self_test::seeded_tensor;
 
 use crate::classes::tensor_type;
 use crate::console;
 use crate::describe::Report;
-use crate::inputs::{InputOptions, Inputs, split_argument};
+use crate::inputs::{InputOptions, split_argument};
 use crate::open::{self, MissingWeights, Opened};
 use crate::options::{EngineOptions, one_of};
 
@@ -23,11 +23,11 @@ const LAYOUTS: [RawLayout; 5] =
 
 #[derive(Args)]
 pub struct Compare {
-    /// An engine, or a model to build in memory
+    /// An engine, a model to build in memory, or a folder of `tenon bundle` that a board has run
     engine: PathBuf,
 
     /// Another engine, or the tensors of a run made in --precision: .npz, .npy, trtexec's or Polygraphy's JSON, raw
-    /// files or a folder of them (repeatable) [default: the reference]
+    /// files, a folder of them, or a bundle (repeatable) [default: the reference]
     #[arg(long, value_name = "[NAME=]FILE")]
     against: Vec<String>,
 
@@ -51,18 +51,21 @@ pub struct Compare {
 enum Side {
     Engine,
     Against,
+    /// The other side, when that is a bundle.
+    Board,
 }
 
 impl Compare {
     pub fn execute(&self) -> Result<Report> {
-        if open::is_loadable(&self.engine)? {
+        if !self.engine.is_dir() && open::is_loadable(&self.engine)? {
             return Err(Error::input("model.format", "this is an NVDLA loadable, which names no layers")
                 .file(&self.engine)
                 .help("give the model, and the loadable's outputs with --against"));
         }
-        let (mut report, side, comparison) = match &self.against[..] {
-            [] => self.with_engine(None)?,
-            [other] if Path::new(other).is_file() && open::is_engine(Path::new(other))? => {
+        let (mut report, side, comparison) = match (self.bundle(), &self.against[..]) {
+            (Some(folder), _) => self.with_bundle(folder)?,
+            (_, []) => self.with_engine(None)?,
+            (_, [other]) if Path::new(other).is_file() && open::is_engine(Path::new(other))? => {
                 self.with_engine(Some(Path::new(other)))?
             }
             _ => self.with_files()?,
@@ -79,7 +82,7 @@ impl Compare {
 
     fn with_engine(&self, other: Option<&Path>) -> Result<(Report, Side, Comparison)> {
         let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs, MissingWeights::Refuse)?;
-        let (engine, inputs) = (self.build(opened, &self.options)?, given_or_seeded(&inputs));
+        let (engine, inputs) = (self.build(opened, &self.options)?, inputs.given_or_seeded());
         let (mut report, own) = (Report::about(&engine), engine.compare(&inputs)?);
         let Some(path) = other else {
             report.field("against", "the reference");
@@ -92,14 +95,21 @@ impl Compare {
         Ok(if own.matches() { (report, Side::Against, theirs) } else { (report, Side::Engine, own) })
     }
 
-    fn with_files(&self) -> Result<(Report, Side, Comparison)> {
+    /// The options for this side of a run made elsewhere, and whether they ask for an engine to be built.
+    fn own_options(&self) -> Result<(EngineOptions, bool)> {
         // These two describe the other side, so they contradict no engine, and INT8 needs no scales.
         let mut options = self.options.clone();
         let builds = !open::is_engine(&self.engine)? && options.device().is_some();
         if !builds {
             (options.precision, options.calibration) = (Vec::new(), None);
         }
-        let (opened, inputs) = Opened::new(&self.engine, &options, &self.inputs, MissingWeights::Refuse)?;
+        Ok((options, builds))
+    }
+
+    fn with_files(&self) -> Result<(Report, Side, Comparison)> {
+        let ((options, builds), hints) = (self.own_options()?, self.recorded_inputs()?);
+        let (opened, inputs) =
+            Opened::with_hints(&self.engine, &options, &self.inputs, MissingWeights::Refuse, &hints)?;
         let stated = self.options.precision.first().copied();
         let precision =
             stated.or(self.options.calibration.as_ref().map(|_| Precision::Int8)).unwrap_or(match &opened {
@@ -107,7 +117,8 @@ impl Compare {
                 Opened::Model(_) if options.device() == Some(Device::Dla) => Precision::Fp16,
                 Opened::Model(_) => Precision::Fp32,
             });
-        let recording = self.read(&inputs)?.precision(precision);
+        let ports = inputs.tensors.iter().map(|(port, _)| port).chain(&inputs.outputs);
+        let recording = self.read(&Vec::from_iter(ports.map(|port| port.name.as_str())))?.precision(precision);
         let take = |(port, given): &(Port, Option<Tensor>)| {
             given.clone().map_or_else(|| recording.input(&port.name, &tensor_type(port)), Ok)
         };
@@ -137,24 +148,28 @@ impl Compare {
         Ok((report, side, comparison))
     }
 
-    fn read(&self, inputs: &Inputs) -> Result<Recording> {
-        let ports = inputs.tensors.iter().map(|(port, _)| port).chain(&inputs.outputs);
-        let names: Vec<_> = ports.map(|port| port.name.as_str()).collect();
+    /// The other side's copies of the inputs whose dimensions the model leaves open.
+    fn recorded_inputs(&self) -> Result<Vec<(String, Tensor)>> {
+        if open::is_engine(&self.engine)? {
+            return Ok(Vec::new());
+        }
+        let outline = tenon_formats::outline(&self.engine)?;
+        let open: Vec<_> = outline.inputs.iter().filter(|input| input.is_open()).map(|input| &input.name).collect();
+        if open.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ports = outline.inputs.iter().chain(&outline.outputs);
+        let recording = self.read(&Vec::from_iter(ports.map(|port| port.name.as_str())))?;
+        let copies = recording.tensors().map(|(name, tensor)| (name.to_owned(), tensor.clone()));
+        Ok(copies.filter(|(name, _)| open.contains(&name)).collect())
+    }
+
+    fn read(&self, names: &[&str]) -> Result<Recording> {
         let mut recording = self.layout.into_iter().fold(Recording::new(), Recording::layout);
         if let Some(path) = &self.options.calibration {
             recording = recording.scales(Scales::load(path)?);
         }
-        let mut files = self.against.iter().map(|argument| split_argument(argument, &names));
+        let mut files = self.against.iter().map(|argument| split_argument(argument, names));
         files.try_fold(recording, |recording, (name, path)| recording.file(name, path))
     }
-}
-
-fn given_or_seeded(inputs: &Inputs) -> Vec<Tensor> {
-    let tensor = |(seed, (port, given)): (u64, &(Port, Option<Tensor>))| {
-        given.clone().unwrap_or_else(|| {
-            console::note(&format!("nothing is given for the input `{}`, so it has seeded random values", port.name));
-            seeded_tensor(&tensor_type(port), seed)
-        })
-    };
-    (1..).zip(&inputs.tensors).map(tensor).collect()
 }

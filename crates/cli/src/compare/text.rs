@@ -51,7 +51,9 @@ pub(super) fn add(report: &mut Report, comparison: &Comparison, side: Side, show
         ),
     }
     symptoms.iter().for_each(|symptom| report.field("error", &symptom.message));
-    if suspects.len() > LONGEST_FUSION && symptoms[0].kind != "priors" {
+    if side == Side::Board {
+        super::board::advise(report);
+    } else if suspects.len() > LONGEST_FUSION && symptoms[0].kind != "priors" {
         let middle = &suspects[suspects.len() / 2];
         let how = if side == Side::Engine {
             format!("add `--output {middle}`")

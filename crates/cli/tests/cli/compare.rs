@@ -7,6 +7,7 @@ use tenon::{DType, Tensor};
 use tenon_formats::tensors;
 
 use crate::caffe::ssd;
+use crate::onnx;
 use crate::sandbox::Sandbox;
 
 const MODEL: &str = "input: 'x' input_shape { dim: [1, 3, 6, 6] }
@@ -27,7 +28,7 @@ fn with_model() -> (Sandbox, Tensor) {
 }
 
 #[track_caller]
-fn mismatch(sandbox: &Sandbox, arguments: &str) -> Value {
+pub fn mismatch(sandbox: &Sandbox, arguments: &str) -> Value {
     let finished = sandbox.run(&format!("{arguments} --json"));
     assert_eq!(finished.status, Some(1), "{arguments}: {}", finished.stderr);
     let document: Value = serde_json::from_str(&finished.stdout).unwrap();
@@ -167,4 +168,46 @@ fn boxes_that_equal_the_variances_point_to_the_priors() {
             assert!(symptom["message"].as_str().unwrap().contains(words), "{symptom}");
         }
     }
+}
+
+#[test]
+fn each_dla_layout_is_unpacked() {
+    let sandbox = Sandbox::new();
+    sandbox.write("unit.cache", "1\nx: 3f800000\ny: 3f800000\n");
+    /// From a channel, a row and a column to an element's place, in a picture of 2 rows of 5.
+    type Place = fn(usize, usize, usize) -> usize;
+    let cases: [(&str, DType, usize, usize, Place); 5] = [
+        ("chw32", DType::I8, 35, 64 * 10, |c, y, x| (c / 32 * 10 + y * 5 + x) * 32 + c % 32),
+        ("dla_linear", DType::F16, 5, 5 * 2 * 32, |c, y, x| (c * 2 + y) * 32 + x),
+        ("dla_linear", DType::I8, 5, 5 * 2 * 64, |c, y, x| (c * 2 + y) * 64 + x),
+        // Xavier pads a row to 32 bytes, and Orin to 64.
+        ("dla_hwc4", DType::I8, 3, 2 * 32, |c, y, x| y * 32 + x * 4 + c),
+        ("dla_hwc4", DType::F16, 3, 2 * 32, |c, y, x| y * 32 + x * 4 + c),
+    ];
+    for (layout, dtype, channels, elements, place) in cases {
+        let values = Vec::from_iter((0..channels * 10).map(|at| (at * 37 % 101) as f32));
+        sandbox.write("m.onnx", onnx::relu(&format!("1x{channels}x2x5")));
+        sandbox.write_npy("x.npy", &[1, channels, 2, 5], &values);
+        let mut packed = vec![0f32; elements];
+        values.iter().enumerate().for_each(|(at, value)| packed[place(at / 10, at / 5 % 2, at % 5)] = *value);
+        let (name, scales) = if dtype == DType::I8 { ("INT8", " --calibration unit.cache") } else { ("FP16", "") };
+        let file = format!("y.output.1.{channels}.2.5.{name}.raw");
+        sandbox.write(&file, Tensor::new(&[elements], packed).unwrap().cast(dtype).bytes());
+        for stated in [String::new(), format!(" --layout {layout}")] {
+            let found = sandbox.json(&format!("compare m.onnx --input x.npy --against {file}{scales}{stated}"));
+            assert_eq!(found["outputs"][0]["error"], 0.0, "{layout} in {dtype}");
+        }
+    }
+}
+
+#[test]
+fn open_dimensions_come_from_the_other_sides_inputs() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", onnx::relu("Nx2"));
+    sandbox.write_npy("x.npy", &[3, 2], &[1f32, -2.0, 3.0, -4.0, 5.0, 6.0]);
+    sandbox.succeed("run m.onnx --input x.npy --save-tensors all.npz --save y.npz");
+    for against in ["all.npz", "x=x.npy --against y.npz"] {
+        assert_eq!(sandbox.json(&format!("compare m.onnx --against {against}"))["match"], true);
+    }
+    sandbox.refuse("compare m.onnx --against y.npz", 2, &["is not fixed"]);
 }

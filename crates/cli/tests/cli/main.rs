@@ -1,6 +1,7 @@
 //! Drives the `tenon` program as a user or a script would.
 
 mod answers;
+mod bundle;
 mod caffe;
 mod check;
 mod compare;

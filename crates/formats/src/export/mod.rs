@@ -47,12 +47,11 @@ impl OnnxFile {
     /// Of a verified graph, at the opset given, or else the lowest from 13 up that serves.
     pub fn new(graph: &Graph, opset: Option<u32>) -> Result<Self> {
         let (model, opset) = translate(graph, opset)?;
-        if model.encoded_len() > MAX_FILE_BYTES {
-            let message =
-                format!("the model takes {} bytes, but an ONNX file holds 2 GiB at most", model.encoded_len());
-            return Err(Error::input("export.size", message).help("cut the model with `--output NAME`"));
-        }
-        Ok(Self { bytes: model.encode_to_vec().into(), opset })
+        let description = proto::Description { text: graph.source.notices.join("\n") }.encode_to_vec();
+        check_size(model.encoded_len() + description.len())?;
+        let mut bytes = model.encode_to_vec();
+        bytes.extend(description);
+        Ok(Self { bytes: bytes.into(), opset })
     }
 
     /// At an opset no higher than `most`, unless the graph cannot be written at that.
@@ -77,6 +76,14 @@ impl OnnxFile {
 pub fn export_onnx(graph: &Graph, path: &Path, opset: Option<u32>) -> Result<u32> {
     let file = OnnxFile::new(graph, opset)?;
     file.save(path).map(|()| file.opset)
+}
+
+pub(crate) fn check_size(file_bytes: usize) -> Result<()> {
+    if file_bytes <= MAX_FILE_BYTES {
+        return Ok(());
+    }
+    let message = format!("the model takes {file_bytes} bytes, but an ONNX file holds 2 GiB at most");
+    Err(Error::input("export.size", message).help("cut the model with `--output NAME`"))
 }
 
 fn translate(graph: &Graph, opset: Option<u32>) -> Result<(proto::Model, u32)> {

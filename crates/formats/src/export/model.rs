@@ -48,15 +48,16 @@ pub fn assemble(w: Writer) -> Result<proto::Model> {
     let spell = |wires: &[Wire]| wires.iter().map(|wire| tensors[wire].clone()).collect();
     for (name, step) in names::of_nodes(&draft.steps).into_iter().zip(draft.steps) {
         let (inputs, outputs) = (spell(&step.inputs), spell(&step.outputs));
-        body.nodes.push(proto::Node { inputs, outputs, name, op: step.op.into(), attributes: step.attributes });
+        let (op_type, attributes) = (step.op.into(), step.attributes);
+        body.nodes.push(proto::Node { inputs, outputs, name, op_type, attributes, ..proto::Node::default() });
     }
     Ok(proto::Model {
         ir_version,
         producer_name: "tenon".into(),
         producer_version: env!("CARGO_PKG_VERSION").into(),
-        description: graph.source.notices.join("\n"),
         graph: body,
-        opset: proto::Opset { domain: String::new(), version: opset },
+        opsets: vec![proto::Opset { domain: String::new(), version: opset.into() }],
+        functions: Vec::new(),
     })
 }
 
@@ -99,17 +100,16 @@ fn counts<'a>(graph: &'a Graph, name: &'a str) -> impl Iterator<Item = (usize, V
 }
 
 fn describe(name: &str, ty: &TensorType) -> Result<proto::ValueInfo> {
-    let dims = ty.shape.iter().map(|&extent| proto::Dimension { value: Some(extent as i64), symbol: None }).collect();
-    let tensor = proto::TensorType { data_type: proto::type_code(ty.dtype)?.into(), shape: proto::Shape { dims } };
-    Ok(proto::ValueInfo { name: name.into(), ty: proto::Type { tensor } })
+    proto::ValueInfo::fixed(name.into(), ty)
 }
 
 fn describe_output(graph: &Graph, output: &Output) -> Result<proto::ValueInfo> {
-    let mut info = describe(&output.name, &graph[output.value].ty)?;
+    let ty = &graph[output.value].ty;
+    let mut dims: Vec<_> = ty.shape.iter().map(|&extent| proto::Dimension::fixed(extent)).collect();
     for (axis, count) in counts(graph, &output.name) {
-        info.ty.tensor.shape.dims[axis] = proto::Dimension { value: None, symbol: Some(format!("count_{}", count.0)) };
+        dims[axis] = proto::Dimension { value: None, symbol: Some(format!("count_{}", count.0)) };
     }
-    Ok(info)
+    proto::ValueInfo::new(output.name.clone(), ty.dtype, dims)
 }
 
 fn initializer(name: &str, data: &Tensor) -> Result<proto::Tensor> {
@@ -118,5 +118,6 @@ fn initializer(name: &str, data: &Tensor) -> Result<proto::Tensor> {
         data_type: proto::type_code(data.dtype())?.into(),
         name: name.into(),
         raw_data: Bytes::from_owner(Shared(data.clone())),
+        ..proto::Tensor::default()
     })
 }

@@ -45,7 +45,7 @@ fn operators_are_the_usual_ones_of_their_opset() {
         ("%y = unary(hard_swish) %x", 14, "HardSwish"),
         ("%c = const 255 : f32[] | %y = binary(div) %x %c", 13, "Div"),
     ] {
-        let found: Vec<_> = nodes(&one_layer(written), opset).into_iter().map(|node| node.op).collect();
+        let found: Vec<_> = nodes(&one_layer(written), opset).into_iter().map(|node| node.op_type).collect();
         assert_eq!(found.join(" "), expected, "{written}");
     }
 }
@@ -71,7 +71,7 @@ fn an_input_of_bytes_is_cast_before_it_is_moved() {
     let operators = |last: &str| {
         let moved = "%x = input : u8[2,3]\n%t = transpose(order:[1,0]) %x";
         let graph = text::parse(&format!("{moved}\n%y = {last} %t\noutput \"y\" %y")).unwrap();
-        nodes(&graph, 13).into_iter().map(|node| node.op).collect::<Vec<_>>()
+        nodes(&graph, 13).into_iter().map(|node| node.op_type).collect::<Vec<_>>()
     };
     assert_eq!(operators("cast(f32)"), ["Cast", "Transpose", "Identity"]);
     assert_eq!(operators("cast(i8)"), ["Transpose", "Cast"]);

@@ -4,8 +4,10 @@ mod functions;
 mod import;
 mod node;
 mod ops;
+mod prefixes;
 mod proto;
 mod schedule;
+pub(crate) mod schema;
 pub(crate) mod scrub;
 #[cfg(test)]
 mod tests;
@@ -19,6 +21,7 @@ use tenon_ir::{Error, Result};
 
 pub(crate) use import::import;
 pub use ops::operators;
+pub use prefixes::{Prefix, Prefixes};
 pub(crate) use proto::Model;
 pub(crate) use weights::external_locations;
 
@@ -32,12 +35,13 @@ pub(crate) fn recognises(bytes: &[u8]) -> bool {
     bytes.first() == Some(&IR_VERSION_KEY)
 }
 
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::input("onnx.damaged", format!("this ONNX file is truncated or damaged: {cause}"))
+        .help("copy or export the model again")
+}
+
 pub(crate) fn decode(bytes: Bytes) -> Result<Model> {
-    let damaged = |cause: &str| {
-        Error::input("onnx.damaged", format!("this ONNX file is truncated or damaged: {cause}"))
-            .help("copy or export the model again")
-    };
-    let mut model = Model::decode(bytes).map_err(|cause| damaged(&cause.to_string()))?;
+    let mut model = Model::decode(bytes).map_err(damaged)?;
     // A file that is cut between two fields still decodes.
     if model.graph.outputs.is_empty() {
         Err(damaged("it has no graph with outputs"))

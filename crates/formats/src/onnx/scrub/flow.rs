@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use tenon_ir::{Error, Result};
 
-use super::schema::{Attribute, Callee, Graph, Model, Node, Tensor};
 use crate::onnx::proto::is_standard;
+use crate::onnx::schema::{Attribute, Callee, Graph, Model, Node, Tensor};
 
 /// Longer text in an attribute is more likely serialised weights than a setting.
 const MAX_TEXT_BYTES: usize = 256;

@@ -4,16 +4,16 @@ mod flow;
 mod layers;
 mod names;
 mod roles;
-mod schema;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use bytes::Bytes;
 use prost::Message;
-use tenon_ir::{Error, Result, Tensor};
+use tenon_ir::{Result, Tensor};
 
 use super::weights::Weights;
+use super::{damaged, schema};
 use crate::scrub::{Constant, Form, Renamed, Scrubber};
 use flow::Slot;
 
@@ -23,8 +23,7 @@ struct OnnxForm {
 }
 
 pub(crate) fn open(path: &Path, keep: &[String]) -> Result<Scrubber> {
-    let mut model = schema::Model::decode(crate::read(path)?)
-        .map_err(|cause| Error::input("onnx.damaged", format!("this ONNX file is truncated or damaged: {cause}")))?;
+    let mut model = schema::Model::decode(crate::read(path)?).map_err(damaged)?;
     let (flow, slots) = flow::walk(&mut model)?;
     let (roles, mut weights, mut constants) = (roles::Roles::of(&flow), Weights::new(path), Vec::new());
     for (slot, &value) in slots.into_iter().zip(&flow.constants) {

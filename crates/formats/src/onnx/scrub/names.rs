@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::schema::{Attribute, Callee, Graph, Model, Node, Opset, Type, ValueInfo};
 use crate::onnx::proto::is_standard;
+use crate::onnx::schema::{Attribute, Callee, Graph, Model, Node, Opset, Type, ValueInfo};
 use crate::scrub::Renamed;
 
 /// Equal names get equal replacements in every scope, so whatever hid or captured a name still does.

@@ -1,15 +1,16 @@
-//! The fields of an ONNX file that a scrubbed model may have. Whatever is not listed here is dropped when the file is
-//! read: doc strings, metadata, training graphs, annotations, and any field that a later ONNX adds.
+//! The fields of an ONNX file that tenon writes. Whatever is not listed here is dropped when a file is read, and a
+//! scrub relies on that: add no doc strings, metadata, training graphs or annotations.
 //!
 //! Unlike the importer's messages, these tell a zero from an absent field, so that nodes are written as they were.
 
 use bytes::Bytes;
 use prost::Message;
+use tenon_ir::{DType, Error, Result};
 
-pub(crate) use crate::onnx::proto::{Shape, Tensor};
+pub(crate) use crate::onnx::proto::{Dimension, Shape, Tensor};
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Model {
+pub(crate) struct Model {
     #[prost(int64, required, tag = "1")]
     pub ir_version: i64,
     #[prost(string, tag = "2")]
@@ -25,7 +26,7 @@ pub(super) struct Model {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Opset {
+pub(crate) struct Opset {
     #[prost(string, required, tag = "1")]
     pub domain: String,
     #[prost(int64, required, tag = "2")]
@@ -33,7 +34,7 @@ pub(super) struct Opset {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Function {
+pub(crate) struct Function {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, repeated, tag = "4")]
@@ -55,7 +56,7 @@ pub(super) struct Function {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Graph {
+pub(crate) struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub nodes: Vec<Node>,
     #[prost(string, tag = "2")]
@@ -74,7 +75,7 @@ pub(super) struct Graph {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Node {
+pub(crate) struct Node {
     #[prost(string, repeated, tag = "1")]
     pub inputs: Vec<String>,
     #[prost(string, repeated, tag = "2")]
@@ -92,7 +93,7 @@ pub(super) struct Node {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Attribute {
+pub(crate) struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(float, optional, tag = "2")]
@@ -130,15 +131,32 @@ impl Attribute {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct ValueInfo {
+pub(crate) struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
     pub ty: Option<Type>,
 }
 
+impl ValueInfo {
+    pub fn new(name: String, dtype: DType, dims: Vec<Dimension>) -> Result<Self> {
+        let tensor = TensorType { data_type: type_code(dtype)?.into(), shape: Some(Shape { dims }) };
+        Ok(Self { name, ty: Some(Type { tensor: Some(tensor), ..Type::default() }) })
+    }
+
+    pub fn fixed(name: String, ty: &tenon_ir::TensorType) -> Result<Self> {
+        Self::new(name, ty.dtype, ty.shape.iter().map(|&extent| Dimension::fixed(extent)).collect())
+    }
+}
+
+impl Dimension {
+    pub fn fixed(extent: usize) -> Self {
+        Self { value: Some(extent as i64), symbol: None }
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Type {
+pub(crate) struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
     #[prost(message, optional, boxed, tag = "4")]
@@ -152,7 +170,7 @@ pub(super) struct Type {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct TensorType {
+pub(crate) struct TensorType {
     #[prost(int32, tag = "1")]
     pub data_type: i32,
     #[prost(message, optional, tag = "2")]
@@ -160,13 +178,13 @@ pub(super) struct TensorType {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Container {
+pub(crate) struct Container {
     #[prost(message, required, tag = "1")]
     pub element: Type,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Map {
+pub(crate) struct Map {
     #[prost(int32, tag = "1")]
     pub key_type: i32,
     #[prost(message, required, tag = "2")]
@@ -186,4 +204,23 @@ impl Node {
     pub fn callee(&self) -> Callee {
         [&self.domain, &self.op_type, &self.overload].map(String::clone)
     }
+}
+
+pub fn type_code(dtype: DType) -> Result<u8> {
+    Ok(match dtype {
+        DType::F32 => 1,
+        DType::U8 => 2,
+        DType::I8 => 3,
+        DType::U16 => 4,
+        DType::I16 => 5,
+        DType::I32 => 6,
+        DType::I64 => 7,
+        DType::Bool => 9,
+        DType::F16 => 10,
+        DType::F64 => 11,
+        DType::U32 => 12,
+        DType::U64 => 13,
+        DType::BF16 => 16,
+        _ => return Err(Error::internal(format!("{dtype} has no code in ONNX"))),
+    })
 }
