@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tenon::{Error, Network, Precision, Result};
+use tenon::{Device, Error, Network, Precision, Result};
 use tenon_ir::file;
 
 pub const MANIFEST: &str = "bundle.json";
@@ -29,6 +29,7 @@ pub struct Manifest {
     /// The [`outline`]s of the source and of the bundle's own model.
     pub outlines: [u32; 2],
     pub target: String,
+    pub device: Device,
     pub precision: Precision,
     pub has_cache: bool,
     /// What the source calls each input of the bundle's model.

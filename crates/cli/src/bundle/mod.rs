@@ -12,9 +12,10 @@ use clap::Args;
 use serde_json::json;
 use tenon::dla::{Placement, Target};
 use tenon::int8::Scales;
-use tenon::{Device, Error, Network, Precision, Result};
+use tenon::{DType, Device, Error, Network, Precision, Result};
 use tenon_ir::{count, list_names};
 
+use crate::compare::given_or_seeded;
 use crate::describe::{self, Report};
 use crate::inputs::InputOptions;
 use crate::options::{ModelOptions, PRECISIONS, one_of};
@@ -52,7 +53,7 @@ pub struct Bundle {
     #[arg(long, help_heading = "Board", value_name = "DEVICE", value_parser = ["cuda", "none"], requires = "target")]
     fallback: Option<String>,
 
-    /// The precision that trtexec builds in [default: fp32; fp16 on the DLA; int8 if there are scales]
+    /// The precision that trtexec builds in [default: fp32; fp16 on the DLA or for an fp16 input; int8 if there are scales]
     #[arg(long, help_heading = "Board", value_parser = one_of(&PRECISIONS))]
     precision: Option<Precision>,
 
@@ -85,7 +86,7 @@ impl Bundle {
         let source = Source {
             path: &self.model,
             network: &network,
-            inputs: names.zip(inputs.given_or_seeded()).collect(),
+            inputs: names.zip(given_or_seeded(&inputs)).collect(),
             scales: self.calibration.as_ref().map(Scales::load).transpose()?,
         };
         let mut written = write::fill(draft.path(), &source, &mut setup)?;
@@ -122,10 +123,12 @@ impl Bundle {
     }
 
     fn setup(&self, target: Target, network: &Network) -> Result<Setup> {
-        let is_on_dla = self.device.map_or(self.target.is_some(), |device| device == Device::Dla);
+        let device = self.device.unwrap_or(if self.target.is_some() { Device::Dla } else { Device::Cuda });
+        let (is_on_dla, allows_fallback) = (device == Device::Dla, self.fallback.as_deref() == Some("cuda"));
         let (has_cache, is_quantised) = (self.calibration.is_some(), network.is_quantised());
-        let (has_scales, usual) =
-            (has_cache || is_quantised, if is_on_dla { Precision::Fp16 } else { Precision::Fp32 });
+        let (has_scales, is_half) =
+            (has_cache || is_quantised, network.inputs().iter().any(|it| it.dtype == DType::F16));
+        let usual = if is_on_dla || is_half { Precision::Fp16 } else { Precision::Fp32 };
         let precision = self.precision.unwrap_or(if has_scales { Precision::Int8 } else { usual });
         match precision {
             _ if has_cache && is_quantised => {
@@ -143,10 +146,7 @@ impl Bundle {
                 refuse(format!("there are INT8 scales, but the precision is {precision}"), "leave out `--precision`")
             }
             Precision::Fp32 if is_on_dla => refuse("the DLA cannot compute in fp32", "use fp16, or `--device cuda`"),
-            _ => {
-                let allows_fallback = self.fallback.as_deref() == Some("cuda");
-                Ok(Setup { target, is_on_dla, allows_fallback, precision, scales: None })
-            }
+            _ => Ok(Setup { target, device, allows_fallback, precision, scales: None }),
         }
     }
 
@@ -154,8 +154,7 @@ impl Bundle {
         let files = walkdir::WalkDir::new(&self.folder).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
         let bytes = files.filter(|file| file.is_file()).map(|file| file.len() as usize).sum();
         let (folder, prefixes) = (self.folder.to_string_lossy(), manifest.ends.len() - 1);
-        let (device, Setup { target, precision, .. }) =
-            (if setup.is_on_dla { Device::Dla } else { Device::Cuda }, setup);
+        let Setup { target, device, precision, .. } = setup;
         let flags = [setup.build_flags(), setup.run_flags().into_iter().map(String::from).collect()].concat();
 
         let mut report = Report::new();
@@ -185,7 +184,7 @@ fn foresee(network: &Network, setup: &Setup) -> Result<Vec<String>> {
     if target.since(11, 1) && setup.precision == Precision::Fp16 {
         notices.push(format!("{target} is strongly typed, so it builds in fp16 only if the model's file is in fp16"));
     }
-    if setup.is_on_dla && !setup.allows_fallback {
+    if setup.is_on_dla() && !setup.allows_fallback {
         let layers = network.check(target, setup.dla_precision())?.layers.into_iter();
         let refused = Vec::from_iter(layers.filter(|layer| layer.device == Placement::Gpu).map(|layer| layer.name));
         if !refused.is_empty() {

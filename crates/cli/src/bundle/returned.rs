@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 use tenon::compare::Recording;
 use tenon::int8::Scales;
-use tenon::{Error, Network, Result, Tensor};
+use tenon::{Device, Error, Network, Precision, Result, Tensor};
 use tenon_formats::tensors;
 use tenon_ir::file;
 
@@ -87,8 +87,9 @@ impl Returned {
         }
     }
 
-    pub fn has_built(&self) -> bool {
-        self.stages[self.whole()] > Some(Stage::Build)
+    /// Why the whole network gave no engine, if it gave none.
+    pub fn build_failure(&self) -> Option<String> {
+        (self.stages[self.whole()] == Some(Stage::Build)).then(|| self.describe_failure(self.whole()))
     }
 
     /// The network that the board built, and its inputs.
@@ -136,9 +137,9 @@ impl Returned {
             true => format!("all before the layer `{}` runs", self.manifest.ends[failed].layer),
             false => format!("to find the layer, run `sh run.sh {}` next", (start + failed - 1) / 2 + 1),
         };
-        if self.stages[self.whole()] == Some(Stage::Build) {
+        if self.stages[self.whole()] == Some(Stage::Build) && self.manifest.device == Device::Dla {
             let (folder, Manifest { target, precision, .. }) = (self.folder.display(), &self.manifest);
-            let int8 = if *precision == tenon::Precision::Int8 { " --precision int8" } else { "" };
+            let int8 = if *precision == Precision::Int8 { " --precision int8" } else { "" };
             help +=
                 &format!("; `tenon check {folder}/{MODEL} --target {target}{int8} --log {folder}` explains the log");
         }

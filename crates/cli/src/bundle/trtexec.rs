@@ -2,13 +2,13 @@
 
 use tenon::dla::{self, IoFormat, Target};
 use tenon::int8::Scales;
-use tenon::{DType, Error, Precision, Result, Tensor};
+use tenon::{DType, Device, Error, Precision, Result, Tensor};
 
 use super::manifest::CACHE;
 
 pub struct Setup {
     pub target: Target,
-    pub is_on_dla: bool,
+    pub device: Device,
     pub allows_fallback: bool,
     pub precision: Precision,
     /// Under the names of the bundle's model.
@@ -23,13 +23,17 @@ pub struct Encoded {
 }
 
 impl Setup {
+    pub fn is_on_dla(&self) -> bool {
+        self.device == Device::Dla
+    }
+
     pub fn dla_precision(&self) -> dla::Precision {
         if self.precision == Precision::Int8 { dla::Precision::Int8 } else { dla::Precision::Fp16 }
     }
 
     /// With no fallback, trtexec forbids the GPU even to convert the inputs and outputs.
     pub fn needs_dla_formats(&self) -> bool {
-        self.is_on_dla && !self.allows_fallback && self.target.since(8, 2)
+        self.is_on_dla() && !self.allows_fallback && self.target.since(8, 2)
     }
 
     pub fn build_flags(&self) -> Vec<String> {
@@ -40,7 +44,7 @@ impl Setup {
             (self.scales.is_some(), format!("--calib={CACHE}")),
             // TF32 keeps 10 bits of each factor, which FP32's tolerance would call a fault.
             (self.precision == Precision::Fp32 && self.target.since(7, 1), "--noTF32".into()),
-            (self.is_on_dla && self.allows_fallback, "--allowGPUFallback".into()),
+            (self.is_on_dla() && self.allows_fallback, "--allowGPUFallback".into()),
             (self.needs_dla_formats(), format!("--outputIOFormats={}", self.spell("fp16", IoFormat::Chw16.name()))),
             (true, "--verbose".into()),
         ];
@@ -49,7 +53,7 @@ impl Setup {
 
     /// For the build, and for the run of the saved engine.
     pub fn run_flags(&self) -> Vec<&'static str> {
-        let core = self.is_on_dla.then_some("--useDLACore=0");
+        let core = self.is_on_dla().then_some("--useDLACore=0");
         core.into_iter().chain(["--iterations=1", "--avgRuns=1", "--warmUp=0", "--duration=0"]).collect()
     }
 

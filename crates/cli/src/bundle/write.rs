@@ -67,7 +67,7 @@ pub fn fill(folder: &Path, source: &Source<'_>, setup: &mut Setup) -> Result<Wri
     let encoded = encoded.collect::<Result<Vec<_>>>()?;
     save_tensors(folder, &network, &inputs)?;
 
-    let (model_checksum, all) = (crc32fast::hash(&model), || prefixes.shorter.iter().chain([&prefixes.whole]));
+    let model_checksum = crc32fast::hash(&model);
     let manifest = Manifest {
         version: manifest::VERSION,
         id: identify(model_checksum, &encoded, setup),
@@ -75,26 +75,35 @@ pub fn fill(folder: &Path, source: &Source<'_>, setup: &mut Setup) -> Result<Wri
         model_checksum,
         outlines: [source.network, &network].map(manifest::outline),
         target: setup.target.to_string(),
+        device: setup.device,
         precision: setup.precision,
         has_cache: setup.scales.is_some(),
         source_inputs,
-        ends: all().map(|it| End { layer: it.last_layer.clone(), tensor: it.last_tensor.clone() }).collect(),
+        ends: prefixes.all().map(|it| End { layer: it.last_layer.clone(), tensor: it.last_tensor.clone() }).collect(),
     };
     put(folder, MANIFEST, format!("{:#}\n", serde_json::json!(manifest)))?;
-    for (number, (_, input)) in (1..).zip(&encoded) {
+    put_script(folder, &manifest, &prefixes, &encoded, setup)?;
+    Ok(Written { manifest, network, notices })
+}
+
+/// The script, and the files that only it reads.
+fn put_script(
+    folder: &Path,
+    manifest: &Manifest,
+    prefixes: &Prefixes,
+    inputs: &[(&str, Encoded)],
+    setup: &Setup,
+) -> Result<()> {
+    for (number, (_, input)) in (1..).zip(inputs) {
         put(folder, &input_file(number), &input.bytes)?;
     }
     for (number, prefix) in (1..).zip(&prefixes.shorter) {
         put(folder, &format!("prefixes/{number}.head"), &prefix.head)?;
     }
-    let rows = all().enumerate().map(|(at, prefix)| row(&manifest.run_name(at), prefix, &encoded, setup));
-    put(
-        folder,
-        "prefixes.txt",
-        "# prefix, bytes, inputs, their formats, last layer\n".to_owned() + &rows.collect::<String>(),
-    )?;
-    put(folder, "run.sh", script(manifest.id, &prefixes, setup))?;
-    Ok(Written { manifest, network, notices })
+    let mut table = String::from("# prefix, bytes, inputs, their formats, last layer\n");
+    table.extend(prefixes.all().enumerate().map(|(at, prefix)| row(&manifest.run_name(at), prefix, inputs, setup)));
+    put(folder, "prefixes.txt", table)?;
+    put(folder, "run.sh", script(manifest.id, prefixes, setup))
 }
 
 fn put(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) -> Result<()> {

@@ -23,10 +23,10 @@ pub fn read(path: &Path, network: &Network, placement: &dla::Report) -> Result<L
     }
     let bundle = Returned::open(path)?;
     let mut board = compare(&bundle.log_for(network)?)?;
-    // The script knows that no engine came of it, even if no line about the DLA says so.
-    if !bundle.has_built() && !board.build_failed {
+    // The script knows that no engine came of it, even if trtexec was killed before it could say so.
+    if let Some(failure) = bundle.build_failure().filter(|_| !board.build_failed) {
         (board.build_failed, board.agrees) = (true, board.agrees.filter(|agrees| !agrees));
-        board.notices.extend(bundle.notices().pop());
+        board.notices.push(failure);
     }
     Ok(board)
 }

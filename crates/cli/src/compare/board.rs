@@ -5,10 +5,13 @@ use std::path::Path;
 use serde_json::json;
 use tenon::compare::{Comparison, Recording};
 use tenon::{Error, Result, Tensor};
+use tenon_ir::count;
 
-use super::{Compare, Side};
+use super::{Compare, Side, given_or_seeded};
 use crate::bundle::{Manifest, Returned};
+use crate::classes::tensor_type;
 use crate::describe::Report;
+use crate::inputs::Inputs;
 use crate::open::{MissingWeights, Opened};
 
 impl Compare {
@@ -32,8 +35,11 @@ impl Compare {
         let returned = Returned::open(folder)?;
         let (network, inputs) = returned.network()?;
         let (mut report, own) = if is_alone { (Report::new(), None) } else { self.own_side(&returned, &inputs)? };
-        let (runs, Manifest { target, precision, .. }) = (returned.runs(), &returned.manifest);
-        report.field("against", format!("{}, as {precision} on {target}; runs: {}", folder.display(), runs.join(" ")));
+        let (runs, Manifest { device, precision, .. }) = (returned.runs(), &returned.manifest);
+        report.field(
+            "against",
+            format!("{} ({device}, {precision}), from the runs: {}", folder.display(), runs.join(", ")),
+        );
         if let Some(own) = own.filter(|own| !own.matches()) {
             return Ok((report, Side::Engine, own));
         }
@@ -49,7 +55,7 @@ impl Compare {
             versions.get(label).and_then(|fact| fact.as_str()).into_iter().for_each(|fact| report.field(label, fact));
         }
         report.extend(json!({"bundle": {"runs": runs, "next_prefix": next, "versions": versions}}));
-        Ok((report, Side::Board, comparison))
+        Ok((report, Side::Against, comparison))
     }
 
     /// Checks that the model or engine computes what the bundle expects. An engine's own steps are judged too.
@@ -64,26 +70,13 @@ impl Compare {
         let (opened, mut inputs) =
             Opened::with_hints(&self.engine, &options, &self.inputs, MissingWeights::Refuse, &named)?;
         let expected = returned.expected()?;
-        if inputs.outputs.len() != expected.len() || inputs.tensors.len() < bundled.len() {
-            return Err(returned.of_another_model("the number of inputs or outputs differs"));
+        if inputs.outputs.len() != expected.len() {
+            return Err(returned.of_another_model(&format!("it has {}", count(expected.len(), "output"))));
         }
-        let is_by_position = inputs.tensors.len() == bundled.len();
-        for (at, (port, given)) in inputs.tensors.iter_mut().enumerate() {
-            // A bundle drops the inputs that the model ignores.
-            let found = if is_by_position { named.get(at) } else { named.iter().find(|(name, _)| *name == port.name) };
-            let Some((_, tensor)) = found else { continue };
-            if (tensor.dtype(), tensor.shape()) != (port.dtype, &port.shape) {
-                return Err(returned.of_another_model(&format!("its `{}` is {}", port.name, tensor.ty())));
-            }
-            if given.replace(tensor.clone()).is_some_and(|given| given.bytes() != tensor.bytes()) {
-                let error = Error::input("option", format!("the bundle was run on other data for `{}`", port.name));
-                return Err(error.file(&returned.folder).help("leave out `--input`"));
-            }
-        }
-
+        take_inputs(&mut inputs, &named, returned)?;
         let outputs = inputs.outputs.iter().zip(expected);
         let expected = outputs.fold(Recording::new(), |all, (port, tensor)| all.tensor(&port.name, tensor));
-        let inputs = inputs.given_or_seeded();
+        let inputs = given_or_seeded(&inputs);
         let (report, same, own) = match opened {
             Opened::Model(network) if !builds => {
                 let rounding = if network.is_quantised() { *precision } else { Default::default() };
@@ -103,9 +96,21 @@ impl Compare {
     }
 }
 
-/// Says which prefix would narrow the fault, if any would.
-pub(super) fn advise(report: &mut Report) {
-    if let Some(prefix) = report.json["bundle"]["next_prefix"].as_u64() {
-        report.field("next", format!("to narrow it, run `sh run.sh {prefix}` on the board, and compare again"));
+/// Gives each input the bundle's data, which any `--input` must equal. `bundled` go by the source's names.
+fn take_inputs(inputs: &mut Inputs, bundled: &[(String, Tensor)], returned: &Returned) -> Result<()> {
+    // The bundle's own model may name them otherwise, and lacks those that the source ignores.
+    let is_by_position = inputs.tensors.len() == bundled.len();
+    for (at, (name, tensor)) in bundled.iter().enumerate() {
+        let mut all = inputs.tensors.iter_mut();
+        let found = if is_by_position { all.nth(at) } else { all.find(|(port, _)| port.name == *name) };
+        let (port, given) = found.ok_or_else(|| returned.of_another_model(&format!("it has the input `{name}`")))?;
+        if *tensor.ty() != tensor_type(port) {
+            return Err(returned.of_another_model(&format!("its `{name}` is {}", tensor.ty())));
+        }
+        if given.replace(tensor.clone()).is_some_and(|given| given.bytes() != tensor.bytes()) {
+            let error = Error::input("option", format!("the bundle was run on other data for `{name}`"));
+            return Err(error.file(&returned.folder).help("leave out `--input`"));
+        }
     }
+    Ok(())
 }

@@ -10,11 +10,12 @@ use serde_json::json;
 use tenon::compare::{Comparison, RawLayout, Recording};
 use tenon::int8::Scales;
 use tenon::{Device, Engine, Error, Port, Precision, Result, Tensor};
+use tenon_runtime::self_test::seeded_tensor;
 
 use crate::classes::tensor_type;
 use crate::console;
 use crate::describe::Report;
-use crate::inputs::{InputOptions, split_argument};
+use crate::inputs::{InputOptions, Inputs, split_argument};
 use crate::open::{self, MissingWeights, Opened};
 use crate::options::{EngineOptions, one_of};
 
@@ -51,8 +52,6 @@ pub struct Compare {
 enum Side {
     Engine,
     Against,
-    /// The other side, when that is a bundle.
-    Board,
 }
 
 impl Compare {
@@ -82,7 +81,7 @@ impl Compare {
 
     fn with_engine(&self, other: Option<&Path>) -> Result<(Report, Side, Comparison)> {
         let (opened, inputs) = Opened::new(&self.engine, &self.options, &self.inputs, MissingWeights::Refuse)?;
-        let (engine, inputs) = (self.build(opened, &self.options)?, inputs.given_or_seeded());
+        let (engine, inputs) = (self.build(opened, &self.options)?, given_or_seeded(&inputs));
         let (mut report, own) = (Report::about(&engine), engine.compare(&inputs)?);
         let Some(path) = other else {
             report.field("against", "the reference");
@@ -172,4 +171,14 @@ impl Compare {
         let mut files = self.against.iter().map(|argument| split_argument(argument, names));
         files.try_fold(recording, |recording, (name, path)| recording.file(name, path))
     }
+}
+
+pub fn given_or_seeded(inputs: &Inputs) -> Vec<Tensor> {
+    let tensor = |(seed, (port, given)): (u64, &(Port, Option<Tensor>))| {
+        given.clone().unwrap_or_else(|| {
+            console::note(&format!("nothing is given for the input `{}`, so it has seeded random values", port.name));
+            seeded_tensor(&tensor_type(port), seed)
+        })
+    };
+    (1..).zip(&inputs.tensors).map(tensor).collect()
 }

@@ -51,8 +51,9 @@ pub(super) fn add(report: &mut Report, comparison: &Comparison, side: Side, show
         ),
     }
     symptoms.iter().for_each(|symptom| report.field("error", &symptom.message));
-    if side == Side::Board {
-        super::board::advise(report);
+    if let Some(next) = report.json.get("bundle").map(|bundle| bundle["next_prefix"].as_u64()) {
+        let how = next.map(|prefix| format!("to narrow it, run `sh run.sh {prefix}` on the board, and compare again"));
+        how.iter().for_each(|how| report.field("next", how));
     } else if suspects.len() > LONGEST_FUSION && symptoms[0].kind != "priors" {
         let middle = &suspects[suspects.len() / 2];
         let how = if side == Side::Engine {

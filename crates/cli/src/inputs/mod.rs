@@ -12,10 +12,8 @@ use tenon_formats::DeclaredTensor;
 use tenon_formats::pictures::{self, Preprocess, Resize};
 use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::TensorType;
-use tenon_runtime::self_test::seeded_tensor;
 
-use crate::classes::tensor_type;
-use crate::{console, describe};
+use crate::describe;
 
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
@@ -95,21 +93,6 @@ pub struct Inputs {
     pub paths: Vec<PathBuf>,
     /// The height and width that all the pictures have, if they were stretched over their inputs.
     pub stretched_from: Option<[usize; 2]>,
-}
-
-impl Inputs {
-    pub fn given_or_seeded(&self) -> Vec<Tensor> {
-        let tensor = |(seed, (port, given)): (u64, &(Port, Option<Tensor>))| {
-            given.clone().unwrap_or_else(|| {
-                console::note(&format!(
-                    "nothing is given for the input `{}`, so it has seeded random values",
-                    port.name
-                ));
-                seeded_tensor(&tensor_type(port), seed)
-            })
-        };
-        (1..).zip(&self.tensors).map(tensor).collect()
-    }
 }
 
 impl InputOptions {

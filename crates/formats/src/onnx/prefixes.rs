@@ -82,6 +82,11 @@ impl Prefixes {
             order.into_iter().filter_map(|written| Some(Step { node: nodes.remove(&written.outputs)?, written }));
         Layout::new(model, graph, renamed).finish(steps.collect())
     }
+
+    /// The whole model is the last.
+    pub fn all(&self) -> impl Iterator<Item = &Prefix> {
+        self.shorter.iter().chain([&self.whole])
+    }
 }
 
 impl<'a> Layout<'a> {

@@ -167,6 +167,10 @@ fn a_failed_build_is_kept_and_bisected() {
     let checked = sandbox.run("check kit/model.onnx --target xavier --log kit");
     assert!(checked.status == Some(1) && checked.stdout.contains("the build failed, with 1 layer refused"));
 
+    sandbox.write("kit/results/whole/build.log", "&&&& RUNNING TensorRT.trtexec\nKilled\n");
+    let checked = sandbox.run("check m.onnx --target xavier --log kit").stdout;
+    assert!(checked.contains("the build failed") && checked.contains("Killed"), "{checked}");
+
     assert_eq!(board.shell(&sandbox, &format!("{RUN} 7 6")).0, 1);
     sandbox.refuse("compare kit", 2, &["build of prefix 7", "all before the layer `up` runs"]);
     fs::remove_dir_all(sandbox.path("kit/results")).unwrap();
@@ -211,6 +215,24 @@ fn weights_from_other_files_travel_in_the_model() {
     assert_eq!(*sandbox.output("run kit/model.onnx --input kit/inputs.npz").to_f32(), [4.0, 7.0]);
     let expected = tenon_formats::tensors::read_npz(&sandbox.path("kit/expected.npz")).unwrap();
     assert_eq!(*expected[0].1.to_f32(), [4.0, 7.0]);
+}
+
+#[test]
+fn inputs_are_written_in_the_types_that_the_release_binds() {
+    let sandbox = Sandbox::new();
+    for (code, target, format, bytes) in
+        [(7, "orin@8.5", "int32", 8), (7, "orin", "int64", 16), (10, "orin", "fp16", 4)]
+    {
+        let input = |code| [onnx::number(1, code), onnx::field(2, onnx::field(1, onnx::number(1, 2)))].concat();
+        let input = [onnx::field(1, "x"), onnx::field(2, onnx::field(1, input(code)))].concat();
+        let model = onnx::model(&[], &[("Add", &["x", "x"], "y")]);
+        sandbox.write("m.onnx", [model, onnx::field(7, onnx::field(11, input))].concat());
+        let made = sandbox.json(&format!("bundle m.onnx --target {target} --device cuda -o {format}"));
+        assert_eq!(made["precision"], if format == "fp16" { "fp16" } else { "fp32" });
+        assert_eq!(sandbox.read(&format!("{format}/inputs/1.bin")).len(), bytes);
+        let table = String::from_utf8(sandbox.read(&format!("{format}/prefixes.txt"))).unwrap();
+        assert!(table.contains(&format!(" x:inputs/1.bin {format}:chw ")), "{table}");
+    }
 }
 
 #[test]
