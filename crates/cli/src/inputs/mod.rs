@@ -96,6 +96,10 @@ pub struct Inputs {
 }
 
 impl InputOptions {
+    pub fn is_given(&self) -> bool {
+        !self.inputs.is_empty()
+    }
+
     /// `names` are those of the network's inputs.
     pub fn read(&self, names: &[&str]) -> Result<Sources> {
         let mut sources = Vec::new();
