@@ -13,6 +13,7 @@ use tenon_ir::TensorType;
 use tenon_runtime::self_test::seeded_tensor;
 
 use crate::describe::{self, Report, milliseconds};
+use crate::html::{self, HtmlOptions};
 use crate::inputs::InputOptions;
 use crate::open::{self, MissingWeights, Opened};
 use crate::options::EngineOptions;
@@ -42,6 +43,9 @@ pub struct Bench {
     /// Print every step in order, and not only the slowest
     #[arg(long)]
     profile: bool,
+
+    #[command(flatten)]
+    html: HtmlOptions,
 
     #[command(flatten)]
     inputs: InputOptions,
@@ -98,6 +102,7 @@ fn percentiles<const N: usize>(times: impl Iterator<Item = Duration>, percents: 
 
 impl Bench {
     pub fn execute(&self) -> Result<Report> {
+        self.html.check(&self.engine, &self.options.model, self.inputs.paths().chain(self.options.calibration.clone()))?;
         if open::is_loadable(&self.engine)? {
             return self.simulate();
         }
@@ -127,6 +132,7 @@ impl Bench {
         let dla = context.dla();
         self.report_profile(context.steps(), &times_ms, dla.is_some(), &mut report);
         dla.iter().for_each(|dla| placement::estimates(&mut report, dla, self.profile));
+        self.html.write(&self.engine, &report, || Ok(tenon_report::bench(&engine, &context, &html::timings(&report)?)))?;
         Ok(report)
     }
 

@@ -15,6 +15,7 @@ mod dla_options;
 mod doctor;
 mod eval;
 mod fit;
+mod html;
 mod inputs;
 mod inspect;
 mod loadable;

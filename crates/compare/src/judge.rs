@@ -124,6 +124,7 @@ impl Judge<'_> {
             fault,
             outputs: Vec::new(),
             notices: Vec::from_iter((!loose.is_empty()).then_some(notice)),
+            written_layers: graph.source.layers.clone(),
         })
     }
 
@@ -153,7 +154,8 @@ impl Judge<'_> {
         };
         let all = self.graph.results().zip(actual).zip(expected);
         all.filter_map(|(((_, output), actual), expected)| {
-            Some(OutputError { name: output.name.clone(), error: error(output.value, (*actual)?, expected) })
+            let (name, actual, expected) = (output.name.clone(), (*actual)?.clone(), expected.clone());
+            Some(OutputError { name, error: error(output.value, &actual, &expected), expected, actual })
         })
         .collect()
     }
@@ -294,7 +296,7 @@ impl Judge<'_> {
             }
             _ => ancestry.layers(&nodes),
         };
-        Ok(Fault { tensor, suspects, symptoms })
+        Ok(Fault { tensor, suspects, symptoms, expected: bad.expected.clone(), actual: bad.actual.clone() })
     }
 
     fn describe(

@@ -1,5 +1,7 @@
 //! What a comparison finds.
 
+use tenon_ir::{SourceLayer, Tensor};
+
 /// The verdict on one run of a network.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -12,6 +14,9 @@ pub struct Comparison {
     pub outputs: Vec<OutputError>,
     /// What limits the verdict, such as tensors that could not be used.
     pub notices: Vec<String>,
+    /// The model, for reports to draw.
+    #[doc(hidden)]
+    pub written_layers: Vec<SourceLayer>,
 }
 
 impl Comparison {
@@ -51,6 +56,9 @@ pub struct Fault {
     pub suspects: Vec<String>,
     /// The most telling first. Never empty.
     pub symptoms: Vec<Symptom>,
+    /// What `tensor` should be, given the run's own inputs to its step.
+    pub expected: Tensor,
+    pub actual: Tensor,
 }
 
 /// One thing that can be said of an error.
@@ -77,4 +85,6 @@ pub struct OutputError {
     pub name: String,
     /// As [`Step::error`], but from the network's inputs on.
     pub error: f64,
+    pub expected: Tensor,
+    pub actual: Tensor,
 }

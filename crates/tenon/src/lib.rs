@@ -38,6 +38,7 @@ mod parts;
 mod port;
 mod precisions;
 mod shapes;
+mod written;
 
 pub use builder::Builder;
 pub use context::Context;

@@ -10,7 +10,7 @@ use tenon_runtime::self_test::seeded_tensor;
 use super::{Bench, MAX_PROFILES, MIN_RUNS, STEPS_SHOWN, Sample, percentiles, repeat};
 use crate::classes::tensor_type;
 use crate::describe::{Report, milliseconds, two_digits};
-use crate::loadable;
+use crate::{html, loadable};
 
 const BASIS: &str = "a best case estimated from the descriptors, not tried on hardware";
 
@@ -50,6 +50,8 @@ impl Bench {
         let median_of = |index: usize| percentiles(rounds.iter().map(|round| round[index]), [50])[0];
         let simulated: Vec<_> = (0..listing.operations.len()).map(median_of).collect();
         self.report_operations(listing, &simulation.estimate(), &simulated, &mut report);
+        let page = || Ok(tenon_report::bench_loadable(listing, &simulation.estimate(), &html::timings(&report)?));
+        self.html.write(&self.engine, &report, page)?;
         Ok(report)
     }
 

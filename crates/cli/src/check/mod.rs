@@ -17,6 +17,7 @@ use tenon_formats::RANDOM_WEIGHTS_NOTICE;
 use tenon_ir::file;
 
 use crate::describe::Report;
+use crate::html::HtmlOptions;
 use crate::options::ModelOptions;
 use crate::{console, dla_options, open};
 
@@ -76,6 +77,9 @@ pub struct Check {
     all: bool,
 
     #[command(flatten)]
+    html: HtmlOptions,
+
+    #[command(flatten)]
     dla: TargetOptions,
 
     #[command(flatten)]
@@ -88,6 +92,7 @@ pub struct Check {
 impl Check {
     pub fn execute(&self) -> Result<Report> {
         let target = self.dla.target()?;
+        self.html.check(&self.model, &self.options, self.log.clone())?;
         match target.board() {
             Some(board) => self.check_board(board),
             None if self.log.is_some() || self.board.is_given() => {
@@ -117,8 +122,9 @@ impl Check {
         };
         let (network, notices) = self.load()?;
         notices.iter().for_each(|notice| console::note(notice));
-        let mut report = open_hardware::check(&network, target, precision, self.all)?;
+        let (mut report, engine) = open_hardware::check(&network, target, precision, self.all)?;
         report.extend(json!({"notices": notices}));
+        self.html.write(&self.model, &report, || tenon_report::check_compiled(&engine))?;
         Ok(report)
     }
 
@@ -141,6 +147,8 @@ impl Check {
         text::describe(&mut report, &placement, self.all);
         estimate::add(&mut report, &network, &placement, module, self.all)?;
         text::verdict(&mut report, &placement);
+        let page = || Ok(tenon_report::check(&network, &placement, &placement.estimate(module)?, board.as_ref()));
+        self.html.write(&self.model, &report, page)?;
         if let Some(board) = board {
             report.extend(json!({"log": board}));
             report.is_negative |= board.shows_trouble();

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tenon::dla::{Hardware, PlacedLayer};
-use tenon::{Builder, Device, Error, Network, Precision, Result};
+use tenon::{Builder, Device, Engine, Error, Network, Precision, Result};
 use tenon_ir::count;
 
 use crate::describe::Report;
@@ -15,7 +15,7 @@ fn device(layer: &PlacedLayer) -> String {
     layer.device.map_or("folded", |device| if device == Device::Dla { "dla" } else { "gpu" }).into()
 }
 
-pub fn check(network: &Network, target: Hardware, precision: Precision, in_full: bool) -> Result<Report> {
+pub fn check(network: &Network, target: Hardware, precision: Precision, in_full: bool) -> Result<(Report, Engine)> {
     let builder = Builder::new().device(Device::Dla).dla_target(target).precision(precision).fallback(Device::Cpu);
     let engine = open::showing_progress(builder.placeholder_scales(true).self_test(false)).build(network)?;
     let dla = engine.info().dla.as_ref().ok_or_else(|| Error::internal("the engine has no DLA"))?;
@@ -49,5 +49,5 @@ pub fn check(network: &Network, target: Hardware, precision: Precision, in_full:
         _ => format!("does not fit: it needs `--fallback` for {}", count(elsewhere, "layer")),
     };
     report.field("verdict", verdict);
-    Ok(report)
+    Ok((report, engine))
 }

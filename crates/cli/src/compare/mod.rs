@@ -1,5 +1,6 @@
 //! `tenon compare`: the first layer at which an engine, or a run made elsewhere, goes wrong.
 
+mod html;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use tenon_runtime::self_test::seeded_tensor;
 use crate::classes::tensor_type;
 use crate::console;
 use crate::describe::Report;
+use crate::html::HtmlOptions;
 use crate::inputs::{InputOptions, Inputs, split_argument};
 use crate::open::{self, MissingWeights, Opened};
 use crate::options::{EngineOptions, one_of};
@@ -40,6 +42,9 @@ pub struct Compare {
     layers: bool,
 
     #[command(flatten)]
+    html: HtmlOptions,
+
+    #[command(flatten)]
     inputs: InputOptions,
 
     #[command(flatten)]
@@ -60,6 +65,7 @@ impl Compare {
                 .file(&self.engine)
                 .help("give the model, and the loadable's outputs with --against"));
         }
+        self.check_page()?;
         let (mut report, side, comparison) = match &self.against[..] {
             [] => self.with_engine(None)?,
             [other] if Path::new(other).is_file() && open::is_engine(Path::new(other))? => {
@@ -69,6 +75,7 @@ impl Compare {
         };
         comparison.notices.iter().for_each(|notice| console::note(notice));
         text::add(&mut report, &comparison, side, self.layers);
+        self.write_page(&report, &comparison, side)?;
         Ok(report)
     }
 

@@ -13,6 +13,7 @@ use tenon::{Error, Network, Result};
 use crate::check::TargetOptions;
 use crate::check::text::BASIS;
 use crate::describe::{self, Report};
+use crate::html::HtmlOptions;
 use crate::options::ModelOptions;
 use crate::{console, destination, open};
 
@@ -42,6 +43,9 @@ pub struct Fit {
     all: bool,
 
     #[command(flatten)]
+    html: HtmlOptions,
+
+    #[command(flatten)]
     dla: TargetOptions,
 
     #[command(flatten)]
@@ -60,6 +64,7 @@ impl Fit {
         let check = |path: &Path| destination::check(path, sources.iter().map(PathBuf::as_path));
         check(&self.onnx)?;
         destination::check_extension(&self.onnx, "fit", "onnx")?;
+        self.html.check(&self.model, &self.options, self.calibration.clone())?;
 
         let network = Network::load_with(&self.model, &self.options.load_options())?;
         let scales = self.calibration.as_ref().map(Scales::load).transpose()?;
@@ -87,6 +92,7 @@ impl Fit {
         report.extend(json!({"basis": BASIS, "parts": parts}));
         report.is_negative = paths.is_empty();
         text::describe(&mut report, &fit, &paths, self.split, self.all);
+        self.html.write(&self.model, &report, || tenon_report::fit(&network, &fit, &paths))?;
         Ok(report)
     }
 }

@@ -96,6 +96,11 @@ pub struct Inputs {
 }
 
 impl InputOptions {
+    /// The files, before the network's inputs are known.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.inputs.iter().map(|argument| split_argument(argument, &[]).1.into())
+    }
+
     /// `names` are those of the network's inputs.
     pub fn read(&self, names: &[&str]) -> Result<Sources> {
         let mut sources = Vec::new();

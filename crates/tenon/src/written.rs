@@ -1,0 +1,28 @@
+//! The layers of a model as its author wrote them, for the crate that draws reports.
+
+use tenon_ir::SourceLayer;
+
+use crate::dla::Part;
+use crate::{Engine, Network, ShapeSet};
+
+impl Network {
+    #[doc(hidden)]
+    pub fn written_layers(&self) -> &[SourceLayer] {
+        &self.graph().source.layers
+    }
+}
+
+impl Engine {
+    /// `shapes` is one of this engine's own.
+    #[doc(hidden)]
+    pub fn written_layers(&self, shapes: &ShapeSet) -> &[SourceLayer] {
+        &self.original(shapes.variant).source.layers
+    }
+}
+
+impl Part {
+    #[doc(hidden)]
+    pub fn written_layers(&self) -> &[SourceLayer] {
+        &self.graph.source.layers
+    }
+}
