@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
-from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Error, Locator, Page, expect, sync_playwright
 
 ROAD = Path(__file__).resolve().parent.parent / "examples/road/road.onnx"
 PICTURE = ("--input", ROAD.with_suffix(".png"))
@@ -47,7 +47,10 @@ OVERLAPS = """() => {
 }"""
 CUT_OFF = """() => [document.documentElement, ...document.querySelectorAll(".card, .inspector")]
     .filter((element) => element.scrollWidth > element.clientWidth).map((element) => element.className)"""
-SHADES = "(canvas) => new Set(new Uint32Array(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.buffer)).size"
+SHADES = """(canvas) => {
+    const image = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    return new Set(new Uint32Array(image.data.buffer)).size;
+}"""
 
 
 @dataclass
@@ -71,6 +74,7 @@ class Desk:
         faults: list[str] = []
         with self.browser.new_context(offline=True) as context:
             page = context.new_page()
+            page.set_default_timeout(15_000)
             page.on("console", lambda message: faults.append(f"console: {message.text}"))
             page.on("pageerror", lambda error: faults.append(f"script: {error}"))
             page.on("request", lambda it: None if it.url == path.as_uri() else faults.append(f"request: {it.url}"))
@@ -149,7 +153,7 @@ def check(desk: Desk) -> None:
         page.set_viewport_size({"width": PHONE[0], "height": PHONE[1]})
         page.reload()
         expect(inspector).to_be_hidden()
-        section(page, "Findings").get_by_role("button", name="up1.deconv").click()
+        section(page, "Findings").get_by_role("button", name="up1.deconv").first.click()
         expect(inspector.get_by_text("deconv.padding")).to_be_in_viewport()
         expect(node(page, "up1.deconv")).to_be_in_viewport()
 
@@ -159,7 +163,7 @@ def fit(desk: Desk) -> None:
         expect(page.locator("h1")).to_have_text("Fits")
         expect(section(page, "Rewrites").locator("tbody tr")).to_have_count(len(document["rewrites"]))
         expect(page.locator(".node.gpu")).to_have_count(3)
-        section(page, "Rewrites").get_by_role("button", name="up1.deconv").click()
+        section(page, "Rewrites").get_by_role("button", name="up1.deconv").first.click()
         expect(page.locator(".inspector")).to_contain_text(document["rewrites"][1]["steps"][0])
         page.get_by_role("button", name="After", exact=True).click()
         written = desk.tenon(0, "check", "road_dla.onnx", *XAVIER)["layers"]
@@ -178,12 +182,12 @@ def bench(desk: Desk) -> None:
 
 
 def compare(desk: Desk) -> None:
-    """The other side is a run in which a deconvolution loses its channels past 16."""
+    """The other side is a run in which a deconvolution loses the second half of its 16 channels."""
     model = onnx.load(ROAD)
     deconvolution = next(it for it in model.graph.node if it.name == "up1.deconv")
     for weight in (it for it in model.graph.initializer if it.name == deconvolution.input[1]):
         values = numpy_helper.to_array(weight).copy()
-        values[:, 16:] = 0
+        values[:, 8:] = 0
         weight.CopyFrom(numpy_helper.from_array(values, weight.name))
     onnx.save(model, desk.scratch / "faulty.onnx")
     desk.tenon(0, "run", "faulty.onnx", *PICTURE, "--precision", "fp16", "--save-tensors", "board.npz")
@@ -194,8 +198,8 @@ def compare(desk: Desk) -> None:
         lost, columns = document["fault"]["symptoms"][0]["positions"], page.locator(".triptych > div")
         expect(columns.nth(1).locator(".tile.wrong")).to_have_text([f"✕ {channel}" for channel in lost])
         flat = [[it.evaluate(SHADES) == 1 for it in columns.nth(kind).locator(".tile canvas").all()] for kind in (1, 2)]
-        assert all(flat[0][16:]) and not all(flat[0][:16]), "the lost channels are not the flat ones"
-        assert not all(flat[1][16:]), "the difference does not show"
+        assert all(flat[0][8:]) and not all(flat[0][:8]), "the lost channels are not the flat ones"
+        assert not all(flat[1][8:]), "the difference does not show"
         columns.nth(1).locator(".tile").nth(3).click()
         expect(columns.locator("h3").first).to_contain_text("channel 3")
         page.get_by_role("button", name="Output scores").click()
@@ -211,6 +215,8 @@ def simulated(desk: Desk) -> None:
     with desk.report("compare-nvdla", 0, "compare", *on_dla, "--fallback", "cpu") as (page, _):
         expect(page.locator("h1")).to_have_text("Matches")
         expect(section(page, "Error by depth").locator(".basis")).to_have_text("simulated")
+        node(page, "layer1").click()
+        expect(page.locator(".inspector dt:text-is('Device') + dd")).to_have_text("cpu")
     desk.tenon(0, "build", *on_dla, "--output", "layer0", "--standalone", "-o", "small.nvdla")
     for name, engine in [("bench-nvdla", (*on_dla, "--fallback", "cpu")), ("loadable", ("small.nvdla", *on_dla[1:]))]:
         with desk.report(name, 0, "bench", *engine, *BRIEFLY) as (page, _):
@@ -263,7 +269,7 @@ def main() -> int:
             try:
                 case(desk)
                 print(f"{case.__name__:<28}passed", flush=True)
-            except AssertionError as failure:
+            except (AssertionError, Error) as failure:
                 print(f"{case.__name__:<28}FAILED: {failure}", flush=True)
                 failures += 1
     print(f"{len(cases) - failures} of {len(cases)} passed")

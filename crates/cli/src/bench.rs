@@ -102,7 +102,11 @@ fn percentiles<const N: usize>(times: impl Iterator<Item = Duration>, percents: 
 
 impl Bench {
     pub fn execute(&self) -> Result<Report> {
-        self.html.check(&self.engine, &self.options.model, self.inputs.paths().chain(self.options.calibration.clone()))?;
+        self.html.check(
+            &self.engine,
+            &self.options.model,
+            self.inputs.paths().chain(self.options.calibration.clone()),
+        )?;
         if open::is_loadable(&self.engine)? {
             return self.simulate();
         }
@@ -132,7 +136,8 @@ impl Bench {
         let dla = context.dla();
         self.report_profile(context.steps(), &times_ms, dla.is_some(), &mut report);
         dla.iter().for_each(|dla| placement::estimates(&mut report, dla, self.profile));
-        self.html.write(&self.engine, &report, || Ok(tenon_report::bench(&engine, &context, &html::timings(&report)?)))?;
+        self.html
+            .write(&self.engine, &report, || Ok(tenon_report::bench(&engine, &context, &html::timings(&report)?)))?;
         Ok(report)
     }
 

@@ -21,19 +21,29 @@ function logScale(values) {
   return { ticks, share, label: (value) => value.toExponential(0) };
 }
 
-/** The hatching of the classes that mean trouble, for bars to refer to. */
+/** The fills of the bars, as the legend has them. */
 function patterns() {
-  const hatch = (name) =>
+  const light = { fill: "var(--card)", opacity: 0.55 };
+  const pattern = (name, shape) =>
     svg(
       "pattern",
-      { id: `hatch-${name}`, class: name, width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" },
+      {
+        id: `fill-${name}`,
+        class: name,
+        width: 5,
+        height: 5,
+        patternUnits: "userSpaceOnUse",
+        patternTransform: "rotate(45)",
+      },
       svg("rect", { width: 5, height: 5, fill: "var(--hue)" }),
-      svg("rect", { width: 1.5, height: 5, fill: "var(--card)", opacity: 0.55 }),
+      shape,
     );
-  return svg("svg", { class: "patterns", "aria-hidden": "true" }, ["gpu", "wrong"].map(hatch));
+  const hatched = ["gpu", "wrong"].map((name) => pattern(name, svg("rect", { width: 1.5, height: 5, ...light })));
+  const dotted = pattern("cpu", svg("circle", { cx: 2, cy: 2, r: 0.8, ...light }));
+  return svg("svg", { class: "patterns", "aria-hidden": "true" }, hatched, dotted);
 }
 
-function drawPlot({ bars, scale, ends, marked }, width) {
+function drawPlot({ bars, scale, unit, ends, marked }, width) {
   const [floor, pitch] = [PLOT.height - PLOT.bottom, (width - PLOT.left) / bars.length];
   const x = (index) => PLOT.left + index * pitch;
   const y = (value) => floor - (value === null ? 1 : scale.share(value)) * (floor - PLOT.top);
@@ -44,7 +54,13 @@ function drawPlot({ bars, scale, ends, marked }, width) {
   const bar = ({ value, kind }, index) => {
     const thickness = Math.min(40, Math.max(pitch * 0.78, kind === "wrong" || kind === "gpu" ? 2 : 0.7));
     const height = Math.max(1, floor - y(value));
-    return svg("rect", { class: `bar ${kind}`, x: x(index + 0.5) - thickness / 2, y: floor - height, width: thickness, height });
+    return svg("rect", {
+      class: `bar ${kind}`,
+      x: x(index + 0.5) - thickness / 2,
+      y: floor - height,
+      width: thickness,
+      height,
+    });
   };
   const limits = bars.map(({ allowed }, index) => (allowed ? `M${x(index)} ${y(allowed)}h${pitch}` : ""));
   const mark = (index) => {
@@ -57,6 +73,7 @@ function drawPlot({ bars, scale, ends, marked }, width) {
   };
   return [
     scale.ticks.map(tick),
+    unit && svg("text", { x: PLOT.left - 6, y: 11, "text-anchor": "end" }, unit),
     bars.map(bar),
     svg("path", { class: "limit", d: limits.join("") }),
     marked >= 0 && mark(marked),
@@ -77,7 +94,8 @@ function barChart(plot, { label, start, describe, choose }) {
     furnish(cursor, { x: PLOT.left + current * pitch(), width: Math.max(2, pitch()) }, []);
     fill(readout, describe(current));
   };
-  const follow = (event) => point(Math.floor((event.clientX - frame.getBoundingClientRect().left - PLOT.left) / pitch()));
+  const follow = (event) =>
+    point(Math.floor((event.clientX - frame.getBoundingClientRect().left - PLOT.left) / pitch()));
   const onkeydown = (event) => {
     const next = { ArrowLeft: current - 1, ArrowRight: current + 1, Home: 0, End: bars.length }[event.key];
     if (event.key === "Enter") choose(current);
@@ -103,33 +121,54 @@ function barChart(plot, { label, start, describe, choose }) {
 
 function legend(kinds, counts = new Map()) {
   const entry = (name) =>
-    html("li", { class: name }, html("i", { class: "swatch" }), CLASSES[name].label, html("b", {}, counts.get(name)?.length));
-  return html("ul", { class: "legend" }, Object.keys(CLASSES).filter((name) => kinds.includes(name)).map(entry));
+    html(
+      "li",
+      { class: name },
+      html("i", { class: "swatch" }),
+      CLASSES[name].label,
+      html("b", {}, counts.get(name)?.length),
+    );
+  return html(
+    "ul",
+    { class: "legend" },
+    Object.keys(CLASSES)
+      .filter((name) => kinds.includes(name))
+      .map(entry),
+  );
 }
 
 function chartSection(chart) {
   const { nodes } = report.views[chart.view];
   const isError = chart.bars.some((bar) => bar.allowed !== null);
-  const kind = (bar) => (isError ? (bar.fails ? "wrong" : "right") : (nodes[bar.node]?.class ?? "folded"));
+  const kind = (bar) => (isError ? (bar.fails ? "wrong" : "right") : (nodes[bar.node]?.class ?? "other"));
   const bars = chart.bars.map((bar) => ({ ...bar, kind: kind(bar) }));
   const values = bars.map((bar) => bar.value);
   // Before and after share a scale.
   const alike = report.charts.filter((other) => other.basis === chart.basis).flatMap((other) => other.bars);
-  const scale = isError ? logScale(bars.flatMap((bar) => [bar.value, bar.allowed])) : linearScale(alike.map((bar) => bar.value));
+  const scale = isError
+    ? logScale(bars.flatMap((bar) => [bar.value, bar.allowed]))
+    : linearScale(alike.map((bar) => bar.value));
   const marked = bars.findIndex((bar) => bar.fails);
   const describe = (index) => {
     const { node, label, value, allowed } = bars[index];
     const time = `${numeral(value, chart.basis === "estimated" ? 2 : 3)} ms, ${chart.basis}`;
     const figure = isError ? `error ${numeral(value, 2)}, allowed ${numeral(allowed, 2)}` : time;
-    return [node === null ? html("code", {}, label) : nodeLinks(chart.view, [node]), classTag(bars[index].kind), figure];
+    return [
+      node === null ? html("code", {}, label) : nodeLinks(chart.view, [node]),
+      classTag(bars[index].kind),
+      figure,
+    ];
   };
   const choose = (index) => bars[index].node !== null && reveal(chart.view, bars[index].node);
   const start = marked >= 0 ? marked : Math.max(0, values.indexOf(largest(values)));
-  const ends = [isError ? "first step" : "ms; first step", `step ${bars.length}`];
+  const ends = ["step 1", `step ${bars.length}`];
   const key = legend(bars.map((bar) => bar.kind));
   if (isError) key.append(html("li", {}, html("i", { class: "swatch line" }), "allowed"));
   const caption = html("div", { class: "caption" }, html("p", {}, chart.caption), key);
-  const plot = barChart({ bars, scale, ends, marked }, { label: chart.title, start, describe, choose });
+  const plot = barChart(
+    { bars, scale, unit: !isError && "ms", ends, marked },
+    { label: chart.title, start, describe, choose },
+  );
   return section(chart.title, basisTag(chart.basis), html("div", { class: "card chart" }, caption, plot));
 }
 
@@ -152,8 +191,16 @@ function ribbon(view, index) {
   return html(
     "div",
     { class: "ribbon" },
-    html("div", { class: "caption" }, html("p", {}, view.title || "Layers, in running order"), legend([...counts.keys()], counts)),
-    html("div", { class: `stretches ${stretches.length > 60 ? "dense" : ""}`, "aria-hidden": "true" }, stretches.map(stretch)),
+    html(
+      "div",
+      { class: "caption" },
+      html("p", {}, view.title || "Layers, in running order"),
+      legend([...counts.keys()], counts),
+    ),
+    html(
+      "div",
+      { class: `stretches ${stretches.length > 60 ? "dense" : ""}`, "aria-hidden": "true" },
+      stretches.map(stretch),
+    ),
   );
 }
-

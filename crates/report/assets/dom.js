@@ -11,6 +11,7 @@ const CLASSES = {
   wrong: { label: "wrong", sign: "✕" },
   unseen: { label: "not judged", sign: "?" },
   folded: { label: "folded", sign: "○" },
+  other: { label: "between layers", sign: "↔" },
 };
 
 const BASES = {
@@ -92,7 +93,12 @@ function classTag(name) {
 }
 
 function section(title, extras, ...content) {
-  return html("section", { "aria-label": title }, html("div", { class: "heading" }, html("h2", {}, title), extras), content);
+  return html(
+    "section",
+    { "aria-label": title },
+    html("div", { class: "heading" }, html("h2", {}, title), extras),
+    content,
+  );
 }
 
 /** A row of buttons of which one is pressed. `press` shows a choice that was made elsewhere. */
@@ -125,4 +131,3 @@ function nodeLinks(view, nodes, most = 4) {
     html("button", { class: "link", onclick: () => reveal(view, node) }, report.views[view].nodes[node].name);
   return html("span", { class: "links" }, few(nodes, most, link));
 }
-

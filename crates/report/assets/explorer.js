@@ -10,30 +10,43 @@ class Explorer {
   panes = new Map();
 
   constructor() {
-    const canDraw = this.nodes.some((node) => node.is_drawn);
-    this.isList = !canDraw;
-    const onclick = (event) => {
-      const item = event.target.closest("[data-node]");
-      if (item) this.select(Number(item.dataset.node), { opens: true });
-    };
-    const label = "The network. Arrow keys move between layers.";
-    this.stage = html("div", { class: "stage", tabindex: 0, role: "application", "aria-label": label, onclick, onkeydown: (event) => this.move(event) });
+    this.isList = !this.nodes.some((node) => node.is_drawn);
+    this.viewSwitch = switcher(
+      "Network",
+      report.views.map((view) => view.title),
+      (view) => this.show(view, this.isList),
+    );
+    this.modeSwitch = switcher("Form", ["Graph", "List"], (mode) => this.show(this.view, mode === 1));
+    const switches = [report.views.length > 1 && this.viewSwitch.element, !this.isList && this.modeSwitch.element];
     this.details = html("div", { "aria-live": "polite" });
     const close = html("button", { class: "close", "aria-label": "Close", onclick: () => this.close() }, "✕");
     this.inspector = html("aside", { class: "inspector", "aria-label": "Layer" }, close, this.details);
-    const zoomButton = (text, name, by) => html("button", { "aria-label": name, onclick: () => this.magnify(by) }, text);
-    this.zoomer = html("div", { class: "switcher zoomer" }, zoomButton("−", "Zoom out", -1), zoomButton("+", "Zoom in", 1));
-    this.viewSwitch = switcher("Network", report.views.map((view) => view.title), (view) => this.show(view, this.isList));
-    this.modeSwitch = switcher("Form", ["Graph", "List"], (mode) => this.show(this.view, mode === 1));
-    const switches = [report.views.length > 1 && this.viewSwitch.element, canDraw && this.modeSwitch.element];
-    const body = html("div", { class: "body" }, html("div", { class: "frame" }, this.stage, this.zoomer), this.inspector);
-    this.element = section("Network", switches, html("div", { class: "card explorer" }, this.toolbar(), body));
+    const body = html("div", { class: "body" }, this.frame(), this.inspector);
+    this.element = section("Network", switches, html("div", { class: "card" }, this.toolbar(), body));
     document.addEventListener("reveal", ({ detail }) => this.reveal(detail.view, detail.node));
     document.addEventListener("keydown", (event) => this.shortcut(event));
   }
 
   get nodes() {
     return report.views[this.view].nodes;
+  }
+
+  frame() {
+    this.stage = html("div", {
+      class: "stage",
+      tabindex: 0,
+      role: "application",
+      "aria-label": "The network. Arrow keys move between layers.",
+      onclick: ({ target }) => {
+        const item = target.closest("[data-node]");
+        if (item) this.select(Number(item.dataset.node), { opens: true });
+      },
+      onkeydown: (event) => this.move(event),
+      onpointermove: (event) => this.drag(event),
+    });
+    const zoom = (text, name, by) => html("button", { "aria-label": name, onclick: () => this.magnify(by) }, text);
+    this.zoomer = html("div", { class: "switcher zoomer" }, zoom("−", "Zoom out", -1), zoom("+", "Zoom in", 1));
+    return html("div", { class: "frame" }, this.stage, this.zoomer);
   }
 
   toolbar() {
@@ -44,11 +57,25 @@ class Explorer {
     };
     const onkeydown = (event) => event.key === "Enter" && this.next(event.shiftKey ? -1 : 1);
     const placeholder = "Search layers, operators and rules  /";
-    this.search = html("input", { type: "search", placeholder, "aria-label": "Search layers", oninput: refilter, onkeydown });
+    this.search = html("input", {
+      type: "search",
+      placeholder,
+      "aria-label": "Search layers",
+      oninput: refilter,
+      onkeydown,
+    });
     const all = report.views.flatMap((view) => view.nodes);
     const classes = Object.entries(CLASSES).filter(([name]) => all.some((node) => node.class === name));
-    const options = [["", "All layers"], ["remarks", "With findings"], ...classes.map(([name, it]) => [name, `${it.sign} ${it.label}`])];
-    this.only = html("select", { "aria-label": "Filter", onchange: refilter }, options.map(([value, text]) => html("option", { value }, text)));
+    const options = [
+      ["", "All layers"],
+      ["remarks", "With findings"],
+      ...classes.map(([name, it]) => [name, `${it.sign} ${it.label}`]),
+    ];
+    this.only = html(
+      "select",
+      { "aria-label": "Filter", onchange: refilter },
+      options.map(([value, text]) => html("option", { value }, text)),
+    );
     this.tally = html("span", { class: "tally", role: "status" });
     const jump = (text, name, by) => html("button", { "aria-label": name, onclick: () => this.next(by) }, text);
     const jumps = html("div", { class: "switcher" }, jump("↑", "Previous match", -1), jump("↓", "Next match", 1));
@@ -74,17 +101,20 @@ class Explorer {
 
   mostTelling() {
     const flagged = (flag) => this.nodes.find((node) => node.flag === flag);
-    const rank = (node) => GRADES.indexOf(worstGrade(node));
+    const worst = (node) => Math.min(...node.remarks.map(rank));
     const troubled = this.nodes.filter((node) => node.remarks.some((remark) => remark.grade !== "note"));
-    const times = report.command === "compare" ? [] : (report.charts.find((chart) => chart.view === this.view)?.bars ?? []);
+    const times =
+      report.command === "compare" ? [] : (report.charts.find((chart) => chart.view === this.view)?.bars ?? []);
     const slowest = times.toSorted((a, b) => b.value - a.value)[0];
-    return (flagged("first bad") ?? troubled.sort((a, b) => rank(a) - rank(b))[0])?.at ?? slowest?.node ?? 0;
+    return (flagged("first bad") ?? troubled.sort((a, b) => worst(a) - worst(b))[0])?.at ?? slowest?.node ?? 0;
   }
 
   filter() {
     const [words, only] = [this.search.value.toLowerCase().split(/\s+/).filter(Boolean), this.only.value];
     const isMatch = (node) => {
-      const text = [node.name, node.op, node.flag ?? "", ...node.remarks.map((remark) => remark.rule)].join(" ").toLowerCase();
+      const text = [node.name, node.op, node.flag ?? "", ...node.remarks.map((remark) => remark.rule)]
+        .join(" ")
+        .toLowerCase();
       const isKind = !only || (only === "remarks" ? node.remarks.length > 0 : node.class === only);
       return isKind && words.every((word) => text.includes(word));
     };
@@ -118,7 +148,8 @@ class Explorer {
     if (!item?.width) return;
     const cover = this.inspector.getBoundingClientRect();
     const bottom = cover.width > 0 && cover.left < stage.right - 2 ? cover.top : stage.bottom;
-    const isSeen = item.top >= stage.top && item.bottom <= bottom && item.left >= stage.left && item.right <= stage.right;
+    const isSeen =
+      item.top >= stage.top && item.bottom <= bottom && item.left >= stage.left && item.right <= stage.right;
     if (onlyIfHidden && isSeen) return;
     const across = (item.left + item.right - stage.left - stage.right) / 2;
     this.stage.scrollBy(this.isList ? 0 : across, (item.top + item.bottom - stage.top - bottom) / 2);
@@ -130,9 +161,16 @@ class Explorer {
     if (by) this.centre();
   }
 
+  /** A finger scrolls by itself. */
+  drag({ pointerType, buttons, target, movementX, movementY }) {
+    if (pointerType === "mouse" && buttons === 1 && target.closest(".graph"))
+      this.stage.scrollBy(-movementX, -movementY);
+  }
+
   move(event) {
     if (event.key === "Enter") this.select(this.selected, { opens: true });
-    else if (event.key.startsWith("Arrow")) this.select(this.pane.step(this.selected, event.key) ?? this.selected, { opens: true });
+    else if (event.key.startsWith("Arrow"))
+      this.select(this.pane.step(this.selected, event.key) ?? this.selected, { opens: true });
     else return;
     this.stage.focus({ preventScroll: true });
     event.preventDefault();
@@ -159,4 +197,3 @@ class Explorer {
     this.stage.focus({ preventScroll: true });
   }
 }
-

@@ -9,13 +9,24 @@ function flagOf(node) {
 }
 
 function nodeBox(node, { x, y }, left) {
-  const style = { left: `${x - left - BOX.width / 2}px`, top: `${y}px`, width: `${BOX.width}px`, height: `${BOX.height}px` };
+  const style = {
+    left: `${x - left - BOX.width / 2}px`,
+    top: `${y}px`,
+    width: `${BOX.width}px`,
+    height: `${BOX.height}px`,
+  };
   return html(
     "button",
     { class: `node ${node.class}`, style, tabindex: -1, title: node.name, "data-node": node.at },
     // Names differ at their ends, so it is the start that is cut.
     html("span", { class: "name" }, html("bdi", {}, node.name)),
-    html("span", { class: "kind" }, classTag(node.class), html("span", { class: "op" }, node.op), node.class === "port" ? node.shape : node.figure),
+    html(
+      "span",
+      { class: "kind" },
+      classTag(node.class),
+      html("span", { class: "op" }, node.op),
+      node.class === "port" ? node.shape : node.figure,
+    ),
     flagOf(node),
   );
 }
@@ -37,8 +48,14 @@ function graphPane(nodes) {
     const here = boxes[at];
     if (!here) return undefined;
     const away = (box) => Math.abs(box.x - here.x) + 4 * Math.abs(box.y - here.y);
-    const beside = (side) => boxes.flatMap((box, other) => (box.row === here.row && (box.x - here.x) * side > 0 ? [other] : []));
-    const choices = { ArrowUp: nodes[at].reads, ArrowDown: nodes[at].readers, ArrowLeft: beside(-1), ArrowRight: beside(1) };
+    const beside = (side) =>
+      boxes.flatMap((box, other) => (box.row === here.row && (box.x - here.x) * side > 0 ? [other] : []));
+    const choices = {
+      ArrowUp: nodes[at].reads,
+      ArrowDown: nodes[at].readers,
+      ArrowLeft: beside(-1),
+      ArrowRight: beside(1),
+    };
     return nearest(choices[key] ?? [], away);
   };
   return { element, items, mark, step };
@@ -66,7 +83,10 @@ function listPane(nodes) {
 
 function inspect(view, node) {
   const fact = ([name, value]) => [html("dt", {}, name), html("dd", {}, value)];
-  const neighbours = [["Reads", node.reads], ["Read by", node.readers]].filter(([, nodes]) => nodes.length);
+  const neighbours = [
+    ["Reads", node.reads],
+    ["Read by", node.readers],
+  ].filter(([, nodes]) => nodes.length);
   const facts = [...(node.shape ? [["Shape", node.shape]] : []), ...node.facts];
   const links = neighbours.map(([name, nodes]) => [name, nodeLinks(view, nodes)]);
   return [
@@ -77,4 +97,3 @@ function inspect(view, node) {
     node.attributes.length > 0 && [html("h4", {}, "Attributes"), html("dl", {}, node.attributes.map(fact))],
   ];
 }
-

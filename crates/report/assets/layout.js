@@ -45,6 +45,29 @@ function spread(items) {
   items.forEach((item, index) => (item.x = Math.round(item.offset + shifts[index])));
 }
 
+/** The boxes of one row and the lanes that pass it, from left to right, each with the items above that feed it. */
+function arrangeRow(nodes, members, passing, above, forkOf) {
+  const box = (at) => {
+    const sources = nodes[at].reads.map((source) => above.get(source)).sort((a, b) => a.x - b.x);
+    const order = sources.reduce((sum, { x }) => sum + x, 0) / sources.length || 0;
+    const wish = (sources.length > 1 ? forkOf(at)?.x : null) ?? order;
+    return { at, sources, order, wish, width: BOX.width, weight: sources.length ? BOX_WEIGHT : 1, isBox: true };
+  };
+  const lane = (item) => ({ at: item.at, sources: [item], order: item.x, wish: item.x, width: LANE_WIDTH, weight: 1 });
+  const items = [...members.map(box), ...passing.map(lane)].sort((a, b) => a.order - b.order);
+  spread(items);
+  return items;
+}
+
+/** Side by side on the top of a box, with one that can run straight doing so. */
+function arrowsInto({ at, x, sources }, bend) {
+  const pitch = Math.min(28, (BOX.width - 32) / sources.length);
+  const straight = sources.findIndex((source) => source.x === x);
+  const middle = straight >= 0 && sources.length <= 3 ? straight : (sources.length - 1) / 2;
+  const path = (source, index) => `${bend(source.x, x + (index - middle) * pitch)}m-3 -1l3 5l3 -5`;
+  return sources.map((source, index) => ({ source: source.at, reader: at, path: path(source, index) }));
+}
+
 /**
  * Returns the middle and top of each drawn node's box, and the wires as SVG paths.
  * Each wire names the node whose tensor it carries, and the reader at which it ends, if any.
@@ -55,50 +78,29 @@ function layOut(nodes) {
   const byRow = groupBy(drawn, (at) => rows[at]);
   const lastRows = nodes.map((node) => largest(node.readers.map((reader) => rows[reader])));
   const [boxes, lanes, arrows] = [[], new Map(), []];
-  const bounds = { left: 0, right: 0 };
-  let above = new Map();
-  let top = MARGIN;
+  let [above, top, left, right] = [new Map(), MARGIN, 0, 0];
 
   for (let row = 0; byRow.has(row); row++) {
-    const box = (at) => {
-      const sources = nodes[at].reads.map((source) => above.get(source).x);
-      const order = sources.reduce((sum, x) => sum + x, 0) / sources.length || 0;
-      const wish = sources.length > 1 && forks[at] >= 0 ? boxes[forks[at]].x : order;
-      return { at, order, wish, width: BOX.width, weight: sources.length ? BOX_WEIGHT : 1, isBox: true };
-    };
-    const lane = ({ at, x }) => ({ at, order: x, wish: x, width: LANE_WIDTH, weight: 1, isBox: false });
     const passing = [...above.values()].filter(({ at }) => lastRows[at] > row);
-    const items = [...byRow.get(row).map(box), ...passing.map(lane)].sort((a, b) => a.order - b.order);
-    spread(items);
-
-    const sources = (item) => (item.isBox ? nodes[item.at].reads : [item.at]).map((at) => above.get(at));
+    const items = arrangeRow(nodes, byRow.get(row), passing, above, (at) => boxes[forks[at]]);
     // Wires that run far sideways need more height to be told apart.
-    const sideways = largest([0, ...items.flatMap((item) => sources(item).map(({ x }) => Math.abs(x - item.x)))]);
+    const sideways = largest([0, ...items.flatMap((item) => item.sources.map(({ x }) => Math.abs(x - item.x)))]);
     const gap = row ? BOX.gapY + Math.round(Math.min(sideways / 12, 48)) : 0;
     top += gap;
     const bend = (from, to) => `M${from} ${top - gap}C${from} ${top - gap / 3} ${to} ${top - gap} ${to} ${top - 5}`;
     for (const item of items) {
-      bounds.left = Math.min(bounds.left, item.x - item.width / 2);
-      bounds.right = Math.max(bounds.right, item.x + item.width / 2);
-      if (!item.isBox) {
-        lanes.set(item.at, `${lanes.get(item.at) ?? ""}${bend(above.get(item.at).x, item.x)}V${top + BOX.height}`);
-        continue;
+      left = Math.min(left, item.x - item.width / 2 - MARGIN);
+      right = Math.max(right, item.x + item.width / 2 + MARGIN);
+      if (item.isBox) {
+        boxes[item.at] = { x: item.x, y: top, row };
+        arrows.push(...arrowsInto(item, bend));
+      } else {
+        lanes.set(item.at, `${lanes.get(item.at) ?? ""}${bend(item.sources[0].x, item.x)}V${top + BOX.height}`);
       }
-      boxes[item.at] = { x: item.x, y: top, row };
-      const feeding = sources(item).sort((a, b) => a.x - b.x);
-      const pitch = Math.min(28, (BOX.width - 32) / feeding.length);
-      const straight = feeding.findIndex(({ x }) => x === item.x);
-      const middle = straight >= 0 && feeding.length <= 3 ? straight : (feeding.length - 1) / 2;
-      feeding.forEach((source, index) => {
-        const path = `${bend(source.x, item.x + (index - middle) * pitch)}m-3 -1l3 5l3 -5`;
-        arrows.push({ source: source.at, reader: item.at, path });
-      });
     }
     above = new Map(items.map((item) => [item.at, item]));
     top += BOX.height;
   }
   const wires = [...[...lanes].map(([source, path]) => ({ source, path })), ...arrows];
-  const left = bounds.left - MARGIN;
-  return { boxes, wires, left, width: bounds.right + MARGIN - left, height: top + MARGIN };
+  return { boxes, wires, left, width: right - left, height: top + MARGIN };
 }
-

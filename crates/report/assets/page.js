@@ -20,7 +20,11 @@ function masthead() {
     {},
     html("span", { class: "brand" }, html("b", {}, "tenon"), report.command),
     html("span", { class: "subject" }, report.subject),
-    html("ul", { class: "setting" }, report.setting.map((word) => html("li", {}, word))),
+    html(
+      "ul",
+      { class: "setting" },
+      report.setting.map((word) => html("li", {}, word)),
+    ),
     html("button", { class: "theme", "aria-label": "Light or dark", title: "Light or dark", onclick }, "◐"),
   );
 }
@@ -28,9 +32,21 @@ function masthead() {
 function summary() {
   const { tone, title, detail, basis } = report.verdict;
   const icon = svg("svg", { viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: TONE_ICONS[tone] }));
-  const words = html("div", {}, html("h1", {}, title), html("p", {}, prose(detail)), html("p", { class: "faint" }, basis));
+  const words = html(
+    "div",
+    {},
+    html("h1", {}, title),
+    html("p", {}, prose(detail)),
+    html("p", { class: "faint" }, basis),
+  );
   const figure = ({ label, value, note, basis }) =>
-    html("div", {}, html("dt", {}, label, basisTag(basis)), html("dd", { class: "value" }, value), html("dd", { class: "faint" }, prose(note)));
+    html(
+      "div",
+      {},
+      html("dt", {}, label, basisTag(basis)),
+      html("dd", { class: "value" }, value),
+      html("dd", { class: "faint" }, prose(note)),
+    );
   return html(
     "section",
     { class: "card summary", "aria-label": "Verdict" },
@@ -73,5 +89,10 @@ const main = html(
   report.tables.map(tableSection),
 );
 const generator = document.querySelector("meta[name=generator]").content;
-document.body.append(patterns(), masthead(), main, html("footer", {}, `Made by ${generator}. This page needs no network.`));
+document.body.append(
+  patterns(),
+  masthead(),
+  main,
+  html("footer", {}, `Made by ${generator}. This page needs no network.`),
+);
 explorer.show(0, explorer.isList);

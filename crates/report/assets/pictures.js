@@ -14,8 +14,19 @@ function palette(stops) {
   return { colours: [...Array.from({ length: 255 }, colour), NOT_FINITE], gradient };
 }
 
-const VALUES = palette([[13, 20, 38], [38, 84, 124], [70, 160, 160], [245, 243, 205]]);
-const DIFFERENCES = palette([[30, 80, 170], [130, 175, 225], [246, 246, 244], [240, 150, 110], [180, 25, 35]]);
+const VALUES = palette([
+  [13, 20, 38],
+  [38, 84, 124],
+  [70, 160, 160],
+  [245, 243, 205],
+]);
+const DIFFERENCES = palette([
+  [30, 80, 170],
+  [130, 175, 225],
+  [246, 246, 244],
+  [240, 150, 110],
+  [180, 25, 35],
+]);
 const PALETTES = [VALUES, VALUES, DIFFERENCES];
 
 function paint(tensor, channel, kind) {
@@ -24,7 +35,13 @@ function paint(tensor, channel, kind) {
   image.data.fill(255);
   for (let at = 0; at < shades.length; at++) image.data.set(PALETTES[kind].colours[shades.charCodeAt(at)], 4 * at);
   const style = { aspectRatio: Math.max(0.75, Math.min(4, width / height)) };
-  const canvas = html("canvas", { width, height, style, role: "img", "aria-label": `${KINDS[kind]}, channel ${channel.index}` });
+  const canvas = html("canvas", {
+    width,
+    height,
+    style,
+    role: "img",
+    "aria-label": `${KINDS[kind]}, channel ${channel.index}`,
+  });
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
 }
@@ -53,18 +70,30 @@ function tensorPanel(tensor) {
   const hasChannels = errors.length > 1;
   const [titles, larges] = [KINDS.map(() => html("h3")), KINDS.map(() => html("div", { class: "large" }))];
   const show = (channel) => {
-    const label = hasChannels && html("span", {}, `channel ${channel.index}`);
-    titles.forEach((title, kind) => fill(title, KINDS[kind], label, wrong.has(channel.index) && kind > 0 && classTag("wrong")));
+    const label = () => hasChannels && html("span", {}, `channel ${channel.index}`);
+    titles.forEach((title, kind) =>
+      fill(title, KINDS[kind], label(), wrong.has(channel.index) && kind > 0 && classTag("wrong")),
+    );
     larges.forEach((large, kind) => fill(large, largePicture(tensor, channel, kind)));
-    for (const tile of columns.querySelectorAll(".tile")) tile.setAttribute("aria-pressed", Number(tile.value) === channel.index);
+    for (const tile of columns.querySelectorAll(".tile"))
+      tile.setAttribute("aria-pressed", Number(tile.value) === channel.index);
   };
   const tile = (kind) => (channel) => {
     const isWrong = kind > 0 && wrong.has(channel.index);
-    const properties = { class: `tile ${isWrong ? "wrong" : ""}`, value: channel.index, tabindex: -1, onclick: () => show(channel) };
+    const properties = {
+      class: `tile ${isWrong ? "wrong" : ""}`,
+      value: channel.index,
+      tabindex: -1,
+      onclick: () => show(channel),
+    };
     return html("button", properties, paint(tensor, channel, kind), html("span", {}, isWrong && "✕ ", channel.index));
   };
   const sheet = (kind) => hasChannels && html("div", { class: "sheet" }, tensor.channels.map(tile(kind)));
-  const columns = html("div", { class: "triptych" }, KINDS.map((_, kind) => html("div", {}, titles[kind], larges[kind], sheet(kind))));
+  const columns = html(
+    "div",
+    { class: "triptych" },
+    KINDS.map((_, kind) => html("div", {}, titles[kind], larges[kind], sheet(kind))),
+  );
   show(worst);
 
   const pictured = new Map(tensor.channels.map((channel) => [channel.index, channel]));
@@ -74,10 +103,19 @@ function tensorPanel(tensor) {
     wrong.has(index) && classTag("wrong"),
     `error ${numeral(tensor.errors[index], 2)}${pictured.has(index) ? "" : "; not pictured"}`,
   ];
-  const plot = { bars, scale: linearScale(tensor.errors), ends: ["channel 0", `channel ${bars.length - 1}`], marked: -1 };
+  const plot = {
+    bars,
+    scale: linearScale(tensor.errors),
+    ends: ["channel 0", `channel ${bars.length - 1}`],
+    marked: -1,
+  };
   const choose = (index) => pictured.has(index) && show(pictured.get(index));
   const chart = () => barChart(plot, { label: "Error by channel", start: worst.index, describe, choose });
-  const caption = html("div", { class: "caption" }, html("p", {}, html("code", {}, tensor.name), ` ${tensorCaption(tensor)}`));
+  const caption = html(
+    "div",
+    { class: "caption" },
+    html("p", {}, html("code", {}, tensor.name), ` ${tensorCaption(tensor)}`),
+  );
   return [caption, columns, hasChannels && [html("h3", {}, "Error by channel"), chart()]];
 }
 
@@ -89,4 +127,3 @@ function picturesSection() {
   show(0);
   return section("Tensors", switcher("Tensor", report.tensors.map(label), show).element, card);
 }
-

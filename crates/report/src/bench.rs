@@ -76,7 +76,14 @@ pub fn bench_loadable(listing: &Listing, estimate: &Estimate, timings: &Timings)
         let class = if operation.engine == "CPU" { Class::Cpu } else { Class::Dla };
         let shape = operation.output.map(|shape| tenon_ir::format_shape(&shape.map(usize::from))).unwrap_or_default();
         let facts = vec![("Settings", operation.summary.clone())];
-        view.add_layer(Node { name: name.clone(), op: operation.engine.into(), shape, class, facts, ..Node::default() });
+        view.add_layer(Node {
+            name: name.clone(),
+            op: operation.engine.into(),
+            shape,
+            class,
+            facts,
+            ..Node::default()
+        });
     }
     let names = || names.iter().map(String::as_str);
     let hardware_ms = || estimate.times.iter().map(|time| time.as_secs_f64() * 1e3);
@@ -117,8 +124,9 @@ fn simulated_verdict(hardware_ms: f64, timings: &Timings) -> Verdict {
 }
 
 fn measured_figures(timings: &Timings) -> Vec<Figure> {
-    let [device, min, p90, p99, max] = [timings.compute_ms, timings.min_ms, timings.p90_ms, timings.p99_ms, timings.max_ms]
-        .map(|time| milliseconds(time, Basis::Measured));
+    let [device, min, p90, p99, max] =
+        [timings.compute_ms, timings.min_ms, timings.p90_ms, timings.p99_ms, timings.max_ms]
+            .map(|time| milliseconds(time, Basis::Measured));
     let rate = timings.images_per_second.map(|rate| Figure::new("Throughput", significant(rate, 3), "images a second"));
     let times = [
         Figure::new("On the device", device, "the median, without copies"),

@@ -77,6 +77,7 @@ pub(crate) fn remark(finding: &Finding) -> Remark {
         fix: Some(finding.fix.into()),
         cure: (finding.grade != dla::Grade::Note).then_some(cure),
         doubt: if let Certainty::Unconfirmed(doubt) = finding.certainty { Some(doubt) } else { None },
+        is_consequence: finding.is_due_to_cuts(),
     }
 }
 
@@ -159,7 +160,8 @@ fn verdict(placement: &dla::Report) -> Verdict {
     };
     if let Some(end) = &placement.early_end {
         let options: Vec<_> = end.outputs.iter().map(|name| format!("`--output {name}`")).collect();
-        detail += &format!(" To leave out a tail of {}, add {}.", count(end.layers_left_out, "layer"), options.join(" "));
+        detail +=
+            &format!(" To leave out a tail of {}, add {}.", count(end.layers_left_out, "layer"), options.join(" "));
     }
     Verdict::new(Tone::Bad, "Does not fit", detail, PREDICTED)
 }
@@ -195,14 +197,24 @@ fn subgraph_table(view: &View, placement: &dla::Report) -> Table {
 
 fn estimate_table(placement: &dla::Report, estimate: &Estimate) -> Table {
     let one_core = Some(estimate.one_core).filter(|_| placement.dla_subgraphs > 0);
-    let ways = [("1 DLA core", one_core), ("2 DLA cores", estimate.two_cores), ("GPU alone", Some(estimate.gpu))];
+    let helper = if placement.count(Placement::Gpu) > 0 { " and GPU" } else { "" };
+    let ways = [
+        (format!("1 DLA core{helper}"), one_core),
+        (format!("2 DLA cores{helper}"), estimate.two_cores),
+        ("GPU alone".into(), Some(estimate.gpu)),
+    ];
     let rows = ways.into_iter().filter_map(|(way, figures)| {
         let Figures { latency_ms, latency_band_ms: [least, most], pictures_per_second, energy_mj, .. } = figures?;
         let [latency, least, most, rate, energy] =
             [latency_ms, least, most, pictures_per_second, energy_mj].map(|it| significant(it, 2));
-        Some([way.into(), format!("{latency} ms"), format!("{least} to {most} ms"), rate, energy].map(Cell::Text))
+        Some([way, format!("{latency} ms"), format!("{least} to {most} ms"), rate, energy].map(Cell::Text))
     });
-    Table::new("Ways to run it", Some(Basis::Estimated), ["On", ">Latency", ">Likely", ">Pictures/s", ">mJ/picture"], rows)
+    Table::new(
+        "Ways to run it",
+        Some(Basis::Estimated),
+        ["On", ">Latency", ">Likely", ">Pictures/s", ">mJ/picture"],
+        rows,
+    )
 }
 
 fn add_log(page: &mut Page, view: &mut View, log: &LogReport) {
@@ -210,7 +222,8 @@ fn add_log(page: &mut Page, view: &mut View, log: &LogReport) {
         let Some(at) = view.find(&layer.name) else { continue };
         view.nodes[at].facts.push(("In the board's log", layer.board.to_string()));
     }
-    for at in Vec::from_iter(log.disagreements.iter().filter_map(|layer| view.find(&layer.name))) {
+    for layer in &log.disagreements {
+        let Some(at) = view.find(&layer.name) else { continue };
         view.nodes[at].flag = Some("log disagrees");
     }
     if log.shows_trouble() {

@@ -1,5 +1,7 @@
 //! The page of a comparison: the error by depth, the first bad layer, and pictures of what went wrong.
 
+use std::collections::HashMap;
+
 use tenon::compare::{Comparison, Fault, Step};
 use tenon_ir::count;
 
@@ -13,8 +15,18 @@ use crate::words;
 const OUTPUTS_PICTURED: usize = 4;
 const BASIS: &str = "Each step is judged on its own inputs, so an error shows where it is made and nowhere after.";
 
-/// `judged` says whose run it was, such as "the engine". `setting` has a word or two for each side.
-pub fn compare(comparison: &Comparison, judged: &str, is_simulated: bool, setting: Vec<String>) -> Page {
+/// The run that a comparison has judged.
+#[derive(Debug, Default)]
+pub struct Run {
+    /// Whether it was made elsewhere, and not by the engine.
+    pub is_other_side: bool,
+    pub is_simulated: bool,
+    /// Where each layer ran, by name, if the run had several devices.
+    pub devices: HashMap<String, String>,
+}
+
+/// `setting` has a word or two for each side.
+pub fn compare(comparison: &Comparison, run: &Run, setting: Vec<String>) -> Page {
     let Comparison { steps, fault, outputs, .. } = comparison;
     let mut view = View::new(&comparison.written_layers, outputs.iter().map(|output| &output.name));
     for &at in &view.layers {
@@ -26,14 +38,17 @@ pub fn compare(comparison: &Comparison, judged: &str, is_simulated: bool, settin
         blame(&mut view, fault, &steps[first_bad]);
         (bars[first_bad].node, bars[first_bad].label) = (view.find(&fault.suspects[0]), fault.suspects[0].clone());
     }
-    let basis = if is_simulated { Basis::Simulated } else { Basis::Measured };
+    for node in view.nodes.iter_mut().filter(|node| node.class != Class::Port) {
+        node.facts.extend(run.devices.get(&node.name).map(|device| ("Device", device.clone())));
+    }
+    let basis = if run.is_simulated { Basis::Simulated } else { Basis::Measured };
     let caption = "The relative L2 error that each step adds, against what rounding can explain.".into();
     let issue = |remark| Issue { node: comparison.first_bad_layer().and_then(|name| view.find(name)), remark };
     let rows = outputs.iter().map(|it| [Cell::Code(it.name.clone()), Cell::Text(words::error(it.error))]);
     Page {
         command: "compare",
         setting,
-        verdict: verdict(comparison, judged),
+        verdict: verdict(comparison, run),
         figures: figures(comparison, basis),
         issues: fault.iter().flat_map(symptoms).map(issue).collect(),
         charts: vec![Chart { title: "Error by depth".into(), caption, basis: Some(basis), view: 0, bars }],
@@ -52,7 +67,8 @@ fn add_step(view: &mut View, step: &Step) -> Bar {
         // A layer that several steps share keeps the first verdict against it, or else the first for it.
         if node.class != Class::Wrong && (node.class != Class::Right || !step.passes) {
             node.class = if step.passes { Class::Right } else { Class::Wrong };
-            node.facts = vec![("Judged at", step.tensor.clone()), ("Own error", error.clone()), ("Allowed", allowed.clone())];
+            node.facts =
+                vec![("Judged at", step.tensor.clone()), ("Own error", error.clone()), ("Allowed", allowed.clone())];
         }
     }
     if let Some(&last) = nodes.last() {
@@ -81,16 +97,17 @@ fn symptoms(fault: &Fault) -> impl Iterator<Item = Remark> {
     })
 }
 
-fn verdict(comparison: &Comparison, judged: &str) -> Verdict {
+fn verdict(comparison: &Comparison, run: &Run) -> Verdict {
     let Some(Fault { tensor, suspects, .. }) = &comparison.fault else {
         let detail = format!("Rounding explains the error in {}.", count(comparison.steps.len(), "step"));
         return Verdict::new(Tone::Good, "Matches", detail, BASIS);
     };
     let place = match &suspects[..] {
         [first, .., last] => format!("one of {} layers, from `{first}` to `{last}`", suspects.len()),
-        only => format!("the layer `{}`", only.concat()),
+        only => format!("`{}`", only.concat()),
     };
-    let detail = format!("In {judged}, the first fault is in {place}. It shows in the tensor `{tensor}`.");
+    let judged = if run.is_other_side { "The other side" } else { "The engine" };
+    let detail = format!("{judged} first goes wrong in {place}. It shows in the tensor `{tensor}`.");
     Verdict::new(Tone::Bad, "Does not match", detail, BASIS)
 }
 
@@ -99,7 +116,7 @@ fn figures(Comparison { steps, outputs, .. }: &Comparison, basis: Basis) -> Vec<
     let wrong = Figure::new("Wrong steps", failing.clone().count().to_string(), format!("of {} judged", steps.len()));
     let nearest = || steps.iter().filter(|step| step.allowed > 0.0).max_by(|a, b| nearness(a).total_cmp(&nearness(b)));
     let step = failing.next().or_else(nearest).map(|step| {
-        let label = if step.passes { "Nearest to its limit" } else { "First bad step's error" };
+        let label = if step.passes { "Nearest to its limit" } else { "First error" };
         Figure::new(label, words::error(step.error), format!("{} is allowed", words::error(step.allowed)))
     });
     let worst = outputs.iter().max_by(|a, b| a.error.abs().total_cmp(&b.error.abs()));
@@ -115,6 +132,7 @@ fn pictures(Comparison { fault, outputs, .. }: &Comparison) -> Vec<Pictures> {
     });
     let mut outputs = Vec::from_iter(outputs);
     outputs.sort_by(|a, b| b.error.abs().total_cmp(&a.error.abs()));
-    let outputs = outputs.iter().filter_map(|it| Pictures::new(&it.name, "output", &it.expected, &it.actual, fault.is_none()));
+    let outputs =
+        outputs.iter().filter_map(|it| Pictures::new(&it.name, "output", &it.expected, &it.actual, fault.is_none()));
     failing.chain(outputs.take(OUTPUTS_PICTURED)).collect()
 }

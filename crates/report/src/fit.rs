@@ -151,10 +151,11 @@ fn rewrite_table(before: &View, fit: &Fit) -> Table {
 
 fn file_table(fit: &Fit, paths: &[PathBuf]) -> Table {
     let row = |(part, path): (&Part, &PathBuf)| {
-        let words = part.trtexec(path);
-        let quoted = words.iter().map(|word| shlex::try_quote(word).unwrap_or_default());
+        // An equals sign needs no quotes in an argument.
+        let quote = |word: &String| Vec::from_iter(word.split('=').flat_map(shlex::try_quote)).join("=");
+        let command = Vec::from_iter(part.trtexec(path).iter().map(quote)).join(" ");
         let device = if part.device == Placement::Dla { "DLA" } else { "GPU or CPU" };
-        [Cell::Code(path.display().to_string()), Cell::Text(device.into()), Cell::Code(Vec::from_iter(quoted).join(" "))]
+        [Cell::Code(path.display().to_string()), Cell::Text(device.into()), Cell::Code(command)]
     };
     Table::new("Files", None, ["File", "For", "Build it with"], fit.parts.iter().zip(paths).map(row))
 }
@@ -166,5 +167,9 @@ fn notices(fit: &Fit) -> Vec<String> {
         (&fit.unscaled_tensors, "there is no scale for"),
     ];
     let lists = lists.into_iter().filter(|(names, _)| !names.is_empty());
-    fit.notices.iter().cloned().chain(lists.map(|(names, fate)| format!("{fate}: {}", list_names(names, "tensor")))).collect()
+    fit.notices
+        .iter()
+        .cloned()
+        .chain(lists.map(|(names, fate)| format!("{fate}: {}", list_names(names, "tensor"))))
+        .collect()
 }

@@ -2,7 +2,13 @@
 
 use crate::Page;
 
-const STYLE: &str = concat!(include_str!("../assets/page.css"), include_str!("../assets/network.css"));
+const STYLE: &str = concat!(
+    include_str!("../assets/page.css"),
+    include_str!("../assets/summary.css"),
+    include_str!("../assets/findings.css"),
+    include_str!("../assets/charts.css"),
+    include_str!("../assets/network.css")
+);
 const SCRIPT: &str = concat!(
     include_str!("../assets/dom.js"),
     include_str!("../assets/layout.js"),

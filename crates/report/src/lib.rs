@@ -14,6 +14,6 @@ mod words;
 
 pub use bench::{StepTime, Timings, bench, bench_loadable};
 pub use check::{check, check_compiled};
-pub use compare::compare;
+pub use compare::{Run, compare};
 pub use fit::fit;
 pub use page::Page;

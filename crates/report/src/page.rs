@@ -89,6 +89,8 @@ pub struct Remark {
     pub cure: Option<&'static str>,
     /// What is unconfirmed about the rule.
     pub doubt: Option<&'static str>,
+    /// The layer is sound, and suffers from the faults of others.
+    pub is_consequence: bool,
 }
 
 #[derive(Debug, Serialize)]

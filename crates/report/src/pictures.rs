@@ -10,7 +10,7 @@ const MOST_CHANNELS: usize = 48;
 /// Where there are more channels than can be shown, this many of the best stand beside the worst.
 const BEST_CHANNELS: usize = 8;
 /// For all the channels of one kind of picture.
-const MOST_PIXELS: usize = 120_000;
+const MOST_PIXELS: usize = 1 << 17;
 const LONGEST_SIDE: usize = 256;
 /// A pixel is a shade from 0 to this, or one more for NaN and infinity.
 const BRIGHTEST: f32 = 254.0;
@@ -69,7 +69,8 @@ fn difference((&expected, &actual): (&f32, &f32)) -> f32 {
 }
 
 fn root_mean_square<'a>(values: impl IntoIterator<Item = &'a f32>) -> f32 {
-    let (sum, count) = values.into_iter().fold((0.0, 0usize), |(sum, count), &x| (sum + f64::from(x).powi(2), count + 1));
+    let (sum, count) =
+        values.into_iter().fold((0.0, 0usize), |(sum, count), &x| (sum + f64::from(x).powi(2), count + 1));
     (sum / count.max(1) as f64).sqrt() as f32
 }
 
@@ -156,7 +157,11 @@ impl Pictures {
             let first = |kept: f32, next: f32| if next.is_finite() { kept } else { next };
             let largest = |kept: f32, next: f32| if next.abs() > kept.abs() { next } else { kept };
             let difference = shrink.draw(differences, [-full_difference, full_difference], largest);
-            Channel { index, range, pixels: [shrink.draw(expected, range, first), shrink.draw(actual, range, first), difference] }
+            Channel {
+                index,
+                range,
+                pixels: [shrink.draw(expected, range, first), shrink.draw(actual, range, first), difference],
+            }
         };
         Some(Self {
             name: name.into(),

@@ -123,7 +123,8 @@ impl View {
 
     /// Writes each time on the node of its layer, and charts them all.
     pub fn time<'a>(&mut self, times: impl Iterator<Item = (&'a str, f64)>, basis: Basis, caption: &str) -> Chart {
-        let bar = |(name, value): (&str, f64)| Bar { node: self.find(name), label: name.into(), value, ..Bar::default() };
+        let bar =
+            |(name, value): (&str, f64)| Bar { node: self.find(name), label: name.into(), value, ..Bar::default() };
         let bars: Vec<_> = times.map(bar).collect();
         let (total, mut sums) = (bars.iter().map(|bar| bar.value).sum(), vec![None; self.nodes.len()]);
         for (node, time) in bars.iter().filter_map(|bar| Some((bar.node?, bar.value))) {
@@ -136,7 +137,7 @@ impl View {
         };
         for (node, time) in self.nodes.iter_mut().zip(sums).filter_map(|(node, sum)| Some((node, sum?))) {
             let text = words::milliseconds(time, basis);
-            node.facts.push((label, format!("{text}, {} of all layers'", words::share(time, total))));
+            node.facts.push((label, format!("{text}, {} of the sum", words::share(time, total))));
             // In a box, the simulator's time would be taken for the hardware's.
             if basis != Basis::Simulated {
                 node.figure = Some(format!("{sign}{text}"));

@@ -22,5 +22,5 @@ pub fn large(number: u64) -> String {
 }
 
 pub fn error(value: f64) -> String {
-    if value == 0.0 { "0".into() } else { format!("{value:.1e}") }
+    if value == 0.0 || (1e-3..1e5).contains(&value) { significant(value, 2) } else { format!("{value:.1e}") }
 }

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use tenon::Result;
 use tenon::compare::Comparison;
+use tenon_report::Run;
 
 use super::{Compare, Side};
 use crate::describe::Report;
@@ -26,9 +28,16 @@ impl Compare {
                 files if files.is_empty() => "against the reference".into(),
                 files => format!("against {files}"),
             });
-            let judged = if side == Side::Engine { "the engine" } else { "the other side" };
-            let is_simulated = side == Side::Engine && report.json["dla"].is_object();
-            Ok(tenon_report::compare(comparison, judged, is_simulated, setting))
+            let stated = self.options.precision.first().filter(|_| side == Side::Against);
+            setting.extend(stated.map(|precision| format!("as {precision}")));
+            Ok(tenon_report::compare(comparison, &run(report, side), setting))
         })
     }
+}
+
+fn run(report: &Report, side: Side) -> Run {
+    let placed = report.json["dla"]["layers"].as_array().filter(|_| side == Side::Engine);
+    let device = |layer: &Value| Some((layer["name"].as_str()?.into(), layer["device"].as_str()?.into()));
+    let devices = placed.into_iter().flatten().filter_map(device).collect();
+    Run { is_other_side: side == Side::Against, is_simulated: placed.is_some(), devices }
 }

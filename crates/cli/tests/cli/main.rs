@@ -9,6 +9,7 @@ mod dla_engines;
 mod doctor;
 mod estimates;
 mod fit;
+mod html;
 mod inputs;
 mod int8;
 mod loadables;
