@@ -34,7 +34,7 @@ function paint(tensor, channel, kind) {
   const [shades, image] = [atob(channel.pixels[kind]), new ImageData(width, height)];
   image.data.fill(255);
   for (let at = 0; at < shades.length; at++) image.data.set(PALETTES[kind].colours[shades.charCodeAt(at)], 4 * at);
-  const style = { aspectRatio: Math.max(0.75, Math.min(4, width / height)) };
+  const style = { aspectRatio: Math.max(1, Math.min(4, width / height)) };
   const canvas = html("canvas", {
     width,
     height,

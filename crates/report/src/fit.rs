@@ -162,7 +162,7 @@ fn file_table(fit: &Fit, paths: &[PathBuf]) -> Table {
 
 fn notices(fit: &Fit) -> Vec<String> {
     let lists = [
-        (&fit.non_finite_tensors, "the outputs were not compared where these are not finite"),
+        (&fit.non_finite_tensors, "the outputs were not compared where the model is not finite, in"),
         (&fit.estimated_scales, "scales were estimated from their neighbours' for"),
         (&fit.unscaled_tensors, "there is no scale for"),
     ];
@@ -170,6 +170,6 @@ fn notices(fit: &Fit) -> Vec<String> {
     fit.notices
         .iter()
         .cloned()
-        .chain(lists.map(|(names, fate)| format!("{fate}: {}", list_names(names, "tensor"))))
+        .chain(lists.map(|(names, fate)| format!("{fate} {}", list_names(names, "tensor"))))
         .collect()
 }
