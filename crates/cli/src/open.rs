@@ -105,8 +105,11 @@ pub fn refuse_engine(path: &Path, help: &str) -> Result<()> {
 
 /// The engine, or the model and the files that hold its weights.
 pub fn files(path: &Path, options: &ModelOptions) -> Result<Vec<PathBuf>> {
-    let external =
-        if is_engine(path)? || is_loadable(path)? { Vec::new() } else { tenon_formats::external_files(path)? };
+    let external = if path.is_dir() || is_engine(path)? || is_loadable(path)? {
+        Vec::new()
+    } else {
+        tenon_formats::external_files(path)?
+    };
     Ok([path.into()].into_iter().chain(options.weights.clone()).chain(external).collect())
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tenon_ir::{Graph, Op, Result, Tensor, ValueId, format_shape, list_names};
+use tenon_ir::{Graph, Op, Result, Tensor, Unary, ValueId, format_shape, list_names};
 use tenon_quant::Scales;
 use tenon_runtime::Precision;
 
@@ -17,6 +17,8 @@ use crate::{Comparison, Compute, Fault, OutputError, Step, Symptom, Values, dete
 const TELLING_BOUND: f64 = 0.3;
 /// In steps of a grid. Rounding to the nearest leaves 0.29, and truncating 0.58.
 const GRID_ERROR: f64 = 0.6;
+/// Other runtimes take a sigmoid as a half plus a curve, so its tail is only as fine as FP32 is near 1.
+const SIGMOID_ERROR: f64 = 2.0 * f32::EPSILON as f64;
 
 pub struct Judge<'a> {
     /// What the run should compute, with its constants folded.
@@ -82,15 +84,14 @@ impl Judge<'_> {
         known.extend(judged.iter().map(|id| (*id, seen[id].clone())));
         expected.extend(Cut::new(graph, &known, &judged[expected.len()..], !self.is_traced)?.run(self.compute, true)?);
 
-        let (named, grids) = (self.named(), graph.grids());
+        let (named, grids, producers) = (self.named(), graph.grids(), graph.producers());
         let trial = |(value, expected): (ValueId, Tensor)| {
             let actual = &seen[&value];
-            let leeway = self.leeway(
-                actual,
-                &expected,
-                grids[value.0].map(|grid| grid.step),
-                named.get(&value).copied().flatten(),
-            );
+            let (grid, scale) = (grids[value.0].map(|grid| grid.step), named.get(&value).copied().flatten());
+            let mut leeway = self.leeway(actual, &expected, grid, scale);
+            if !self.is_traced && producers[value.0].is_some_and(|at| graph.nodes[at].op == Op::Unary(Unary::Sigmoid)) {
+                leeway.resolution += SIGMOID_ERROR;
+            }
             let is_condemned = self.holds_detections(value)
                 && detections::variances_as_boxes(graph, actual, &expected, self.precision).is_some();
             Trial { value, actual, gauge: self.gauge(value, actual, &expected, leeway), expected, is_condemned }
@@ -124,6 +125,7 @@ impl Judge<'_> {
             fault,
             outputs: Vec::new(),
             notices: Vec::from_iter((!loose.is_empty()).then_some(notice)),
+            written_layers: graph.source.layers.clone(),
         })
     }
 
@@ -153,7 +155,8 @@ impl Judge<'_> {
         };
         let all = self.graph.results().zip(actual).zip(expected);
         all.filter_map(|(((_, output), actual), expected)| {
-            Some(OutputError { name: output.name.clone(), error: error(output.value, (*actual)?, expected) })
+            let (name, actual, expected) = (output.name.clone(), (*actual)?.clone(), expected.clone());
+            Some(OutputError { name, error: error(output.value, &actual, &expected), expected, actual })
         })
         .collect()
     }
@@ -294,7 +297,7 @@ impl Judge<'_> {
             }
             _ => ancestry.layers(&nodes),
         };
-        Ok(Fault { tensor, suspects, symptoms })
+        Ok(Fault { tensor, suspects, symptoms, expected: bad.expected.clone(), actual: bad.actual.clone() })
     }
 
     fn describe(

@@ -1,6 +1,7 @@
 //! `tenon compare`: the first layer at which an engine, or a run made elsewhere, goes wrong.
 
 mod board;
+mod html;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use tenon_runtime::self_test::seeded_tensor;
 use crate::classes::tensor_type;
 use crate::console;
 use crate::describe::Report;
+use crate::html::HtmlOptions;
 use crate::inputs::{InputOptions, Inputs, split_argument};
 use crate::open::{self, MissingWeights, Opened};
 use crate::options::{EngineOptions, one_of};
@@ -41,6 +43,9 @@ pub struct Compare {
     layers: bool,
 
     #[command(flatten)]
+    html: HtmlOptions,
+
+    #[command(flatten)]
     inputs: InputOptions,
 
     #[command(flatten)]
@@ -61,6 +66,7 @@ impl Compare {
                 .file(&self.engine)
                 .help("give the model, and the loadable's outputs with --against"));
         }
+        self.check_page()?;
         let (mut report, side, comparison) = match (self.bundle(), &self.against[..]) {
             (Some(folder), _) => self.with_bundle(folder)?,
             (_, []) => self.with_engine(None)?,
@@ -71,6 +77,7 @@ impl Compare {
         };
         comparison.notices.iter().for_each(|notice| console::note(notice));
         text::add(&mut report, &comparison, side, self.layers);
+        self.write_page(&report, &comparison, side)?;
         Ok(report)
     }
 
