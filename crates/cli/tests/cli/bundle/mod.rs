@@ -122,7 +122,8 @@ fn every_prefix_runs_from_one_copy_of_the_weights() {
     assert!(made["folder_bytes"].as_u64().unwrap() < sandbox.read("m.onnx").len() as u64 + 12_000, "{made}");
     assert_eq!(board.shell(&sandbox, &format!("TRTEXEC=bin/trtexec TRTEXEC_FLAGS=--workspace=64 {RUN} all")).0, 0);
     assert_eq!(board.built["workspace"], "64");
-    let found = mismatch(&sandbox, "compare kit");
+    let found = mismatch(&sandbox, "compare kit --report kit.html");
+    assert!(sandbox.path("kit.html").is_file());
     assert_eq!((&found["fault"]["suspects"], &found["bundle"]["next_prefix"]), (&json!(["refine"]), &Value::Null));
     assert_eq!(found["steps"].as_array().unwrap().len(), 11);
 }
