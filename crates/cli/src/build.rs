@@ -11,6 +11,7 @@ use tenon::{Builder, Device, Engine, EngineInfo, Error, Network, Precision, Resu
 use crate::describe::{self, Report};
 use crate::inputs::samples::{DataOptions, Samples};
 use crate::options::EngineOptions;
+use crate::tuning::TuningOptions;
 use crate::{calibrate, console, destination, open, placement};
 
 /// Each of the search's trials, about two for each layer, runs them all.
@@ -42,6 +43,9 @@ pub struct Build {
     options: EngineOptions,
 
     #[command(flatten)]
+    tuning: TuningOptions,
+
+    #[command(flatten)]
     data: DataOptions,
 }
 
@@ -55,12 +59,13 @@ impl Build {
         let (read, samples) = (open::files(&self.model, &self.options.model)?, self.data.find_any()?);
         let read =
             read.iter().chain(&self.options.calibration).chain(samples.iter().flat_map(|samples| &samples.files));
-        destination::check(&self.engine, read.map(PathBuf::as_path))?;
+        destination::check(&self.engine, read.clone().chain(&self.tuning.caches).map(PathBuf::as_path))?;
+        self.tuning.check_destination(&self.engine, read.map(PathBuf::as_path))?;
         let options = samples
             .iter()
             .try_fold(self.options.load_options(), |options, samples| samples.hint_shapes(options, &self.model))?;
         let network = Network::load_with(&self.model, &options)?;
-        let mut builder = self.options.builder()?;
+        let mut builder = self.tuning.apply(self.options.builder()?)?;
         if let Some(arch) = &self.gpu_arch {
             builder = builder.gpu_arch(arch).device(self.options.device().unwrap_or(Device::Cuda));
         }
@@ -70,6 +75,7 @@ impl Build {
         }
         let engine = open::with_progress(builder, |builder| builder.build(&network))?;
         if self.standalone { engine.save_loadable(&self.engine) } else { engine.save(&self.engine) }?;
+        self.tuning.save(&engine)?;
         let time = start.elapsed();
         let file_bytes = self.engine.metadata().map_or(0, |file| file.len() as usize);
 

@@ -122,6 +122,7 @@ impl Report {
         self.shapes(&info.shapes);
         let steps: Vec<_> = info.steps.iter().map(step).collect();
         self.extend(json!({"weight_bytes": info.weight_bytes, "arena_bytes": info.arena_bytes, "steps": steps}));
+        self.extend(json!({"tuned_steps": info.tuned_steps}));
         self.field("weights", bytes(info.weight_bytes));
         if !info.steps.is_empty() {
             self.field("memory", format!("{} per context", bytes(info.arena_bytes)));
@@ -132,6 +133,9 @@ impl Report {
                     count => format!("{}, {count} on tensor cores", info.steps.len()),
                 },
             );
+        }
+        if info.tuned_steps > 0 {
+            self.field("tuned", tenon_ir::count(info.tuned_steps, "step"));
         }
     }
 }

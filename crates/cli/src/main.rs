@@ -23,6 +23,7 @@ mod options;
 mod placement;
 mod run;
 mod scrub;
+mod tuning;
 
 use std::panic;
 use std::process::ExitCode;

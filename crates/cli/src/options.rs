@@ -1,5 +1,6 @@
 //! The options that several commands share.
 
+use std::env;
 use std::fmt::Display;
 use std::path::PathBuf;
 
@@ -199,6 +200,10 @@ pub struct EngineOptions {
     #[arg(long, help_heading = "Engine", env = "TENON_NVRTC", value_name = "PATH")]
     nvrtc: Option<PathBuf>,
 
+    /// Where compiled GPU kernels are kept for later builds, or `off` [default: ~/.cache/tenon/kernels]
+    #[arg(long, help_heading = "Engine", env = "TENON_KERNEL_CACHE", value_name = "DIR|off")]
+    kernel_cache: Option<PathBuf>,
+
     /// Check a saved engine against the reference when loading it
     #[arg(long, help_heading = "Engine", conflicts_with = "no_self_test")]
     self_test: bool,
@@ -252,6 +257,9 @@ impl EngineOptions {
         }
         if let Some(path) = &self.nvrtc {
             builder = builder.nvrtc(path);
+        }
+        if let Some(folder) = self.kernel_cache.clone().or_else(usual_kernel_cache).filter(|folder| folder != "off") {
+            builder = builder.kernel_cache(folder);
         }
         if self.self_test || self.no_self_test {
             builder = builder.self_test(self.self_test);
@@ -309,6 +317,11 @@ impl EngineOptions {
         ];
         Error::all(faults.into_iter().flatten())
     }
+}
+
+fn usual_kernel_cache() -> Option<PathBuf> {
+    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("tenon/kernels"))
 }
 
 pub fn given<const N: usize>(flags: [(&'static str, bool); N]) -> impl Iterator<Item = &'static str> {

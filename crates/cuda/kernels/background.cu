@@ -38,14 +38,6 @@ template <int BYTES, bool REUSED> INLINE void copy_to_shared(int offset, const v
     *(Pack<Term, N>*)(shared + offset) = valid ? load_run<N, 1, N>((const Term*)from, valid / sizeof(Term)) : Pack<Term, N>{};
 }
 
-// A kernel that CONVERTS reads an FP32 picture of at most COPY channels, in any layout, and rounds it on the way.
-INLINE Pack<f32, COPY> load_to_convert(const A* pixel, bool inside) {
-    Pack<f32, COPY> channels = {};
-    UNROLL for (int i = 0; i < COPY; i++) if (i < DEPTH && inside) channels.at[i] = number(pixel[Input::offset(0, i, 0, 0)]);
-    return channels;
-}
-INLINE void store_converted(int offset, const Pack<f32, COPY>& channels) { *(Pack<Term, COPY>*)(shared + offset) = rounded<Term>(channels.at); }
-
 INLINE void end_copy_group() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;");
@@ -74,6 +66,14 @@ INLINE void load_square(u32 (&fragment)[4], int offset) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
                  : "r"(shared_address(offset)) : "memory");
+}
+#endif
+
+#if defined(MMA)
+// Adds the product of a square and 8 columns to a thread's four sums.
+INLINE void mma(Sum* d, const u32 (&x)[4], u32 upper, u32 lower) {
+    asm("mma.sync.aligned." MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : SUM(d[0]), SUM(d[1]), SUM(d[2]), SUM(d[3]) : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(upper), "r"(lower));
 }
 #endif
 

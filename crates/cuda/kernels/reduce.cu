@@ -51,6 +51,11 @@ KERNEL(__launch_bounds__(THREADS)) {
 #endif
     if (result >= RESULTS) return;
     const f32 share = 1.f / divisor;
-    for (u32 index = member; index < TERMS; index += TEAM) assign(out[site.of[0] + locate_term(index).of[0]], value(index) * share);
+    for (u32 index = member; index < TERMS; index += TEAM) {
+        const Offsets at = locate_term(index);
+        f32 x = value(index) * share;
+        if (SCALED) x = x * number(b[site.of[2] + at.of[2]]) + number(c[site.of[3] + at.of[3]]);
+        assign(out[site.of[0] + at.of[0]], x);
+    }
 #endif
 }

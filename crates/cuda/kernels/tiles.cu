@@ -45,12 +45,7 @@ INLINE void start_products(Sums& sums, int stage, int steps) {
         UNROLL for (int m = 0; m < SQUARES_M; m++) load_square(x[m], stage + swizzled(square_row(m) + lane() % 16, chunk));
         UNROLL for (int n = 0; n < SQUARES_N; n++) load_square(w[n], stage + swizzled(TILE_M + square_column(n) + lane() % 16, chunk));
         UNROLL for (int m = 0; m < SQUARES_M; m++) {
-            UNROLL for (int half = 0; half < 2 * SQUARES_N; half++) {
-                Sum* d = &sums[m][4 * half];
-                asm("mma.sync.aligned." MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                    : SUM(d[0]), SUM(d[1]), SUM(d[2]), SUM(d[3])
-                    : "r"(x[m][0]), "r"(x[m][1]), "r"(x[m][2]), "r"(x[m][3]), "r"(w[half / 2][half % 2]), "r"(w[half / 2][half % 2 + 2]));
-            }
+            UNROLL for (int half = 0; half < 2 * SQUARES_N; half++) mma(&sums[m][4 * half], x[m], w[half / 2][half % 2], w[half / 2][half % 2 + 2]);
         }
     }
 }

@@ -18,6 +18,11 @@ impl Arch {
         }
     }
 
+    /// Ampere's tensor-core instructions, and copies in the background.
+    pub fn has_mma(self) -> bool {
+        self.0 >= 80
+    }
+
     /// Hopper's warpgroup instructions, which no other architecture has.
     pub fn has_wgmma(self) -> bool {
         self.0 == 90

@@ -252,6 +252,15 @@ pub(crate) struct Arguments {
     pub backwards: bool,
     /// From the first address.
     pub gather: Option<Gather>,
+    /// In the place of `gather`, which no such kernel has.
+    pub fourth_input: Option<u64>,
+}
+
+/// Between any two places that the GPU can reach.
+pub(crate) struct Transfer {
+    pub from: u64,
+    pub to: u64,
+    pub bytes: usize,
 }
 
 impl Stream {
@@ -285,6 +294,7 @@ impl Stream {
         let mut pointers = arguments.addresses.each_mut().map(|address| from_mut(address).cast::<c_void>()).to_vec();
         pointers.push(from_mut(&mut arguments.backwards).cast());
         pointers.extend(map.as_mut().map(|map| from_mut(map).cast()));
+        pointers.extend(arguments.fourth_input.as_mut().map(|address| from_mut(address).cast()));
         let (function, pointers) = (kernel.function as sys::CUfunction, pointers.as_mut_ptr());
         let (blocks, threads, shared) = (size.blocks as u32, size.threads as u32, size.shared_bytes as u32);
         // SAFETY: every kernel takes these arguments or the first of them, and all zeroes is a valid launch attribute.
@@ -335,6 +345,36 @@ impl Stream {
             let made = recorded.and(ended).and_then(|()| driver!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)));
             sys::cuGraphDestroy(graph);
             made.map(|()| Graph { gpu: self.gpu, raw })
+        }
+    }
+
+    /// Enqueues copies, a graph and more copies on another stream. This one waits for them, and so does the next loan,
+    /// by way of `handover`.
+    ///
+    /// # Safety
+    /// The stream and the addresses must be valid until that work is done. This stream must have no work of its own.
+    pub unsafe fn lend(
+        &self,
+        other: *mut c_void,
+        handover: &Event,
+        mut uploads: impl Iterator<Item = Transfer>,
+        graph: &Graph,
+        mut downloads: impl Iterator<Item = Transfer>,
+    ) -> Result<()> {
+        let other = other.cast();
+        self.gpu.bind()?;
+        // SAFETY: our handles are live, and the caller answers for the rest. Work is handed back even after a failure.
+        unsafe {
+            let copy = |Transfer { from, to, bytes }| {
+                if bytes == 0 { Ok(()) } else { driver!(cuMemcpyAsync(to, from, bytes, other)) }
+            };
+            driver!(cuStreamWaitEvent(other, handover.raw, 0))?;
+            let enqueued = uploads
+                .try_for_each(copy)
+                .and_then(|()| driver!(cuGraphLaunch(graph.raw, other)))
+                .and_then(|()| downloads.try_for_each(copy));
+            driver!(cuEventRecord(handover.raw, other))?;
+            enqueued.and(driver!(cuStreamWaitEvent(self.raw, handover.raw, 0)))
         }
     }
 

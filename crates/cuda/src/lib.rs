@@ -5,11 +5,12 @@ mod arch;
 mod codegen;
 mod driver;
 mod executor;
+mod kernel_cache;
 mod nvrtc;
 pub mod versions;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -22,6 +23,7 @@ use tenon_runtime::{
 use arch::Arch;
 use codegen::Launch;
 use driver::Gpu;
+use kernel_cache::KernelCache;
 use nvrtc::Nvrtc;
 
 /// The architecture of this machine's GPU, such as `sm_87`.
@@ -34,14 +36,23 @@ pub fn can_run(arch: &str) -> Result<()> {
     Arch::parse(arch)?.check_runs_on(Gpu::get()?.arch)
 }
 
+/// How kernels are compiled.
+#[derive(Clone, Default)]
+pub struct Compiler {
+    /// The library or its folder, if it is not in a usual place.
+    pub nvrtc: Option<PathBuf>,
+    /// A folder in which kernels are kept for later builds.
+    pub cache: Option<PathBuf>,
+}
+
 /// Needs neither a GPU nor NVRTC until it is asked to load or to compile.
-pub fn backend(arch: &str, nvrtc: Option<&Path>) -> Result<Box<dyn Backend>> {
-    Ok(Box::new(Cuda { arch: Arch::parse(arch)?, nvrtc: nvrtc.map(Path::to_owned) }))
+pub fn backend(arch: &str, compiler: Compiler) -> Result<Box<dyn Backend>> {
+    Ok(Box::new(Cuda { arch: Arch::parse(arch)?, compiler }))
 }
 
 struct Cuda {
     arch: Arch,
-    nvrtc: Option<PathBuf>,
+    compiler: Compiler,
 }
 
 impl Cuda {
@@ -69,6 +80,8 @@ impl Backend for Cuda {
             },
             pictures_write_anywhere: true,
             converted_channels: if self.arch.has_wgmma() { 4 } else { 0 },
+            scales_normalized: true,
+            attends: if self.arch.has_mma() { codegen::attention::has_kernel } else { |_, _| false },
         }
     }
 
@@ -86,6 +99,11 @@ impl Backend for Cuda {
         Ok(codegen::choices(self.arch, step).into_iter().map(|choice| choice.tactic(step)).collect())
     }
 
+    fn code_hashes(&self, step: &Step) -> Result<Vec<u64>> {
+        let hash = |choice| Ok(codegen::launch(self.arch, step, choice)?.source_hash());
+        codegen::choices(self.arch, step).into_iter().map(hash).collect()
+    }
+
     fn compile(&self, plans: &[Chosen], stored: &[CompiledKernel], report: Report<'_>) -> Result<Vec<CompiledKernel>> {
         let (launches, steps) = (self.launches(plans)?, plans.iter().flat_map(|chosen| &chosen.plan.steps));
         let mut missing: BTreeMap<_, _> =
@@ -93,15 +111,20 @@ impl Backend for Cuda {
         let mut kernels: Vec<_> =
             stored.iter().filter(|kernel| missing.remove(&kernel.source_hash).is_some()).cloned().collect();
         if !missing.is_empty() {
-            let (nvrtc, done) = (Nvrtc::find(self.nvrtc.as_deref(), self.arch)?, AtomicUsize::new(0));
+            let (nvrtc, done) = (Nvrtc::find(self.compiler.nvrtc.as_deref(), self.arch)?, AtomicUsize::new(0));
+            let open = |folder| nvrtc.identity().map(|identity| KernelCache::new(folder, &identity));
+            let cache = self.compiler.cache.as_deref().map(open).transpose()?;
             let count = |done| report(Progress::new("compiling kernels", done, missing.len()));
             count(0);
             let compile = |(source_hash, (launch, step)): (&u64, &(&Launch<'_>, &Step))| {
-                let (binary, portable) = nvrtc.compile(&launch.source).map_err(|error| error.layer(&step.layers[0]))?;
+                let compile = || nvrtc.compile(&launch.source).map_err(|error| error.layer(&step.layers[0]));
+                let (binary, portable) =
+                    cache.as_ref().map_or_else(compile, |cache| cache.get_or(&launch.source, compile))?;
                 count(done.fetch_add(1, Ordering::Relaxed) + 1);
                 Ok(CompiledKernel { source_hash: *source_hash, binary, portable })
             };
             kernels.extend(missing.par_iter().map(compile).collect::<Result<Vec<_>>>()?);
+            cache.iter().for_each(KernelCache::trim);
         }
         kernels.sort_by_key(|kernel| kernel.source_hash);
         Ok(kernels)

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::env;
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
@@ -15,7 +15,12 @@ use crate::driver::Gpu;
 
 const HELP: &str = "install the CUDA toolkit or JetPack, or `pip install nvidia-cuda-nvrtc-cu12`; --nvrtc or TENON_NVRTC names another place";
 
+/// Beside the architecture.
+const OPTIONS: [&CStr; 2] = [c"--std=c++17", c"-default-device"];
+
 type Handle = *mut c_void;
+/// A cubin and its PTX.
+pub(crate) type Code = (Vec<u8>, String);
 
 pub(crate) struct Nvrtc {
     /// Never unloaded: NVRTC leaves destructors behind in the threads that called it.
@@ -111,13 +116,17 @@ impl Nvrtc {
         Ok(())
     }
 
-    /// Returns the cubin and its PTX.
-    pub fn compile(&self, source: &str) -> Result<(Vec<u8>, String)> {
+    /// The options, and the PTX of an empty kernel, whose head names the architecture and NVRTC's very build.
+    pub fn identity(&self) -> Result<String> {
+        Ok(format!("{OPTIONS:?}\n{}", self.compile("extern \"C\" __global__ void probe() {}")?.1))
+    }
+
+    pub fn compile(&self, source: &str) -> Result<Code> {
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned();
         let c_string = |text: &str| CString::new(text).expect("generated text has no NUL");
         let (source, target) =
             (c_string(source), c_string(&format!("--gpu-architecture={}", self.arch.compiler_target())));
-        let options = [target.as_ptr(), c"--std=c++17".as_ptr(), c"-default-device".as_ptr()];
+        let options = [target.as_ptr(), OPTIONS[0].as_ptr(), OPTIONS[1].as_ptr()];
         let mut program: Handle = null_mut();
         // SAFETY: the signatures are those of nvrtc.h, the strings outlive the calls, and the program is destroyed last.
         let compiled = unsafe {

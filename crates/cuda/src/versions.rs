@@ -34,7 +34,7 @@ pub fn device_name() -> Option<String> {
 /// The release of the NVRTC that a build for `arch` would use. It is read from the head of a compiled kernel, which
 /// also shows that the installation is whole.
 pub fn nvrtc_version(arch: &str, given: Option<&Path>) -> Result<String> {
-    let (_, ptx) = Nvrtc::find(given, Arch::parse(arch)?)?.compile("extern \"C\" __global__ void probe() {}")?;
-    let release = ptx.split_once(", release ").and_then(|(_, rest)| rest.split([',', '\n']).next());
+    let identity = Nvrtc::find(given, Arch::parse(arch)?)?.identity()?;
+    let release = identity.split_once(", release ").and_then(|(_, rest)| rest.split([',', '\n']).next());
     Ok(release.unwrap_or("unknown").into())
 }

@@ -27,6 +27,11 @@ impl Operands for Tensors<'_> {
     }
 }
 
+/// The whole line through row-major position `index`, for an operator such as softmax that works on lines.
+pub fn line_through(op: &Op, inputs: &impl Operands, shape: &[usize], index: usize) -> Vec<Scalar> {
+    line::evaluate(op, inputs, &element::coordinates(shape, index))
+}
+
 /// Computes a node's whole result, of type `ty`, from one tensor per input.
 pub fn evaluate(node: &Node, inputs: &[&Tensor], ty: &TensorType) -> Result<Tensor> {
     if let Op::Reshape { .. } = node.op {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tenon_ir::{Error, Result};
 
-use crate::{Layouts, Plan, Precision, Step};
+use crate::{Layouts, Plan, Precision, Step, StreamExecutor};
 
 /// How far some long work has come.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +74,11 @@ pub trait Backend: Send + Sync {
     /// Every way to run the step, the best first; or why there is none. The answer never depends on timing.
     fn tactics(&self, step: &Step) -> Result<Vec<Tactic>>;
 
+    /// Of the code of each tactic, where the back end can tell. Times that were taken with other code are stale.
+    fn code_hashes(&self, _step: &Step) -> Result<Vec<u64>> {
+        Ok(Vec::new())
+    }
+
     /// Returns the kernels that the plans need, compiling only those that are not in `stored`.
     fn compile(&self, plans: &[Chosen], stored: &[CompiledKernel], report: Report<'_>) -> Result<Vec<CompiledKernel>>;
 
@@ -100,11 +105,11 @@ impl StepInfo {
     }
 }
 
-/// Describes each step with its best tactic, or gives the reasons for all the steps that have none.
-pub fn choose_tactics(backend: &dyn Backend, plan: &Plan) -> Result<Vec<StepInfo>> {
+/// Describes each step with its chosen tactic, or gives the reasons for all the steps that have none.
+pub fn describe_steps(backend: &dyn Backend, plan: &Chosen) -> Result<Vec<StepInfo>> {
     let (mut chosen, mut refusals) = (Vec::new(), Vec::new());
-    for step in &plan.steps {
-        match backend.tactics(step).map(|mut tactics| tactics.swap_remove(0)) {
+    for (step, choice) in plan.steps() {
+        match backend.tactics(step).map(|mut tactics| tactics.swap_remove(choice)) {
             Ok(Tactic { name: kernel, tensor_cores }) => {
                 chosen.push(StepInfo {
                     layers: step.layers.clone(),
@@ -149,4 +154,9 @@ pub trait Executor: Send {
     fn read_arena(&mut self, range: Range<usize>) -> Result<Vec<u8>>;
 
     fn write_arena(&mut self, start: usize, bytes: &[u8]) -> Result<()>;
+
+    /// If the device has streams.
+    fn streams(&mut self) -> Option<&mut dyn StreamExecutor> {
+        None
+    }
 }

@@ -51,6 +51,9 @@ pub struct Disposable {
     pub target: String,
     /// For each variant.
     pub steps: Vec<Vec<StepInfo>>,
+    /// How many of them have kernels that were chosen by timing. If any do, loading keeps the kernels named here.
+    #[serde(default)]
+    pub tuned_steps: usize,
     pub arena_bytes: usize,
     pub kernels: Vec<CompiledKernel>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

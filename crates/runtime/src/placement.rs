@@ -165,6 +165,14 @@ impl<'a> Placement<'a> {
         self.home(value, order, 0).filter(suits).unwrap_or_else(|| self.scratch(value, order, self.stored(value)))
     }
 
+    /// As `target` for any strides, with the `axes` of a new buffer from outermost to innermost.
+    pub fn target_in(&mut self, value: ValueId, axes: &[usize]) -> View {
+        self.home(value, Order::RowMajor, 0).unwrap_or_else(|| {
+            let rows = self.scratch(value, Order::RowMajor, self.stored(value));
+            View { grid: rows.grid, ..View::dense(rows.buffer, rows.dtype, &rows.shape, axes, None) }
+        })
+    }
+
     pub fn concat(&mut self, value: ValueId, order: Order) -> View {
         self.nested_concat(value, order, 0)
     }

@@ -22,6 +22,10 @@ pub struct Layouts {
     pub pictures_write_anywhere: bool,
     /// An ungrouped FP16 convolution can read an FP32 picture of up to this many channels as it lies, in any layout.
     pub converted_channels: usize,
+    /// Whether [`Work::Normalize`] can take a scale and a shift.
+    pub scales_normalized: bool,
+    /// Whether there is a kernel for [`Work::Attention`] on heads of this size.
+    pub attends: fn(Precision, usize) -> bool,
 }
 
 /// The first five read a channels-last picture, but see `converted_channels`. The others take any strides.
@@ -38,6 +42,11 @@ pub enum Work {
     RoiAlign(RoiAlign),
     /// `[.., m, k]` by `[.., k, n]`, with the leading axes already broadcast.
     MatMul,
+    /// `softmax(scale * queries x keys' + mask) x values`, with the leading axes already broadcast. The first three
+    /// inputs have one query, key or value on each row, in the storage of the step's precision. The mask is optional.
+    Attention {
+        scale: f32,
+    },
     Softmax {
         axis: usize,
     },
@@ -54,6 +63,7 @@ pub enum Work {
     },
     /// Inputs: the updates, and the indices broadcast to their shape. The output already holds the data.
     Scatter(Option<Binary>),
+    /// Any second and third input are constants, already broadcast, by which the result is multiplied and shifted.
     Normalize {
         axis: usize,
         epsilon: f32,
@@ -95,6 +105,7 @@ impl Step {
             Work::Resize(_) => "resize",
             Work::Lrn(_) => "lrn",
             Work::MatMul => "matmul",
+            Work::Attention { .. } => "attention",
             Work::Softmax { .. } => "softmax",
             Work::Reduce(_) => "reduce",
             Work::Copy if self.epilogue.is_empty() => "copy",
@@ -144,6 +155,10 @@ impl Step {
         match &self.work {
             Work::Conv(conv) => conv.multiply_adds().saturating_mul(self.output.shape[0]),
             Work::MatMul => self.output.elements() * self.inputs[0].shape.last().unwrap_or(&1),
+            Work::Attention { .. } => {
+                let keys = &self.inputs[1].shape;
+                (self.inputs[0].elements() + self.output.elements()).saturating_mul(keys[keys.len() - 2])
+            }
             _ => 0,
         }
     }

@@ -78,8 +78,13 @@ pub fn run(
         executor.write_arena(plan.address(view), input.bytes())?;
     }
     let checkpoints: Vec<_> = plan.checkpoints.iter().filter(|point| point.value.0 < graph.values.len()).collect();
-    let mut known =
-        Known { graph, producers: graph.producers(), snapshots: HashMap::new(), reduced: RefCell::default() };
+    let mut known = Known {
+        graph,
+        producers: graph.producers(),
+        snapshots: HashMap::new(),
+        reduced: RefCell::default(),
+        row: RefCell::default(),
+    };
     let mut expiring = vec![Vec::new(); checkpoints.len()];
     known.last_readers(&checkpoints).into_iter().for_each(|(value, position)| expiring[position].push(value));
 
@@ -138,7 +143,11 @@ struct Known<'a> {
     snapshots: HashMap<ValueId, Snapshot<'a>>,
     /// By value, index and whether jittered. In a fused normalisation, each term of the variance reads the mean.
     reduced: RefCell<HashMap<(ValueId, usize, bool), Scalar>>,
+    /// The last row of a softmax, by value, row and whether jittered. Fused attention reads it all for one element.
+    row: RefCell<Option<(RowKey, Vec<Scalar>)>>,
 }
+
+type RowKey = (ValueId, usize, bool);
 
 impl Known<'_> {
     fn producer(&self, value: ValueId) -> Option<&Node> {
@@ -199,6 +208,9 @@ impl Known<'_> {
                     let result = remembered.unwrap_or_else(evaluate);
                     self.reduced.borrow_mut().insert(key, result);
                     result
+                } else if node.op == (Op::Softmax { axis: ty.shape.len().wrapping_sub(1) }) && node.epilogue.is_empty()
+                {
+                    self.softmax_element(node, index, jitter)
                 } else {
                     evaluate()
                 };
@@ -211,6 +223,18 @@ impl Known<'_> {
             Scalar::Float(x) => Scalar::Float(x * if upward { 1.0 + jitter } else { 1.0 - jitter }),
             Scalar::Int(_) => stored,
         }
+    }
+
+    fn softmax_element(&self, node: &Node, index: usize, jitter: f64) -> Scalar {
+        let shape = self.graph.shape(node.output);
+        let length = shape[shape.len() - 1];
+        let key = (node.output, index / length, jitter != 0.0);
+        let remembered = self.row.take().filter(|(own, _)| *own == key).map(|(_, row)| row);
+        let evaluate = || tenon_reference::line_through(&node.op, &Lazy { known: self, node, jitter }, shape, index);
+        let row = remembered.unwrap_or_else(evaluate);
+        let element = row[index % length];
+        self.row.replace(Some((key, row)));
+        element
     }
 
     fn evaluate_whole(&self, node: &Node) -> Result<Tensor> {

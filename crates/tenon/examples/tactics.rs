@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenon::{Precision, Result};
-use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Plan, Work, lower, self_test::seeded_tensor};
+use tenon_runtime::{Backend, Chosen, Work, lower, tuning::Tuner};
 
 /// The cost models are trusted to put the winner among this many.
 const MAX_TACTICS: usize = 14;
@@ -15,7 +15,7 @@ const MAX_TACTICS: usize = 14;
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let (backend, precision) = match arguments.first().map(String::as_str) {
-        Some("cuda") => (tenon_cuda::backend(&tenon_cuda::device_arch()?, None)?, Precision::Fp16),
+        Some("cuda") => (tenon_cuda::backend(&tenon_cuda::device_arch()?, Default::default())?, Precision::Fp16),
         _ => (tenon_cpu::backend(None), Precision::Fp32),
     };
     let is_int8 = arguments.get(1).is_some_and(|word| word == "int8");
@@ -40,27 +40,16 @@ fn sweep(backend: &dyn Backend, precision: Precision, model: &Path) -> Result<()
         &Default::default(),
     )?);
     let tactics = plan.steps.iter().map(|step| backend.tactics(step)).collect::<Result<Vec<_>>>()?;
-    let mut kernels: Vec<CompiledKernel> = Vec::new();
-    let mut start = |plan: &Arc<Plan>, choices: &[usize]| -> Result<Box<dyn Executor>> {
-        let chosen = [Chosen { plan: Arc::clone(plan), choices: choices.into() }];
-        let needed = backend.compile(&chosen, &kernels, &|_| {})?;
-        let mut executor =
-            backend.load(&chosen, &needed)?.executor(std::thread::available_parallelism().map_or(1, usize::from))?;
-        kernels.extend(needed);
-        for (index, &input) in graph.inputs.iter().enumerate() {
-            executor.input_mut(index).copy_from_slice(seeded_tensor(&graph[input].ty, 1).bytes());
-        }
-        executor.run().map(|_| executor)
-    };
+    let mut tuner = Tuner::new(backend, std::thread::available_parallelism().map_or(1, usize::from), &|_| {});
+    let chosen = |choices| Chosen { plan: Arc::clone(&plan), choices };
 
     let (name, mut best) =
         (model.file_stem().unwrap_or_default().display(), vec![(Duration::MAX, 0); plan.steps.len()]);
     for rank in 0..tactics.iter().map(Vec::len).max().unwrap_or(0).min(MAX_TACTICS) {
         let choices: Vec<_> = tactics.iter().map(|options| if rank < options.len() { rank } else { 0 }).collect();
-        let mut executor = start(&plan, &choices)?;
-        let profiles = (0..3).map(|_| executor.profile()).collect::<Result<Vec<_>>>()?;
+        let profile = tuner.profile(&chosen(choices))?;
         for (index, step) in plan.steps.iter().enumerate().filter(|(index, _)| rank < tactics[*index].len()) {
-            let time = profiles.iter().map(|profile| profile[index]).min().unwrap_or_default();
+            let time = profile[index];
             let taps =
                 if let Work::Conv(conv) = &step.work { conv.phases[0][0].taps * conv.phases[0][1].taps } else { 0 };
             let (input, output, residual) = (&step.inputs[0].shape, &step.output.shape, step.epilogue.residual);
@@ -72,7 +61,7 @@ fn sweep(backend: &dyn Backend, precision: Precision, model: &Path) -> Result<()
     for (label, choices) in
         [("ranked first", vec![0; best.len()]), ("fastest", best.iter().map(|best| best.1).collect())]
     {
-        let mut executor = start(&plan, &choices)?;
+        let mut executor = tuner.start(&chosen(choices))?;
         let time = (0..20).map(|_| executor.run()).collect::<Result<Vec<_>>>()?.into_iter().min().unwrap_or_default();
         eprintln!("{name}: {time:.3?} with the tactics {label}");
     }

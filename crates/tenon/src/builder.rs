@@ -1,6 +1,6 @@
 //! From a network, or an engine file, to an engine.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use tenon_cpu::InstructionSet;
@@ -8,8 +8,8 @@ use tenon_ir::{CustomLayer, CustomLayers, Error, ErrorKind, Graph, Result, file}
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::range::{self, Peak};
 use tenon_runtime::{
-    Backend, Chosen, ConstantPool, Device, Executor, LayerPrecisions, Plan, Precision, Progress, Variant, align_taps,
-    choose_tactics, lower,
+    Backend, Chosen, ConstantPool, Device, Executor, LayerPrecisions, Plan, Precision, Progress, TimingCache, Variant,
+    align_taps, describe_steps, lower,
 };
 
 use crate::Network;
@@ -20,7 +20,8 @@ use crate::parts::{DlaOptions, check_core};
 /// More threads than this are a mistake rather than a wish.
 const MAX_THREADS: usize = 1024;
 
-/// The settings for building and loading engines. The same network and settings always give the same engine file.
+/// The settings for building and loading engines. Unless it is told to tune, the same network and settings always give
+/// the same engine file.
 #[derive(Clone, Default)]
 pub struct Builder {
     pub(crate) device: Device,
@@ -32,7 +33,9 @@ pub struct Builder {
     pub(crate) dla: DlaOptions,
     pub(crate) gpu_arch: Option<String>,
     pub(crate) instruction_set: Option<InstructionSet>,
-    pub(crate) nvrtc: Option<PathBuf>,
+    pub(crate) compiler: tenon_cuda::Compiler,
+    pub(crate) tune: bool,
+    pub(crate) timing_cache: Option<TimingCache>,
     pub(crate) threads: Option<usize>,
     pub(crate) self_test: Option<bool>,
     pub(crate) custom_layers: CustomLayers,
@@ -88,8 +91,16 @@ impl Builder {
     }
 
     /// The NVRTC library, or its folder, if it is not in a usual place.
-    pub fn nvrtc(self, path: impl AsRef<Path>) -> Self {
-        Self { nvrtc: Some(path.as_ref().into()), ..self }
+    pub fn nvrtc(mut self, path: impl AsRef<Path>) -> Self {
+        self.compiler.nvrtc = Some(path.as_ref().into());
+        self
+    }
+
+    /// Keeps compiled GPU kernels in this folder for later builds, up to 512 MiB. It never changes an engine, builds may
+    /// share it, and a folder that cannot be written is no error. By default nothing is kept.
+    pub fn kernel_cache(mut self, folder: impl AsRef<Path>) -> Self {
+        self.compiler.cache = Some(folder.as_ref().into());
+        self
     }
 
     /// The threads of each CPU context; by default, as many as the process may use. Results do not depend on it.
@@ -115,6 +126,7 @@ impl Builder {
 
     pub fn build(&self, network: &Network) -> Result<Engine> {
         self.check()?;
+        self.check_tuning()?;
         let build = || {
             let scales = self.scales.as_ref().map(|scales| tenon_quant::by_tensor_name(network.graph(), scales));
             let durable = match self.check_dla_options()? {
@@ -166,6 +178,7 @@ impl Builder {
     /// The weights are mapped from the file, which must not be rewritten in place while the engine lives.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Engine> {
         self.check()?;
+        let untimed = self.untimed();
         let load = || {
             let (mut durable, stored) = engine_file::read(&file::read(path.as_ref())?)?;
             durable.variants.iter_mut().try_for_each(|variant| self.custom_layers.bind(&mut variant.graph))?;
@@ -175,9 +188,9 @@ impl Builder {
             }
             let stored = stored.unwrap_or_default();
             let (mut notices, older_gpu) = (Vec::new(), stored.kernel_target());
-            let (planned, disposable) = match self.plan(&durable, None, &stored) {
+            let (planned, disposable) = match untimed.plan(&durable, None, &stored) {
                 Err(error) if error.kind() == ErrorKind::Device && tenon_cuda::can_run(older_gpu).is_ok() => {
-                    let older = self.plan(&durable, Some(older_gpu), &stored).map_err(|_| error)?;
+                    let older = untimed.plan(&durable, Some(older_gpu), &stored).map_err(|_| error)?;
                     notices.push(format!(
                         "the kernels were made for {older_gpu}; with NVRTC, faster ones could be made for this GPU"
                     ));
@@ -245,7 +258,7 @@ impl Builder {
             Device::Cpu => Some(tenon_cpu::backend(self.instruction_set)),
             Device::Cuda => {
                 let arch = gpu_arch.map_or_else(tenon_cuda::device_arch, |arch| Ok(arch.into()))?;
-                Some(tenon_cuda::backend(&arch, self.nvrtc.as_deref())?)
+                Some(tenon_cuda::backend(&arch, self.compiler.clone())?)
             }
             _ => None,
         })
@@ -290,13 +303,35 @@ impl Builder {
             return Ok((planned, Disposable { target: durable.device.to_string(), ..Disposable::of_this_release() }));
         };
         align_taps(&mut plans);
-        let steps = plans.iter().map(|plan| choose_tactics(&*backend, plan)).collect::<Result<_>>()?;
-        let plans: Vec<_> = plans.into_iter().map(Chosen::best).collect();
-        let kernels = backend.compile(&plans, &stored.kernels, &|progress| self.report(progress))?;
+        self.compile(backend, plans.into_iter().map(Chosen::best).collect(), planned, stored)
+    }
+
+    fn compile(
+        &self,
+        backend: Box<dyn Backend>,
+        mut plans: Vec<Chosen>,
+        mut planned: Planned,
+        stored: &Disposable,
+    ) -> Result<(Planned, Disposable)> {
+        let describe =
+            |plans: &[Chosen]| plans.iter().map(|plan| describe_steps(&*backend, plan)).collect::<Result<_>>();
+        // Every refusal comes before anything is timed.
+        let usual = describe(&plans)?;
+        let tuned = self.choose_by_timing(&*backend, &mut plans, stored)?;
+        let steps = if tuned.steps > 0 { describe(&plans)? } else { usual };
+        let known = if tuned.kernels.is_empty() { &stored.kernels } else { &tuned.kernels };
+        let kernels = backend.compile(&plans, known, &|progress| self.report(progress))?;
+        planned.notices.extend(tuned.notices);
         let arena_bytes = plans.iter().map(|chosen| chosen.plan.arena_bytes).max().unwrap_or(0);
-        let disposable =
-            Disposable { target: backend.target(), steps, arena_bytes, kernels, ..Disposable::of_this_release() };
-        Ok((Planned { backend: Some(backend), plans, ..planned }, disposable))
+        let disposable = Disposable {
+            target: backend.target(),
+            steps,
+            tuned_steps: tuned.steps,
+            arena_bytes,
+            kernels,
+            ..Disposable::of_this_release()
+        };
+        Ok((Planned { backend: Some(backend), plans, timing_cache: tuned.cache, ..planned }, disposable))
     }
 
     fn finish(

@@ -8,7 +8,7 @@ use tenon_ir::{Graph, Result, file};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 
 use tenon_runtime::self_test::{self, SelfTest};
-use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Plan, Program, Report, StepInfo};
+use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Plan, Program, Report, StepInfo, TimingCache};
 
 use crate::parts::Chain;
 use crate::{Builder, Context, EngineInfo};
@@ -26,6 +26,7 @@ pub(crate) struct Planned {
     /// What the user should know of the plans.
     pub notices: Vec<String>,
     pub warnings: Vec<String>,
+    pub timing_cache: TimingCache,
     /// Loaded for the first context, since an engine may be built for another machine.
     pub program: Mutex<Option<Arc<dyn Program>>>,
 }
@@ -90,6 +91,11 @@ impl Engine {
     /// Doubts about the engine, such as layers that a board is reported to compute wrongly.
     pub fn warnings(&self) -> &[String] {
         &self.0.planned.warnings
+    }
+
+    /// The cache that [`Builder::timing_cache`] was given, and what [`Builder::tune`] added. Empty for a loaded engine.
+    pub fn timing_cache(&self) -> &TimingCache {
+        &self.0.planned.timing_cache
     }
 
     /// Only for an engine that has not been handed out yet.

@@ -37,6 +37,8 @@ pub struct EngineInfo {
     pub target: String,
     /// Empty for the reference device, which has no plan.
     pub steps: Vec<StepInfo>,
+    /// How many steps, at all the shapes together, have kernels that were chosen by timing.
+    pub tuned_steps: usize,
     /// The memory that each context needs on the device.
     pub arena_bytes: usize,
     /// If the device is the DLA. It is for the first of `shapes`; [`crate::Context::dla`] serves the others.
@@ -108,6 +110,7 @@ impl EngineInfo {
             release: disposable.release.clone(),
             target: disposable.target.clone(),
             steps: disposable.steps.first().cloned().unwrap_or_default(),
+            tuned_steps: disposable.tuned_steps,
             arena_bytes: disposable.arena_bytes,
             dla: durable.dla.as_ref().map(|settings| {
                 DlaInfo::new(settings, disposable.dla.as_ref().map(|layout| layout.summary.clone()).unwrap_or_default())

@@ -38,6 +38,7 @@ mod parts;
 mod port;
 mod precisions;
 mod shapes;
+mod tuning;
 
 pub use builder::Builder;
 pub use context::Context;
@@ -51,4 +52,4 @@ pub use tenon_ir::{
     Tensor, TensorType,
 };
 pub use tenon_runtime::self_test::SelfTest;
-pub use tenon_runtime::{Device, Precision, Progress, StepInfo};
+pub use tenon_runtime::{Device, Precision, Progress, StepInfo, TimingCache};

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use tenon_ir::{Graph, text};
-use tenon_runtime::{Backend, Precision, choose_tactics, lower, range};
+use tenon_runtime::{Backend, Chosen, Precision, describe_steps, lower, range};
 
 const INTRODUCTION: &str = "\
 # Operators
@@ -98,7 +98,7 @@ fn graph(sample: &str, dtype: &str) -> Option<Graph> {
 fn runs(backend: &dyn Backend, graph: &Graph) -> bool {
     [Precision::Fp32, Precision::Fp16].into_iter().all(|precision| {
         let plan = lower(graph, backend.layouts(precision), &range::shifts(graph, &[]), &Default::default());
-        plan.and_then(|plan| choose_tactics(backend, &plan)).is_ok()
+        plan.and_then(|plan| describe_steps(backend, &Chosen::best(plan))).is_ok()
     })
 }
 
@@ -119,7 +119,7 @@ fn page() -> String {
         page += &format!("| `{format}` | {} | {} |\n", operators.len(), operators.join(", "));
     }
     page += BACK_ENDS;
-    let backends = [tenon_cpu::backend(None), tenon_cuda::backend("sm_87", None).unwrap()];
+    let backends = [tenon_cpu::backend(None), tenon_cuda::backend("sm_87", Default::default()).unwrap()];
     for sample in SAMPLES {
         let [cpu, cuda] = backends.each_ref().map(|backend| cell(sample, |graph| runs(&**backend, graph)));
         // The reference defines every operator, so it takes whatever the verifier does.

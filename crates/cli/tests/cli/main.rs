@@ -18,3 +18,4 @@ mod reports;
 mod sandbox;
 mod scrub;
 mod shapes;
+mod tuning;

@@ -55,6 +55,7 @@ impl Sandbox {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
         command.args(arguments.split(' ')).current_dir(self.0.path());
         command.env("CUDA_VISIBLE_DEVICES", "").env_remove("TENON_ISA").env_remove("TENON_NVRTC");
+        command.env("TENON_KERNEL_CACHE", "off");
         command
     }
 

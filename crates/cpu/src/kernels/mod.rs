@@ -171,6 +171,7 @@ impl Prepared {
             (Work::Resize(resize), _) => Box::new(resize::Resize::new(s, plan, step, resize)),
             (Work::Lrn(lrn), _) => Box::new(lrn::Lrn::new(s, plan, step, *lrn)),
             (Work::Custom(_), _) => unreachable!("the executor runs a custom layer itself"),
+            (Work::Attention { .. }, _) => unreachable!("this back end does not ask for it"),
             (Work::MatMul, _) => Box::new(matmul::MatMul::new(s, plan, step)),
             (Work::Softmax { .. } | Work::Normalize { .. }, _) => Box::new(reduce::Reduce::new(s, plan, step)),
             (Work::RoiAlign(align), _) => Box::new(roi_align::RoiAlign::new(s, plan, step, *align)),

@@ -1,5 +1,6 @@
 //! Turns a step into CUDA source, launch dimensions and packed constants. Only numbers enter the source, never names.
 
+pub(crate) mod attention;
 pub(crate) mod custom;
 mod lines;
 mod patch;
@@ -16,6 +17,7 @@ use tenon_runtime::{Precision, Step, Tactic, View, Work};
 
 use crate::arch::Arch;
 use crate::driver::{Dimensions, Gather};
+use attention::Team;
 use patch::Patching;
 use pixels::Strip;
 use product::Product;
@@ -55,6 +57,9 @@ pub(crate) enum Choice {
     Streamed(Streaming),
     /// For depthwise convolution and pooling.
     Strip(Strip),
+    Attending(Team),
+    /// A normalisation with one warp for each line.
+    Warp,
     /// The one kernel that is made for this kind of step.
     Special,
 }
@@ -72,6 +77,8 @@ pub(crate) fn choices(arch: Arch, step: &Step) -> Vec<Choice> {
             all.into_iter().map(|(_, choice)| choice).collect()
         }
         Work::Conv(_) | Work::Pool(_) => Strip::ranked(arch, step).into_iter().map(Choice::Strip).collect(),
+        Work::Attention { .. } => Team::ranked(arch, step).into_iter().map(Choice::Attending).collect(),
+        &Work::Normalize { axis, .. } if strided::fits_warp(step, axis) => vec![Choice::Warp, Choice::Special],
         _ => vec![Choice::Special],
     }
 }
@@ -84,6 +91,8 @@ impl Choice {
             Self::Patched(way) => (format!("{kind}{bytes}.wgmma.{way}"), true),
             Self::Streamed(way) => (format!("{kind}{bytes}.wgmma.{way}"), true),
             Self::Strip(Strip { rows, channels }) => (format!("{}.{rows}x{channels}", step.special_name()), false),
+            Self::Attending(team) => (format!("{kind}.{team}"), true),
+            Self::Warp => (format!("{kind}.warp"), false),
             Self::Special => (step.special_name(), false),
         };
         Tactic { name, tensor_cores }
@@ -99,7 +108,13 @@ pub(crate) fn launch(arch: Arch, step: &Step, choice: Choice) -> Result<Launch<'
         (Work::Conv(conv), Choice::Streamed(way)) => way.launch(Product::new(arch, step, conv)),
         (Work::Conv(conv), Choice::Strip(strip)) => pixels::depthwise(source, step, conv, strip),
         (Work::Pool(pool), Choice::Strip(strip)) => pixels::pool(source, step, pool, strip),
-        (Work::Conv(_) | Work::Pool(_), _) => unreachable!("`choices` gives these steps no other"),
+        (Work::Attention { scale }, Choice::Attending(team)) => team.launch(source, step, *scale),
+        (&Work::Normalize { axis, epsilon, centre }, Choice::Warp) => {
+            strided::normalize_in_warps(source, step, axis, epsilon, centre)
+        }
+        (Work::Conv(_) | Work::Pool(_) | Work::Attention { .. }, _) => {
+            unreachable!("`choices` gives these steps no other")
+        }
         (Work::Resize(resize), _) => pixels::resize(source, step, resize),
         (Work::Lrn(lrn), _) => pixels::lrn(source, step, lrn),
         (Work::MatMul, _) => strided::matmul(source, step),

@@ -16,6 +16,8 @@ pub(super) const WIDEST_TILE: usize = 256;
 pub(super) const CHANNEL_GROUP: usize = 32;
 /// Layers up to this wide gain more from tiles of 16 channels than from weights in runs.
 pub(super) const THIN_WIDTH: usize = 48;
+/// Ampere's instruction for FP16, as a string of C++.
+pub(super) const HALF_MMA: &str = r#""m16n8k16.row.col.f32.f16.f16.f32""#;
 /// Larger weights would push each other out of the second-level cache before they are used.
 const MAX_PREFETCH_BYTES: usize = 12 << 20;
 /// Tensors up to this size stay in the second-level cache.
@@ -134,8 +136,12 @@ impl<'a> Product<'a> {
 
     /// Ends the source with a kernel's files.
     pub fn launch(self, source: Source, files: [&str; 2], [blocks, threads, shared_bytes]: [usize; 3]) -> Launch<'a> {
-        let shared = [include_str!("../../kernels/background.cu"), include_str!("../../kernels/residual.cu")];
-        let text = source.finish([shared, files].as_flattened());
+        let shared = [
+            include_str!("../../kernels/background.cu"),
+            include_str!("../../kernels/convert.cu"),
+            include_str!("../../kernels/residual.cu"),
+        ];
+        let text = source.finish(&[&shared[..], &files].concat());
         let mut launch = Launch::new(text, blocks, threads);
         launch.size.shared_bytes = shared_bytes;
         launch.with_constants(move || self.pack())

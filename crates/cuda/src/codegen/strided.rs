@@ -11,6 +11,8 @@ use super::source::{Source, alignment, binary, float, int_unary};
 const THREADS: usize = 256;
 /// Enough threads to hide the latency of memory on a large GPU.
 const WANTED_THREADS: usize = 65_536;
+/// The longest line that a warp's registers hold, with its scales and shifts.
+const WARP_TERMS: usize = 1536;
 
 fn count(loops: &[Loop]) -> usize {
     loops.iter().map(|level| level.extent).product()
@@ -73,8 +75,8 @@ pub(super) fn map<'a>(mut source: Source, step: &Step) -> Launch<'a> {
 pub(super) fn reduce<'a>(mut source: Source, step: &Step) -> Launch<'a> {
     let (input, output) = (&step.inputs[0], &step.output);
     let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| step.reduces(axis));
-    let [terms, results] =
-        [reduced, kept].map(|axes| merged_loops(&input.shape, &axes, &[&output.strides, &input.strides]));
+    let strides: Vec<_> = [output].into_iter().chain(&step.inputs).map(|view| &view.strides[..]).collect();
+    let [terms, results] = [reduced, kept].map(|axes| merged_loops(&input.shape, &axes, &strides));
     let interleave = results.last().is_some_and(|inner| inner.strides[1] == 1);
     let wanted = if interleave { (WANTED_THREADS / count(&results)).min(THREADS / 8) } else { THREADS };
     let team = wanted.min(count(&terms).div_ceil(4)).next_power_of_two();
@@ -83,6 +85,7 @@ pub(super) fn reduce<'a>(mut source: Source, step: &Step) -> Launch<'a> {
     source.locator("locate_result", &results);
     source.ints([("THREADS", THREADS), ("TEAM", team), ("TERMS", count(&terms)), ("RESULTS", count(&results))]);
     source.flag("TEAMS_INTERLEAVE", interleave);
+    source.flag("SCALED", step.inputs.len() > 1);
     let mut op = Binary::Add;
     if let Work::Reduce(kind) = step.work {
         op = kind.operator();
@@ -107,6 +110,37 @@ pub(super) fn reduce<'a>(mut source: Source, step: &Step) -> Launch<'a> {
         count(&results).div_ceil(THREADS / team),
         THREADS,
     )
+}
+
+/// Whether a normalisation suits `normalize.cu`.
+pub(super) fn fits_warp(step: &Step, axis: usize) -> bool {
+    step.inputs.len() > 1 && step.inputs[0].is_contiguous_along(axis) && step.output.shape[axis] <= WARP_TERMS
+}
+
+pub(super) fn normalize_in_warps<'a>(
+    mut source: Source,
+    step: &Step,
+    axis: usize,
+    epsilon: f32,
+    centre: bool,
+) -> Launch<'a> {
+    const WARPS: usize = 2;
+    let [a, b, c, out] = super::arguments(step);
+    let (views, others): (_, Vec<_>) =
+        ([out, a, b, c], a.memory_order().into_iter().filter(|&own| own != axis).collect());
+    let lines = merged_loops(&a.shape, &others, &views.map(|view| &view.strides[..]));
+    for (operand, name) in ["OUT", "A", "B", "C"].into_iter().enumerate() {
+        let starts = lines.iter().map(|level| level.strides[operand]).chain([views[operand].offset as isize, 8]);
+        source.ints([
+            (format!("{name}_STRIDE"), views[operand].strides[axis]),
+            (format!("{name}_ALIGN"), alignment(starts) as isize),
+        ]);
+    }
+    source.locator("locate", &lines);
+    source.ints([("THREADS", 32 * WARPS), ("LINES", count(&lines)), ("TERMS", a.shape[axis])]);
+    source.flag("CENTRE", centre);
+    source.define("EPSILON", float(epsilon));
+    Launch::new(source.finish(&[include_str!("../../kernels/normalize.cu")]), count(&lines).div_ceil(WARPS), 32 * WARPS)
 }
 
 pub(super) fn matmul<'a>(mut source: Source, step: &Step) -> Launch<'a> {

@@ -6,7 +6,7 @@ use tenon_ir::DType;
 use tenon_runtime::Phase;
 
 use super::Launch;
-use super::product::{CHANNEL_GROUP, PixelsIn, Product, ROW_BYTES, THIN_WIDTH, WIDEST_TILE};
+use super::product::{CHANNEL_GROUP, HALF_MMA, PixelsIn, Product, ROW_BYTES, THIN_WIDTH, WIDEST_TILE};
 use super::source::input_sign;
 use crate::arch::Arch;
 
@@ -38,7 +38,7 @@ impl Tiling {
         let Product { arch, conv, in_runs, .. } = *product;
         let core = match product.dtype {
             DType::F16 | DType::I8 if arch.has_wgmma() => Core::Wgmma,
-            DType::F16 | DType::I8 if arch.0 >= 80 => Core::Mma,
+            DType::F16 | DType::I8 if arch.has_mma() => Core::Mma,
             DType::F16 => Core::QuadMma,
             _ => Core::Fma,
         };
@@ -105,7 +105,7 @@ impl Tiling {
             Core::Mma if self.on_bytes => {
                 source.define("MMA", format_args!(r#""m16n8k32.row.col.s32.{sign}8.s8.s32""#))
             }
-            Core::Mma => source.define("MMA", r#""m16n8k16.row.col.f32.f16.f16.f32""#),
+            Core::Mma => source.define("MMA", HALF_MMA),
             Core::Wgmma => product.define_wgmma(&mut source, self.channels, PixelsIn::SharedMemory),
         }
         let files = [include_str!("../../kernels/tiles.cu"), include_str!("../../kernels/conv.cu")];

@@ -1,5 +1,6 @@
 //! Turns an optimised graph into a plan. Nodes that only rearrange data become views, and the rest become steps.
 
+mod fusion;
 mod picture;
 
 use std::collections::HashMap;
@@ -11,6 +12,7 @@ use tenon_ir::{
 
 use crate::placement::{Order, Placement, Storage};
 use crate::{Checkpoint, LayerPrecisions, Layouts, Plan, Precision, Role, Step, View, Work, arena};
+use fusion::Fusions;
 
 const FP16_MAX: f32 = 65504.0;
 
@@ -34,9 +36,14 @@ pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisio
         inputs.push(lowering.places.buffer(Role::Port, &graph[id].ty, Order::RowMajor));
         lowering.define(id, inputs[inputs.len() - 1].clone());
     }
-    for (node, &precision) in graph.nodes.iter().zip(&precisions) {
-        (lowering.layers, lowering.precision) = (graph.layer_names(node), precision);
-        let view = lowering.node(node);
+    let Fusions { mut by_result, inner } = Fusions::find(graph, layouts, &precisions);
+    for (node, &precision) in graph.nodes.iter().zip(&precisions).filter(|(node, _)| !inner.contains(&node.output)) {
+        let (fusion, layers) = by_result.remove(&node.output).unzip();
+        (lowering.layers, lowering.precision) = (layers.unwrap_or_else(|| graph.layer_names(node)), precision);
+        let view = match fusion {
+            Some(fusion) => lowering.fused(node, fusion),
+            None => lowering.node(node),
+        };
         lowering.define(node.output, view);
     }
     let outputs = lowering.places.outputs.clone();
@@ -90,6 +97,17 @@ fn check_range(weights: &Tensor, precision: Precision, scale: f32) -> Result<()>
         return Err(Error::input("plan.range", message).help("build with --precision fp32"));
     }
     Ok(())
+}
+
+/// Matrices, broadcast to these leading axes.
+fn matrix_batch(view: &View, batch: &[usize]) -> View {
+    view.broadcast(&[batch, &view.shape[view.shape.len() - 2..]].concat())
+}
+
+/// With its last two axes exchanged.
+fn swapped(view: &View) -> View {
+    let rank = view.shape.len();
+    view.transposed(&(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
 }
 
 struct Lowering<'a> {
@@ -257,13 +275,8 @@ impl Lowering<'_> {
     fn matmul(&mut self, node: &Node, transpose_b: bool) -> View {
         let shape = self.graph.shape(node.output);
         let batch = &shape[..shape.len() - 2];
-        let [a, mut b] = [0, 1].map(|i| {
-            let view = self.view(node.inputs[i]);
-            view.broadcast(&[batch, &view.shape[view.shape.len() - 2..]].concat())
-        });
-        if transpose_b {
-            b = b.transposed(&(0..batch.len()).chain([batch.len() + 1, batch.len()]).collect::<Vec<_>>());
-        }
+        let [a, b] = [0, 1].map(|i| matrix_batch(&self.view(node.inputs[i]), batch));
+        let b = if transpose_b { swapped(&b) } else { b };
         let output = self.places.target(node.output, Order::RowMajor, |_| true);
         self.emit(Work::MatMul, vec![a, b], output.clone(), Epilogue::default());
         output

@@ -89,7 +89,7 @@ impl Builder {
             progress: None,
             dla: Default::default(),
             symmetric: self.symmetric || is_for_board,
-            ..self.clone()
+            ..self.untimed()
         }
         .self_test(false);
         let network = Network { variants: network.variants[..1].into(), path: network.path.clone() };

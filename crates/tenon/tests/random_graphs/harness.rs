@@ -12,6 +12,8 @@ use crate::generator::random_tensor;
 /// Terms are near 1. A whole output that is smaller than this is what their cancelling left, and has their errors:
 /// rounding one term to FP16 already uses up the tolerance at this norm.
 const LEAST_NORM: f64 = 0.1;
+/// Before the first buffer and after the last.
+const GUARD_BYTES: usize = 4096;
 
 pub struct Case {
     name: String,
@@ -72,15 +74,26 @@ impl Case {
         let claimed =
             (0..self.graph.values.len()).step_by(3).filter(|_| precision == Precision::Fp16 && self.is_exact.is_none());
         let peaks: Vec<_> = claimed.map(|id| Peak { value: ValueId(id), exponent: 13 + id as u8 % 2 }).collect();
-        Arc::new(
-            lower(
-                &self.optimised,
-                backend.layouts(precision),
-                &range::shifts(&self.optimised, &peaks),
-                &Default::default(),
-            )
-            .unwrap(),
-        )
+        let shifts = range::shifts(&self.optimised, &peaks);
+        let mut plan = lower(&self.optimised, backend.layouts(precision), &shifts, &Default::default()).unwrap();
+        plan.buffers.iter_mut().for_each(|buffer| buffer.start += GUARD_BYTES);
+        plan.arena_bytes += 2 * GUARD_BYTES;
+        Arc::new(plan)
+    }
+
+    /// Shows that the guards work, by running plans in which one buffer lies a little off its place.
+    pub fn check_guards(&self, backend: &dyn Backend) {
+        let plan = self.plan(backend, Precision::Fp32);
+        for (step, shift) in
+            plan.steps.iter().flat_map(|step| [-1, 1].map(|way| (step, way * Plan::ALIGNMENT as isize)))
+        {
+            let mut moved = (*plan).clone();
+            let start = &mut moved.buffers[step.output.buffer].start;
+            *start = start.wrapping_add_signed(shift);
+            let mut executor = backend.load(&[Chosen::best(moved)], &[]).unwrap().executor(1).unwrap();
+            let fault = self.run_guarded(&plan, &mut *executor).unwrap_err();
+            assert!(fault.contains("wrote outside"), "{fault}");
+        }
     }
 
     /// Returns the names of the tactics that ran.
@@ -99,7 +112,9 @@ impl Case {
             let program = backend.load(&chosen, &compiled).unwrap();
 
             let mut executor = Arc::clone(&program).executor(1).unwrap();
-            let stepped = self.run_guarded(&plan, &mut *executor, &context);
+            let stepped = self
+                .run_guarded(&plan, &mut *executor)
+                .unwrap_or_else(|fault| panic!("{}: {context}: {fault}", self.name));
             match self.is_exact {
                 None => self.assert_close(&stepped, precision.tolerance(), &context),
                 Some(true) if precision == Precision::Int8 => self.assert_close(&stepped, 0.0, &context),
@@ -122,16 +137,14 @@ impl Case {
     }
 
     /// Starts from an arena of NaNs, and checks that each step changes nothing but its own output's elements.
-    fn run_guarded(&self, plan: &Plan, executor: &mut dyn Executor, context: &str) -> Vec<Tensor> {
+    fn run_guarded(&self, plan: &Plan, executor: &mut dyn Executor) -> Result<Vec<Tensor>, String> {
         let mut arena = vec![0xff; plan.arena_bytes];
         for (start, bytes) in plan.constants().chain([(plan.address(&plan.inputs[0]), self.input.bytes())]) {
             arena[start..][..bytes.len()].copy_from_slice(bytes);
         }
         executor.write_arena(0, &arena).unwrap();
         for (index, step) in plan.steps.iter().enumerate() {
-            executor
-                .run_step(index)
-                .unwrap_or_else(|error| panic!("{}: step {index} with {context}: {error}", self.name));
+            executor.run_step(index).map_err(|error| format!("step {index}: {error}"))?;
             let (after, view) = (executor.read_arena(0..plan.arena_bytes).unwrap(), &step.output);
             for element in 0..view.elements() {
                 let start = plan.buffers[view.buffer].start + view.locate(element) * view.dtype.size();
@@ -140,9 +153,11 @@ impl Case {
             if let Some(range) = step.workspace.as_ref().map(|view| plan.byte_range(view)) {
                 arena[range.clone()].copy_from_slice(&after[range]);
             }
-            assert!(arena == after, "{}: step {index} wrote outside its output with {context}", self.name);
+            if arena != after {
+                return Err(format!("step {index} wrote outside its output"));
+            }
         }
         let output = |view: &View| Tensor::from_bytes(view.dtype, &view.shape, arena[plan.byte_range(view)].to_vec());
-        plan.outputs.iter().map(|view| output(view).unwrap()).collect()
+        Ok(plan.outputs.iter().map(|view| output(view).unwrap()).collect())
     }
 }

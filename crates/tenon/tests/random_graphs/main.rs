@@ -9,6 +9,7 @@ mod export;
 mod generator;
 mod harness;
 mod integers;
+mod transformers;
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -52,6 +53,19 @@ fn hopper_kinds(arch: &str, precision: Precision) -> &'static [&'static str] {
     }
 }
 
+fn transformer_kinds(arch: &str, precision: Precision) -> &'static [&'static str] {
+    match precision {
+        Precision::Fp16 if !arch.starts_with("sm_7") => &[
+            "normalize.warp",
+            "attention.mma.128x64",
+            "attention.mma.64x64",
+            "attention.mma.32x128",
+            "attention.mma.32x256",
+        ],
+        _ => &["normalize.warp"],
+    }
+}
+
 fn count(default: u64) -> u64 {
     std::env::var("TENON_TEST_GRAPHS").map_or(default, |count| count.parse().unwrap())
 }
@@ -75,6 +89,11 @@ fn cases(default_count: u64) -> Vec<Case> {
         .into_par_iter()
         .map(|seed| Case::new(format!("discrete network {seed}"), discrete::network(seed)));
     large.chain(small).chain(discrete).collect()
+}
+
+fn transformer_cases() -> Vec<Case> {
+    let case = |seed| Case::new(format!("transformer {seed}"), transformers::network(seed));
+    (0..transformers::COUNT).into_par_iter().map(case).collect()
 }
 
 fn large_picture(seed: u64, precision: Precision) -> Case {
@@ -141,11 +160,15 @@ fn gpu_gives_the_reference_integers() {
     let cases = integer_cases(30);
     let older = ["sm_87", "sm_75"].into_iter().filter(|arch| *arch != own && tenon_cuda::can_run(arch).is_ok());
     for arch in [&*own].into_iter().chain(older) {
-        let tactics = check_backend(&*tenon_cuda::backend(arch, None).unwrap(), Precision::Int8, &cases);
+        let tactics = check_backend(&*tenon_cuda::backend(arch, Default::default()).unwrap(), Precision::Int8, &cases);
         assert_covers(&tactics, &INTEGER_KINDS);
         writeln!(std::io::stderr(), "{arch} int8: {} graphs, {} tactics", cases.len(), tactics.len()).unwrap();
     }
-    check_backend(&*tenon_cuda::backend(&own, None).unwrap(), Precision::Fp16, &cases[cases.len() * 3 / 4..]);
+    check_backend(
+        &*tenon_cuda::backend(&own, Default::default()).unwrap(),
+        Precision::Fp16,
+        &cases[cases.len() * 3 / 4..],
+    );
 }
 
 /// Older families run too, from their PTX. Xavier's is built as `sm_75`, which NVRTC 13 still knows.
@@ -161,7 +184,7 @@ fn gpu_matches_the_reference() {
         .into_iter()
         .chain(older.map(|arch| (arch, Precision::Fp16)))
     {
-        let tactics = check_backend(&*tenon_cuda::backend(arch, None).unwrap(), precision, &cases);
+        let tactics = check_backend(&*tenon_cuda::backend(arch, Default::default()).unwrap(), precision, &cases);
         assert_covers(&tactics, &KINDS);
         writeln!(std::io::stderr(), "{arch} {precision}: {} graphs, {} tactics", cases.len(), tactics.len()).unwrap();
     }
@@ -173,7 +196,7 @@ fn gpu_matches_the_reference_on_large_pictures() {
         Ok(arch) => arch,
         Err(cause) => return skip("gpu", "running the CUDA kernels on large pictures", &cause),
     };
-    let backend = tenon_cuda::backend(&own, None).unwrap();
+    let backend = tenon_cuda::backend(&own, Default::default()).unwrap();
     [Precision::Fp16, Precision::Int8].into_par_iter().for_each(|precision| {
         let cases: Vec<_> =
             (0..generator::LARGE_PICTURES).into_par_iter().map(|seed| large_picture(seed, precision)).collect();
@@ -185,14 +208,42 @@ fn gpu_matches_the_reference_on_large_pictures() {
 }
 
 #[test]
+fn gpu_matches_the_reference_on_transformers() {
+    let own = match tenon_cuda::device_arch() {
+        Ok(arch) => arch,
+        Err(cause) => return skip("gpu", "running the CUDA kernels for transformers", &cause),
+    };
+    let (cases, orin) = (transformer_cases(), tenon_cuda::can_run("sm_87").is_ok().then_some("sm_87"));
+    let in_fp16 = [&*own].into_iter().chain(orin).map(|arch| (arch, Precision::Fp16));
+    for (arch, precision) in in_fp16.chain([(&*own, Precision::Fp32)]) {
+        let tactics = check_backend(&*tenon_cuda::backend(arch, Default::default()).unwrap(), precision, &cases);
+        assert_covers(&tactics, transformer_kinds(arch, precision));
+        writeln!(std::io::stderr(), "{arch} {precision}: {} transformers, {tactics:?}", cases.len()).unwrap();
+    }
+}
+
+#[test]
+fn cpu_matches_the_reference_on_transformers() {
+    let cases = transformer_cases();
+    cases.par_iter().for_each(Case::check_passes_and_text);
+    check_backend(&*tenon_cpu::backend(None), Precision::Fp32, &cases);
+}
+
+#[test]
+fn a_write_beside_any_buffer_is_noticed() {
+    Case::new("guarded".into(), generator::large_convolution(2)).check_guards(&*tenon_cpu::backend(None));
+}
+
+#[test]
 fn every_cuda_kernel_family_compiles() {
     let (mut floats, mut integers) = (cases(40), integer_cases(30));
     floats.push(large_picture(3, Precision::Fp16));
+    floats.insert(0, Case::new("transformer".into(), transformers::network(0)));
     integers.push(large_picture(3, Precision::Int8));
     for (arch, core, on_bytes) in
         [("sm_72", "quadmma", "int8.dp4a"), ("sm_87", "mma", "int8.mma"), ("sm_90", "wgmma", "int8.wgmma")]
     {
-        let (backend, mut seen) = (tenon_cuda::backend(arch, None).unwrap(), BTreeSet::new());
+        let (backend, mut seen) = (tenon_cuda::backend(arch, Default::default()).unwrap(), BTreeSet::new());
         for (precision, cases) in [(Precision::Fp16, &floats), (Precision::Fp32, &floats), (Precision::Int8, &integers)]
         {
             // One step for each word of a tactic's name that has not been compiled yet.
@@ -203,7 +254,9 @@ fn every_cuda_kernel_family_compiles() {
                 for (choice, tactic) in backend.tactics(&step).unwrap().into_iter().enumerate() {
                     let known = words.len();
                     let is_integer = tactic.name.contains("int8");
-                    if is_integer == (precision == Precision::Int8) {
+                    if step.kind() == "attention" {
+                        words.insert(tactic.name.clone());
+                    } else if is_integer == (precision == Precision::Int8) {
                         words.extend(tactic.name.split('.').map(String::from));
                     }
                     if words.len() > known {
@@ -228,6 +281,7 @@ fn every_cuda_kernel_family_compiles() {
             assert_covers(&seen, &KINDS);
             assert_covers(&seen, &[if precision == Precision::Int8 { on_bytes } else { core }, "depthwise"]);
             assert_covers(&seen, hopper_kinds(arch, precision));
+            assert_covers(&seen, transformer_kinds(arch, precision));
         }
     }
 }

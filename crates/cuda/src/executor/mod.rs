@@ -1,5 +1,7 @@
 //! Plans on the GPU, and one arena with the CUDA graphs that run them.
 
+mod streams;
+
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
@@ -8,7 +10,7 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 use tenon_ir::{Error, Result};
-use tenon_runtime::{Chosen, CompiledKernel, Executor, Plan, Program, Step, View, Work};
+use tenon_runtime::{Chosen, CompiledKernel, Executor, Plan, Program, Step, StreamExecutor, View, Work};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::arch::Arch;
@@ -17,6 +19,7 @@ use crate::driver::{self, Arguments, DeviceMemory, Dimensions, Event, Gather, Gp
 
 /// One launch is too short for events to time, so a profile times this many in a row.
 const PROFILE_REPEATS: u32 = 10;
+const IS_CAPTURED: &str = "a plan is captured when it is selected";
 
 struct LoadedStep {
     kernel: Arc<Kernel>,
@@ -117,6 +120,7 @@ impl Program for CudaProgram {
             inputs: self.mirrors(|plan| &plan.inputs)?,
             outputs: self.mirrors(|plan| &plan.outputs)?,
             events: [gpu.event()?, gpu.event()?],
+            handover: gpu.event()?,
             stream: gpu.stream()?,
             arena: gpu.allocate(self.plans.iter().map(|(plan, _)| plan.arena_bytes).max().unwrap_or(0))?,
             program: self,
@@ -140,6 +144,8 @@ struct CudaExecutor {
     inputs: Vec<Pinned>,
     outputs: Vec<Pinned>,
     events: [Event; 2],
+    /// The end of the last run on an application's stream.
+    handover: Event,
     stream: Stream,
     arena: DeviceMemory,
     program: Arc<CudaProgram>,
@@ -155,9 +161,12 @@ impl CudaExecutor {
         let (plan, loaded) = &self.program.plans[plan];
         for (position, index) in steps.enumerate() {
             let (step, loaded) = (&plan.steps[index], &loaded[index]);
-            let [a, b, c, out] = codegen::arguments(step).map(|view| self.arena.address(plan.address(view)));
+            let address = |view: &View| self.arena.address(plan.address(view));
+            let [a, b, c, out] = codegen::arguments(step).map(address);
             let addresses = [a, b, c, out, self.program.constants.address(loaded.constants)];
-            let arguments = Arguments { addresses, backwards: loaded.backwards, gather: loaded.gather };
+            let fourth_input =
+                matches!(step.work, Work::Attention { .. }).then(|| step.inputs.get(3).map_or(a, address));
+            let arguments = Arguments { addresses, backwards: loaded.backwards, gather: loaded.gather, fourth_input };
             self.stream.launch(&loaded.kernel, loaded.size, arguments, self.program.overlaps_steps && position > 0)?;
         }
         Ok(())
@@ -191,7 +200,7 @@ impl Executor for CudaExecutor {
 
     fn run(&mut self) -> Result<Duration> {
         let plan = &self.program.plans[self.selected].0;
-        let graph = self.graphs[self.selected].as_ref().expect("a plan is captured when it is selected");
+        let graph = self.graphs[self.selected].as_ref().expect(IS_CAPTURED);
         let place = |view: &View| (self.arena.address(plan.address(view)), plan.byte_range(view).len());
         let uploads =
             plan.inputs.iter().map(place).zip(&self.inputs).map(|((at, len), host)| (at, &host.bytes()[..len]));
@@ -226,5 +235,9 @@ impl Executor for CudaExecutor {
 
     fn write_arena(&mut self, start: usize, bytes: &[u8]) -> Result<()> {
         self.stream.transfer([(self.arena.address(start), bytes)], || Ok(()), [])
+    }
+
+    fn streams(&mut self) -> Option<&mut dyn StreamExecutor> {
+        Some(self)
     }
 }

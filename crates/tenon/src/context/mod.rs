@@ -1,5 +1,7 @@
 //! Runs an engine.
 
+mod enqueue;
+
 use std::time::{Duration, Instant};
 
 use tenon_ir::{Error, Graph, Result, Tensor, count, format_shape, results};
@@ -36,13 +38,15 @@ pub struct Context {
     /// The inputs that have a value, the one set last coming first.
     inputs_set: Vec<usize>,
     has_outputs: bool,
+    /// Whether the last run was on an application's stream.
+    is_enqueued: bool,
 }
 
 impl Context {
     pub(crate) fn new(engine: Engine, executor: Option<Box<dyn Executor>>) -> Result<Self> {
         let runner = executor.map(Runner::Planned).map_or_else(|| Runner::of_tensors(&engine, 0), Ok)?;
         let inputs_set = Vec::with_capacity(engine.info().inputs.len());
-        Ok(Self { engine, runner, current: 0, inputs_set, has_outputs: false })
+        Ok(Self { engine, runner, current: 0, inputs_set, has_outputs: false, is_enqueued: false })
     }
 
     /// The shapes that the next run takes and gives. They follow the tensors given to [`Self::set_input`].
@@ -94,7 +98,7 @@ impl Context {
         let engine = self.engine.clone();
         let [old, new] = [self.current, set].map(|set| &engine.info().shapes[set]);
         self.inputs_set.retain(|&index| old.inputs[index] == new.inputs[index]);
-        self.has_outputs = false;
+        (self.has_outputs, self.is_enqueued) = (false, false);
         if old.variant != new.variant {
             // Until they are back in their new places, a failure leaves the inputs unset.
             let kept: Vec<_> = self.inputs_set.drain(..).collect();
@@ -137,7 +141,7 @@ impl Context {
             let (samples, padding) = self.raw_input(index).split_at_mut(given);
             padding.chunks_mut(given.max(1)).for_each(|part| part.copy_from_slice(&samples[..part.len()]));
         }
-        self.has_outputs = false;
+        (self.has_outputs, self.is_enqueued) = (false, false);
         let graph = self.engine.graph(self.shapes().variant);
         let time = match &mut self.runner {
             Runner::Planned(executor) => executor.run()?,

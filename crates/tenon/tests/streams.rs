@@ -1,0 +1,197 @@
+//! GPU engines as applications use them: on their own memory and streams, several at once, and again and again.
+#![allow(unsafe_code)]
+
+mod devices;
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use cudarc::driver::result::{self as cuda, stream::StreamKind};
+use tenon::{Builder, Context, Device, Engine, LoadOptions, Network, Port, Precision, ShapeSet, Tensor, TensorType};
+use tenon_ir::text;
+use tenon_runtime::self_test::seeded_tensor;
+
+const ROAD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/road/road.onnx");
+const GUARD: [u8; 64] = [0xa5; 64];
+
+fn on_gpu(what: &str, network: &Network) -> Option<Engine> {
+    tenon_cuda::device_arch().inspect_err(|cause| devices::skip("gpu", what, cause)).ok()?;
+    Some(Builder::new().device(Device::Cuda).precision(Precision::Fp16).build(network).unwrap())
+}
+
+fn road(options: LoadOptions) -> Network {
+    Network::load_with(ROAD, &options.shape(None, &[1, 3, 64, 128])).unwrap()
+}
+
+fn seeded(port: &Port, seed: u64) -> Tensor {
+    seeded_tensor(&TensorType::new(port.dtype, port.shape.clone()), seed)
+}
+
+/// An application's memory, followed by guard bytes. It is never freed.
+#[derive(Clone, Copy)]
+struct Memory {
+    address: u64,
+    bytes: usize,
+}
+
+impl Memory {
+    fn holding(data: &[u8], is_on_host: bool) -> Self {
+        let guarded = [data, &GUARD].concat();
+        // SAFETY: an engine has made the context current, and the memory has room for what is copied.
+        let address = unsafe {
+            if is_on_host {
+                let pinned = cuda::malloc_host(guarded.len(), 0).unwrap();
+                pinned.cast::<u8>().copy_from(guarded.as_ptr(), guarded.len());
+                pinned as u64
+            } else {
+                let address = cuda::malloc_sync(guarded.len()).unwrap();
+                cuda::memcpy_htod_sync(address, &guarded).and_then(|()| cuda::ctx::synchronize()).unwrap();
+                address
+            }
+        };
+        Self { address, bytes: data.len() }
+    }
+
+    fn read(self) -> Vec<u8> {
+        let mut data = vec![0u8; self.bytes + GUARD.len()];
+        // SAFETY: both sides have this length.
+        unsafe { cudarc::driver::sys::cuMemcpy(data.as_mut_ptr() as u64, self.address, data.len()) }.result().unwrap();
+        assert_eq!(data.split_off(self.bytes), GUARD);
+        data
+    }
+}
+
+/// A run of a network with one input and one output.
+struct Job {
+    shapes: ShapeSet,
+    memory: [Memory; 2],
+    expected: Tensor,
+}
+
+impl Job {
+    fn new(context: &mut Context, shapes: &ShapeSet, seed: u64, is_on_host: bool) -> Self {
+        let input = seeded(&shapes.inputs[0], seed);
+        let expected = context.infer(std::slice::from_ref(&input)).unwrap().remove(0);
+        let memory = [input.bytes(), &vec![0; expected.bytes().len()]].map(|data| Memory::holding(data, is_on_host));
+        Self { shapes: shapes.clone(), memory, expected }
+    }
+
+    fn enqueue(&self, context: &mut Context, stream: *mut c_void) {
+        let [input, output] = self.memory.map(|memory| [memory.address]);
+        // SAFETY: the memory is the job's own, and neither it nor the stream is ever freed.
+        unsafe { context.enqueue(&self.shapes, &input, &output, stream) }.unwrap();
+    }
+
+    fn check(&self) {
+        assert!(self.memory[1].read() == self.expected.bytes());
+    }
+}
+
+fn new_stream() -> *mut c_void {
+    cuda::stream::create(StreamKind::NonBlocking).unwrap().cast()
+}
+
+#[test]
+fn device_memory_on_the_callers_stream_gives_the_same_bits_at_every_batch() {
+    let Some(engine) = on_gpu("running on a stream", &road(LoadOptions::new().batch_range(1, 1, 4))) else { return };
+    let (mut context, stream) = (engine.context().unwrap(), new_stream());
+    assert!(engine.info().shapes.iter().any(|shapes| shapes.padded_to.is_some()));
+    let jobs: Vec<_> = engine.info().shapes.iter().map(|shapes| Job::new(&mut context, shapes, 1, false)).collect();
+    for job in &jobs {
+        job.enqueue(&mut context, stream);
+        // SAFETY: the stream is live.
+        unsafe { cuda::stream::synchronize(stream.cast()) }.unwrap();
+        job.check();
+        assert_eq!(context.wait().unwrap(), [job.expected.shape()]);
+        assert!(context.output("scores").is_err() && context.run().is_err());
+    }
+    let refuse = |context: &mut Context, inputs: &[u64]| {
+        // SAFETY: both calls are refused before any address is used.
+        unsafe { context.enqueue(&jobs[0].shapes, inputs, &[jobs[0].memory[1].address], stream) }
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(refuse(&mut context, &[]).contains("1 input") && refuse(&mut context, &[0]).contains("null"));
+}
+
+#[test]
+fn runs_in_flight_on_several_contexts_and_streams_do_not_disturb_each_other() {
+    let Some(engine) = on_gpu("several runs in flight", &road(LoadOptions::new())) else { return };
+    let mut contexts = [(); 3].map(|()| engine.context().unwrap());
+    let jobs: Vec<_> =
+        (0..60).map(|seed| Job::new(&mut contexts[0], &engine.info().shapes[0], seed, seed % 2 == 0)).collect();
+    assert!(jobs[0].expected != jobs[1].expected);
+    // Each context meets each stream in turn, with nothing but its own ordering between its runs.
+    let streams = [new_stream(), new_stream(), new_stream(), null_mut()];
+    for (index, job) in jobs.iter().enumerate() {
+        job.enqueue(&mut contexts[index % 3], streams[index % 4]);
+    }
+    let [mut first, mut second, third] = contexts;
+    assert!(first.infer(&[seeded(&engine.info().inputs[0], 1)]).unwrap()[0] == jobs[1].expected);
+    second.wait().unwrap();
+    drop(third);
+    jobs.iter().for_each(Job::check);
+
+    std::thread::scope(|scope| {
+        for (seed, Job { shapes, expected, .. }) in (0..4).zip(&jobs) {
+            let (mut context, input) = (engine.context().unwrap(), [seeded(&shapes.inputs[0], seed)]);
+            scope.spawn(move || (0..100).for_each(|_| assert!(context.infer(&input).unwrap()[0] == *expected)));
+        }
+    });
+}
+
+fn exported(source: &str) -> Network {
+    let folder = tempfile::tempdir().unwrap();
+    tenon_formats::export_onnx(&text::parse(source).unwrap(), &folder.path().join("m.onnx"), None).unwrap();
+    Network::load(folder.path().join("m.onnx")).unwrap()
+}
+
+#[test]
+fn waiting_tells_of_an_index_out_of_range() {
+    let network =
+        exported("%i = input : i64[2]\n%t = const 5 6 7 : f32[3]\n%y = gather(axis:0) %t %i\noutput \"y\" %y");
+    let Some(engine) = on_gpu("checks on a stream", &network) else { return };
+    let mut context = engine.context().unwrap();
+    for (index, is_valid) in [(2i64, true), (3, false)] {
+        let indices = Tensor::new(&[2], vec![0, index]).unwrap();
+        let [input, output] = [indices.bytes(), &[0; 8]].map(|data| [Memory::holding(data, false).address]);
+        // SAFETY: the memory is never freed.
+        unsafe { context.enqueue(&engine.info().shapes[0], &input, &output, null_mut()) }.unwrap();
+        assert_eq!(
+            context.wait().map_err(|error| error.diagnostics()[0].code).err(),
+            (!is_valid).then_some("run.check")
+        );
+    }
+}
+
+#[test]
+fn a_thousand_runs_give_the_same_bits() {
+    let attention = exported(
+        "%x = input : f32[2,150,768]
+         %w = const : f32[768,64]
+         %h = matmul(transpose_b:false) %x %w
+         %n = normalize(axis:2,epsilon:0.001,centre:true) %h
+         %s = matmul(transpose_b:true) %n %h
+         %p = softmax(axis:2) %s
+         %y = matmul(transpose_b:false) %p %n
+         output \"y\" %y",
+    );
+    for network in [road(LoadOptions::new()), attention] {
+        let Some(engine) = on_gpu("repeating a run on the GPU", &network) else { return };
+        let (mut context, inputs) =
+            (engine.context().unwrap(), [0, 1].map(|seed| [seeded(&engine.info().inputs[0], seed)]));
+        // Two inputs take turns, so that what one run leaves behind cannot stand in for the next one's work.
+        let firsts = inputs.each_ref().map(|input| context.infer(input).unwrap());
+        assert!(firsts[0] != firsts[1]);
+        (0..1000).for_each(|run| assert!(context.infer(&inputs[run % 2]).unwrap() == firsts[run % 2], "run {run}"));
+    }
+}
+
+#[test]
+fn a_cpu_engine_refuses_a_stream() {
+    let engine = Builder::new().build(&road(LoadOptions::new())).unwrap();
+    let mut context = engine.context().unwrap();
+    // SAFETY: the call is refused before any address is used.
+    let error = unsafe { context.enqueue(&engine.info().shapes[0], &[8], &[8], null_mut()) }.unwrap_err();
+    assert!(error.to_string().contains("cpu") && context.wait().is_err());
+}
