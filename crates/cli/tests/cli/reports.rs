@@ -22,7 +22,7 @@ fn small() -> Sandbox {
 fn build_and_inspect_describe_an_engine_alike() {
     let sandbox = small();
     let built = sandbox.json("build m.onnx -o m.engine --isa portable");
-    let plan = "inputs outputs shapes weight_bytes arena_bytes steps";
+    let plan = "inputs outputs shapes weight_bytes arena_bytes steps tuned_steps";
     assert_fields(
         &built,
         &format!(
