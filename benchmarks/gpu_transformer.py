@@ -60,7 +60,7 @@ def replay_ms(forward: Callable[[torch.Tensor], torch.Tensor], images: torch.Ten
     return statistics.median(start.elapsed_time(end) for start, end in events[WARMUP_RUNS:])
 
 
-def call(tenon: Path, *arguments: str | Path) -> dict[str, Any]:
+def call(tenon: str, *arguments: str | Path) -> dict[str, Any]:
     return json.loads(subprocess.run([tenon, *arguments, "--json"], stdout=subprocess.PIPE, check=True).stdout)
 
 
@@ -92,7 +92,7 @@ def measure(options: argparse.Namespace, batch: int, folder: Path) -> dict[str, 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--tenon", type=Path, required=True)
+    parser.add_argument("--tenon", required=True)
     parser.add_argument("--batch", type=int, nargs="+", default=[1])
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     parser.add_argument("--tune", action="store_true", help="also time a tuned engine")

@@ -141,27 +141,39 @@ fn runs_in_flight_on_several_contexts_and_streams_do_not_disturb_each_other() {
 }
 
 fn exported(source: &str) -> Network {
-    let folder = tempfile::tempdir().unwrap();
-    tenon_formats::export_onnx(&text::parse(source).unwrap(), &folder.path().join("m.onnx"), None).unwrap();
-    Network::load(folder.path().join("m.onnx")).unwrap()
+    let file = tempfile::NamedTempFile::new().unwrap();
+    tenon_formats::export_onnx(&text::parse(source).unwrap(), file.path(), None).unwrap();
+    Network::load(file.path()).unwrap()
+}
+
+/// `Gather(i, i)` and `NonZero(i)` of two indices, as ONNX's own bytes: the exporter writes neither checks nor counts.
+fn checked_and_counted() -> Network {
+    let field =
+        |number: u8, parts: &[&[u8]]| [vec![number << 3 | 2, parts.concat().len() as u8], parts.concat()].concat();
+    let two_i64 = field(1, &[&[8, 7], &field(2, &[&field(1, &[&[8, 2]])])]);
+    let (i, [y, z]) = (field(1, &[b"i"]), [b"y", b"z"].map(|name| field(2, &[name])));
+    let nodes = [field(1, &[&i, &i, &y, &field(4, &[b"Gather"])]), field(1, &[&i, &z, &field(4, &[b"NonZero"])])];
+    let outputs = [b"y", b"z"].map(|name| field(12, &[&field(1, &[name])]));
+    let graph = field(7, &[&nodes.concat(), &field(11, &[&i, &field(2, &[&two_i64])]), &outputs.concat()]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, [&[8, 8], &graph[..], &field(8, &[&[16, 17]])].concat()).unwrap();
+    Network::load(file.path()).unwrap()
 }
 
 #[test]
-fn waiting_tells_of_an_index_out_of_range() {
-    let network =
-        exported("%i = input : i64[2]\n%t = const 5 6 7 : f32[3]\n%y = gather(axis:0) %t %i\noutput \"y\" %y");
-    let Some(engine) = on_gpu("checks on a stream", &network) else { return };
+fn waiting_gives_true_shapes_and_tells_of_an_index_out_of_range() {
+    let Some(engine) = on_gpu("checks on a stream", &checked_and_counted()) else { return };
     let mut context = engine.context().unwrap();
-    for (index, is_valid) in [(2i64, true), (3, false)] {
-        let indices = Tensor::new(&[2], vec![0, index]).unwrap();
-        let [input, output] = [indices.bytes(), &[0; 8]].map(|data| [Memory::holding(data, false).address]);
+    let mut run = |indices: [i64; 2]| {
+        let input = Memory::holding(indices.map(i64::to_le_bytes).as_flattened(), false).address;
+        let outputs = [(); 2].map(|()| Memory::holding(&[0; 16], false).address);
         // SAFETY: the memory is never freed.
-        unsafe { context.enqueue(&engine.info().shapes[0], &input, &output, null_mut()) }.unwrap();
-        assert_eq!(
-            context.wait().map_err(|error| error.diagnostics()[0].code).err(),
-            (!is_valid).then_some("run.check")
-        );
-    }
+        unsafe { context.enqueue(&engine.info().shapes[0], &[input], &outputs, null_mut()) }.unwrap();
+        context.wait()
+    };
+    assert_eq!(run([0, 1]).unwrap(), [vec![2], vec![1, 1]]);
+    assert_eq!(run([1, 2]).unwrap_err().diagnostics()[0].code, "run.check");
+    assert_eq!(run([1, 1]).unwrap(), [vec![2], vec![1, 2]]);
 }
 
 #[test]

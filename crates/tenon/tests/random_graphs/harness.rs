@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tenon_ir::{Graph, Node, Tensor, ValueId, text};
 use tenon_runtime::range::{self, Peak};
-use tenon_runtime::{Backend, Chosen, CompiledKernel, Executor, Plan, Precision, View, lower, self_test};
+use tenon_runtime::{Backend, Chosen, Executor, Plan, Precision, View, lower, self_test};
 
 use crate::generator::random_tensor;
 
@@ -100,16 +100,18 @@ impl Case {
     pub fn check_every_tactic(&self, backend: &dyn Backend, precision: Precision) -> BTreeSet<String> {
         let plan = self.plan(backend, precision);
         let tactics: Vec<_> = plan.steps.iter().map(|step| backend.tactics(step).unwrap()).collect();
-        let mut compiled: Vec<CompiledKernel> = Vec::new();
-        for round in 0..tactics.iter().map(Vec::len).max().unwrap_or(1) {
-            let choices: Vec<_> = tactics.iter().map(|options| round.min(options.len() - 1)).collect();
-            let names: Vec<_> = tactics.iter().zip(&choices).map(|(options, &choice)| &options[choice].name).collect();
+        let chosen = |round: usize| {
+            let choices = tactics.iter().map(|options| round.min(options.len() - 1)).collect();
+            Chosen { plan: Arc::clone(&plan), choices }
+        };
+        let rounds: Vec<_> = (0..tactics.iter().map(Vec::len).max().unwrap_or(1)).map(chosen).collect();
+        // Together, so that a case with many tactics keeps every core busy.
+        let compiled = backend.compile(&rounds, &[], &|_| {}).unwrap_or_else(|error| panic!("{}: {error}", self.name));
+        for (round, chosen) in rounds.into_iter().enumerate() {
+            let names: Vec<_> =
+                tactics.iter().zip(&chosen.choices).map(|(options, &choice)| &options[choice].name).collect();
             let context = format!("{} {precision} {names:?}", backend.target());
-            let chosen = [Chosen { plan: Arc::clone(&plan), choices }];
-            compiled = backend
-                .compile(&chosen, &compiled, &|_| {})
-                .unwrap_or_else(|error| panic!("{}: {context}: {error}", self.name));
-            let program = backend.load(&chosen, &compiled).unwrap();
+            let program = backend.load(&[chosen], &compiled).unwrap();
 
             let mut executor = Arc::clone(&program).executor(1).unwrap();
             let stepped = self

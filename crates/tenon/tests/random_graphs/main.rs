@@ -88,12 +88,15 @@ fn cases(default_count: u64) -> Vec<Case> {
     let discrete = (0..count.div_ceil(3))
         .into_par_iter()
         .map(|seed| Case::new(format!("discrete network {seed}"), discrete::network(seed)));
-    large.chain(small).chain(discrete).collect()
+    large.chain(small).chain(discrete).chain([transformer(transformers::TOO_WIDE)]).collect()
+}
+
+fn transformer(seed: u64) -> Case {
+    Case::new(format!("transformer {seed}"), transformers::network(seed))
 }
 
 fn transformer_cases() -> Vec<Case> {
-    let case = |seed| Case::new(format!("transformer {seed}"), transformers::network(seed));
-    (0..transformers::COUNT).into_par_iter().map(case).collect()
+    (0..transformers::COUNT).into_par_iter().map(transformer).collect()
 }
 
 fn large_picture(seed: u64, precision: Precision) -> Case {
@@ -238,7 +241,7 @@ fn a_write_beside_any_buffer_is_noticed() {
 fn every_cuda_kernel_family_compiles() {
     let (mut floats, mut integers) = (cases(40), integer_cases(30));
     floats.push(large_picture(3, Precision::Fp16));
-    floats.insert(0, Case::new("transformer".into(), transformers::network(0)));
+    floats.insert(0, transformer(0));
     integers.push(large_picture(3, Precision::Int8));
     for (arch, core, on_bytes) in
         [("sm_72", "quadmma", "int8.dp4a"), ("sm_87", "mma", "int8.mma"), ("sm_90", "wgmma", "int8.wgmma")]

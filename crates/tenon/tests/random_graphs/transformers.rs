@@ -22,6 +22,8 @@ const SIZES: [[usize; 6]; 10] = [
     [1, 1, 12, 12, 130, 4],
 ];
 pub const COUNT: u64 = SIZES.len() as u64;
+/// The seed whose heads are too wide for fused attention, so that its products remain steps on every device.
+pub const TOO_WIDE: u64 = COUNT - 1;
 
 /// A normalisation whose result holds the queries, keys and values of each head, and their attention.
 pub fn network(seed: u64) -> Graph {
@@ -79,7 +81,7 @@ impl Generator {
     /// Sharp enough that a few keys take most of the weight.
     fn scores(&mut self, queries: ValueId, keys: ValueId, seed: u64) -> Option<ValueId> {
         let scale = 2.5 / (self.graph.shape(keys)[3] as f32).sqrt();
-        if seed % 3 == 0 {
+        if seed.is_multiple_of(3) {
             let keys = self.transpose(keys, &[0, 1, 3, 2])?;
             let [queries, keys] = [queries, keys].map(|x| self.by_number(Binary::Mul, x, scale.sqrt()));
             return self.node(Op::MatMul { transpose_b: false }, &[queries?, keys?]);
@@ -130,7 +132,7 @@ fn attention_is_one_step_only_where_a_kernel_can_run_it() {
     watched.add_output("weights", weights);
     for (graph, backend, precision) in [
         (watched, &hopper, Precision::Fp16),
-        (network(COUNT - 1), &hopper, Precision::Fp16),
+        (network(TOO_WIDE), &hopper, Precision::Fp16),
         (network(1), &hopper, Precision::Fp32),
         (network(1), &xavier, Precision::Fp16),
     ] {
