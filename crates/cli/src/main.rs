@@ -26,6 +26,7 @@ mod placement;
 mod reduce;
 mod run;
 mod scrub;
+mod tuning;
 
 use std::panic;
 use std::process::ExitCode;

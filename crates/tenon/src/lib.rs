@@ -38,6 +38,7 @@ mod parts;
 mod port;
 mod precisions;
 mod shapes;
+mod tuning;
 mod written;
 
 pub use builder::Builder;
@@ -52,4 +53,4 @@ pub use tenon_ir::{
     Tensor, TensorType,
 };
 pub use tenon_runtime::self_test::SelfTest;
-pub use tenon_runtime::{Device, Precision, Progress, StepInfo};
+pub use tenon_runtime::{Device, Precision, Progress, StepInfo, TimingCache};

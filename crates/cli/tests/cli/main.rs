@@ -21,3 +21,4 @@ mod reports;
 mod sandbox;
 mod scrub;
 mod shapes;
+mod tuning;
