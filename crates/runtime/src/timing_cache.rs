@@ -83,7 +83,7 @@ impl TimingCache {
                 .help("give another file, or make a new one with `tenon build --tune --timing-cache FILE`")
         };
         let Document::<serde_json::Value> { format, version, timings } =
-            serde_json::from_slice(bytes).map_err(|cause| damaged(&cause))?;
+            serde_json::from_str(&encoding_rs::UTF_8.decode(bytes).0).map_err(|cause| damaged(&cause))?;
         if format != FORMAT {
             return Err(damaged(&format_args!("its format is not `{FORMAT}`")));
         }

@@ -57,7 +57,8 @@ impl Manifest {
                 .help("give the folder that `tenon bundle` wrote, with the board's results/ inside it"));
         }
         let path = folder.join(MANIFEST);
-        let document: Value = serde_json::from_slice(&file::read(&path)?).map_err(|cause| damaged(&path, cause))?;
+        let document: Value = serde_json::from_str(&encoding_rs::UTF_8.decode(&file::read(&path)?).0)
+            .map_err(|cause| damaged(&path, cause))?;
         if let Some(version) = document["version"].as_u64().filter(|&version| version > VERSION) {
             let message = format!("this bundle has version {version}, and this tenon reads up to {VERSION}");
             return Err(Error::input("bundle.version", message).file(&path).help("use the tenon that wrote it"));

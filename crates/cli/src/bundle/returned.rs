@@ -54,7 +54,7 @@ impl Returned {
         let refuse = |message| {
             Err(Error::input("bundle.results", message).file(&path).help("remove its folder, and run the script again"))
         };
-        match Vec::from_iter(String::from_utf8_lossy(&file::read(&path)?).split_whitespace())[..] {
+        match Vec::from_iter(encoding_rs::UTF_8.decode(&file::read(&path)?).0.split_whitespace())[..] {
             [id, _] if id != self.manifest.id.to_string() => refuse("this is a result of another bundle"),
             [_, "build"] => Ok(Some(Stage::Build)),
             [_, "run"] => Ok(Some(Stage::Run)),
@@ -158,7 +158,7 @@ impl Returned {
 
     /// Empty if the script did not get as far as writing it.
     fn text(&self, at: usize, name: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.result(at, name)).unwrap_or_default()).into()
+        encoding_rs::UTF_8.decode(&fs::read(self.result(at, name)).unwrap_or_default()).0.into()
     }
 
     pub fn notices(&self) -> Vec<String> {

@@ -27,7 +27,12 @@ fn a_cache_repeats_a_tuned_build_and_grows_by_merging() {
     sandbox.succeed(&format!("{BUILD} --timing-cache both.json -o repeated.engine"));
     assert!(sandbox.read("tuned.engine") == sandbox.read("repeated.engine"));
 
-    sandbox.write("stale.json", String::from_utf8(written).unwrap().replace("\"kernels\": \"", "\"kernels\": \"0"));
+    let written = String::from_utf8(written).unwrap();
+    sandbox.write("notepad.json", format!("\u{feff}{}", written.replace('\n', "\r\n")));
+    sandbox.succeed(&format!("{BUILD} --timing-cache notepad.json -o repeated.engine"));
+    assert!(sandbox.read("tuned.engine") == sandbox.read("repeated.engine"));
+
+    sandbox.write("stale.json", written.replace("\"kernels\": \"", "\"kernels\": \"0"));
     let stale = sandbox.succeed(&format!("{BUILD} --timing-cache stale.json -o stale.engine"));
     sandbox.succeed(&format!("{BUILD} -o plain.engine"));
     assert!(stale.stderr.contains("other kernels") && sandbox.read("stale.engine") == sandbox.read("plain.engine"));
