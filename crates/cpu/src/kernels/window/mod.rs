@@ -162,23 +162,28 @@ impl<S: Simd> Window<S> {
     #[inline(always)]
     unsafe fn row_of<const KIND: u8, const INPUT: u8>(&self, row: &Row<'_>, memory: Memory) {
         let (taps, mut column) = (&row.phase.column_taps, 0);
+        let slides = KIND == WEIGHTED && INPUT == FLOATS && self.input_step[1] == row.phase.axes[1].offset_step;
         while column < taps.len() {
             let whole_run = row.has_run_at(column);
+
             // SAFETY: passed on from `Kernel::run`; the pixels are inside the row.
             unsafe {
-                if whole_run {
-                    self.pixels::<KIND, INPUT, RUN>(row, column, memory)
-                } else {
-                    self.pixels::<KIND, INPUT, 1>(row, column, memory)
+                match (whole_run, taps[column].len()) {
+                    (true, 3) if slides => self.pixels::<KIND, INPUT, RUN, 3>(row, column, memory),
+                    (true, 5) if slides => self.pixels::<KIND, INPUT, RUN, 5>(row, column, memory),
+                    (true, _) => self.pixels::<KIND, INPUT, RUN, 0>(row, column, memory),
+                    (false, _) => self.pixels::<KIND, INPUT, 1, 0>(row, column, memory),
                 }
             }
             column += if whole_run { RUN } else { 1 };
         }
     }
 
+    /// Unless it is 0, `SLIDING` is the number of taps in a row that lie as far apart as the pixels do. The compiler then
+    /// loads each input once for all the pixels that read it.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the sums in registers")]
-    unsafe fn pixels<const KIND: u8, const INPUT: u8, const P: usize>(
+    unsafe fn pixels<const KIND: u8, const INPUT: u8, const P: usize, const SLIDING: usize>(
         &self,
         row: &Row<'_>,
         column: usize,
@@ -220,9 +225,9 @@ impl<S: Simd> Window<S> {
                     let skipped = channel * if INPUT == FLOATS { size_of::<f32>() } else { 1 };
                     let mut input = first_input.wrapping_byte_offset(down as isize * next_row + skipped as isize);
                     let mut weights = memory.weights.wrapping_add(first_weight + down * weight_row + channel);
-                    for _ in 0..column_taps.len() {
+                    for tap in 0..if SLIDING > 0 { SLIDING } else { column_taps.len() } {
                         for p in 0..P {
-                            let from = input.byte_offset(p as isize * next_pixel);
+                            let from = input.byte_offset(if SLIDING > 0 { p + tap } else { p } as isize * next_pixel);
                             let x = match INPUT {
                                 FLOATS => s.load_first(from, lanes),
                                 BYTES => s.integers_to_floats(s.load_first_bytes(from.cast(), lanes)),
@@ -237,7 +242,10 @@ impl<S: Simd> Window<S> {
                                 _ => s.add(x, sums[p]),
                             };
                         }
-                        (input, weights) = (input.wrapping_byte_offset(next_column), weights.wrapping_add(pitch));
+                        (input, weights) = (
+                            input.wrapping_byte_offset(if SLIDING > 0 { 0 } else { next_column }),
+                            weights.wrapping_add(pitch),
+                        );
                     }
                 }
                 for p in 0..P {
