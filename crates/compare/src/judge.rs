@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use tenon_ir::{Graph, Op, Result, Tensor, Unary, ValueId, format_shape, list_names};
+use tenon_ir::{Graph, Node, Op, Result, Tensor, Unary, ValueId, format_shape, list_names};
 use tenon_quant::Scales;
 use tenon_runtime::Precision;
 
 use crate::cut::Cut;
-use crate::measure::{Leeway, Measure, NOISE_MARGIN, extents};
+use crate::measure::{Leeway, Measure, NOISE_MARGIN, Parts, extents};
 use crate::narrow::{self, Ancestry, Nodes};
 use crate::noise::{self, DRAWS, Noise};
 use crate::symptoms::{self, ATOM_CHANNELS, Evidence};
@@ -84,22 +84,22 @@ impl Judge<'_> {
         known.extend(judged.iter().map(|id| (*id, seen[id].clone())));
         expected.extend(Cut::new(graph, &known, &judged[expected.len()..], !self.is_traced)?.run(self.compute, true)?);
 
-        let (named, grids, producers) = (self.named(), graph.grids(), graph.producers());
+        let (named, grids, ancestry) = (self.named(), graph.grids(), Ancestry::new(graph, &known));
         let trial = |(value, expected): (ValueId, Tensor)| {
             let actual = &seen[&value];
             let (grid, scale) = (grids[value.0].map(|grid| grid.step), named.get(&value).copied().flatten());
             let mut leeway = self.leeway(actual, &expected, grid, scale);
-            if !self.is_traced && producers[value.0].is_some_and(|at| graph.nodes[at].op == Op::Unary(Unary::Sigmoid)) {
+            if !self.is_traced && ancestry.last_nodes(value).any(|node| node.op == Op::Unary(Unary::Sigmoid)) {
                 leeway.resolution += SIGMOID_ERROR;
             }
+            let parts = ancestry.producer(value).and_then(|node| self.parts(node, expected.shape()));
             let is_condemned = self.holds_detections(value)
                 && detections::variances_as_boxes(graph, actual, &expected, self.precision).is_some();
-            Trial { value, actual, gauge: self.gauge(value, actual, &expected, leeway), expected, is_condemned }
+            Trial { value, actual, gauge: self.gauge(value, actual, &expected, leeway, parts), expected, is_condemned }
         };
         let mut trials: Vec<_> = judged.into_iter().zip(expected).map(trial).collect();
         self.measure_noise(&mut trials, &known, &named)?;
 
-        let ancestry = Ancestry::new(graph, &known);
         let step = |trial: &Trial<'_>| {
             let (tensor, [error, allowed]) = (self.name(trial.value), trial.gauge.figures());
             let layers = Some(ancestry.layers(&ancestry.step(trial.value))).filter(|layers| !layers.is_empty());
@@ -209,11 +209,16 @@ impl Judge<'_> {
         }
     }
 
-    fn gauge(&self, value: ValueId, actual: &Tensor, expected: &Tensor, leeway: Leeway) -> Gauge {
+    fn parts(&self, node: &Node, shape: &[usize]) -> Option<Parts> {
+        let Op::Concat { axis } = node.op else { return None };
+        Parts::new(shape, axis, node.inputs.iter().map(|&id| self.graph.shape(id)[axis]).collect())
+    }
+
+    fn gauge(&self, value: ValueId, actual: &Tensor, expected: &Tensor, leeway: Leeway, parts: Option<Parts>) -> Gauge {
         let tolerance = match self.holds_detections(value) {
             true => detections::leeway(self.precision).1,
             false if expected.dtype().is_float() && actual.shape() == expected.shape() => {
-                return Gauge::Real(Measure::new(actual, expected, leeway).into());
+                return Gauge::Real(Measure::new(actual, expected, leeway, parts).into());
             }
             // A near tie can fall either way, however small the error.
             false => leeway.tolerance,

@@ -45,11 +45,6 @@ impl Power {
         let mean = |sums: Vec<f64>| sums.iter().map(|sum| sum * sums.len() as f64 / count).collect();
         Self { whole: rows.iter().sum::<f64>() / count, along: [channels, rows, columns].map(mean) }
     }
-
-    /// A quiet region shares the rounding of the loud ones.
-    fn at_least_whole(&self, axis: usize, position: usize) -> f64 {
-        self.along[axis][position].max(self.whole)
-    }
 }
 
 /// What is allowed before any noise is measured.
@@ -63,13 +58,35 @@ pub struct Leeway {
     pub limits: [f32; 2],
 }
 
+/// The parts of a concatenation, which can differ widely in size, as boxes in pixels do from scores.
+pub struct Parts {
+    axis: usize,
+    lengths: Vec<usize>,
+}
+
+impl Parts {
+    /// `None` unless the axis of `shape` is one of those that are judged.
+    pub fn new(shape: &[usize], axis: usize, lengths: Vec<usize>) -> Option<Self> {
+        let judged = match (axis, shape.len()) {
+            (1, _) => CHANNELS,
+            (2, 4) => ROWS,
+            (_, rank) if axis + 1 == rank => COLUMNS,
+            _ => return None,
+        };
+        (lengths.iter().sum::<usize>() == shape[axis]).then_some(Self { axis: judged, lengths })
+    }
+}
+
 pub struct Measure {
     leeway: Leeway,
+    parts: Option<Parts>,
     extents: [usize; 3],
     count: usize,
     pub error: Power,
     pub signal: Power,
     noise: Power,
+    /// For each channel, row and column, as mean squares.
+    allowed_along: [Vec<f64>; 3],
 }
 
 /// An input may leave a function's domain or FP32's range, which is no fault of the step.
@@ -88,12 +105,34 @@ fn differences(actual: &[f32], expected: &[f32], [low, high]: [f32; 2]) -> Vec<f
 
 impl Measure {
     /// The tensors have one shape.
-    pub fn new(actual: &Tensor, expected: &Tensor, leeway: Leeway) -> Self {
+    pub fn new(actual: &Tensor, expected: &Tensor, leeway: Leeway, parts: Option<Parts>) -> Self {
         let (extents, actual, expected) = (extents(expected.shape()), actual.to_f32(), expected.to_f32());
         let error = Power::of(&differences(&actual, &expected, leeway.limits), extents);
         let defined: Vec<_> = expected.iter().map(|&x| if is_defined(x) { x } else { 0.0 }).collect();
         let (signal, noise) = (Power::of(&defined, extents), Power::of(&[], extents));
-        Self { leeway, extents, count: actual.len(), error, signal, noise }
+        let allowed_along = Default::default();
+        let mut measure = Self { leeway, parts, extents, count: actual.len(), error, signal, noise, allowed_along };
+        measure.allow();
+        measure
+    }
+
+    fn allow(&mut self) {
+        self.allowed_along = std::array::from_fn(|axis| {
+            let [signal, noise] = [&self.signal, &self.noise].map(|power| self.shared(power, axis));
+            signal.into_iter().zip(noise).map(|(signal, noise)| self.allowance(signal, noise)).collect()
+        });
+    }
+
+    /// A quiet region shares the rounding of the loud ones in its part.
+    fn shared(&self, power: &Power, axis: usize) -> Vec<f64> {
+        let (mut rest, whole) = (&power.along[axis][..], [self.extents[axis]]);
+        let lengths = self.parts.as_ref().filter(|parts| parts.axis == axis).map_or(&whole[..], |parts| &parts.lengths);
+        let raised = |&length: &usize| {
+            let part = rest.split_off(..length).unwrap_or_default();
+            let mean = part.iter().sum::<f64>() / length as f64;
+            part.iter().map(move |own| own.max(mean))
+        };
+        lengths.iter().flat_map(raised).collect()
     }
 
     pub fn add_noise(&mut self, noisy: &Tensor, expected: &Tensor) {
@@ -104,6 +143,7 @@ impl Measure {
         for (known, drawn) in self.noise.along.iter_mut().flatten().zip(drawn.along.iter().flatten()) {
             *known = known.max(*drawn);
         }
+        self.allow();
     }
 
     fn allowance(&self, signal: f64, noise: f64) -> f64 {
@@ -117,7 +157,7 @@ impl Measure {
 
     /// As a mean square.
     pub fn allowed_at(&self, axis: usize, position: usize) -> f64 {
-        self.allowance(self.signal.at_least_whole(axis, position), self.noise.at_least_whole(axis, position))
+        self.allowed_along[axis][position]
     }
 
     pub fn is_wrong_at(&self, axis: usize, position: usize) -> bool {

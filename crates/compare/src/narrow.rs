@@ -42,6 +42,12 @@ impl<'a> Ancestry<'a> {
         nodes
     }
 
+    /// The nodes of the step whose results reach `value` as they are, with those that only move them there.
+    pub fn last_nodes(&self, value: ValueId) -> impl Iterator<Item = &Node> {
+        let moves = |node: &Node| node.rearranges() || matches!(node.op, Op::Concat { .. });
+        self.walk(value, moves).into_iter().map(|position| &self.graph.nodes[position])
+    }
+
     fn walk(&self, value: ValueId, passes_through: impl Fn(&Node) -> bool) -> Nodes {
         let (mut nodes, mut pending) = (Nodes::new(), vec![value]);
         while let Some(value) = pending.pop() {
@@ -51,6 +57,10 @@ impl<'a> Ancestry<'a> {
             }
         }
         nodes
+    }
+
+    pub fn producer(&self, value: ValueId) -> Option<&Node> {
+        self.producers[value.0].map(|position| &self.graph.nodes[position])
     }
 
     /// The known tensors that the nodes read.

@@ -62,17 +62,22 @@ impl<'a> Noise<'a> {
         for input in cut.inputs.iter_mut().filter(|input| input.dtype().is_float()) {
             *input = changed(input, |_, x| jitter(x))?;
         }
-        let (graph, mut rounded) = (&mut cut.graph, HashMap::new());
+        let (grids, graph, mut rounded) = (cut.graph.grids(), &mut cut.graph, HashMap::new());
         for mut node in std::mem::take(&mut graph.nodes) {
             let is_arithmetic = node.is_weighted()
                 || matches!(node.op, Op::MatMul { .. } | Op::Binary(Binary::Add | Binary::Sub | Binary::Mul));
             let (is_summing, rounds) =
                 (node.is_weighted() && self.precision == Precision::Int8, reads_bytes(graph, &node));
+            // A runtime that sums integers may round the bias to their step.
+            let weights = node.inputs.get(1).and_then(|&id| graph.constant(id)).filter(|_| node.is_weighted());
+            let sum_step =
+                grids[node.inputs[0].0].zip(weights).map(|(grid, it)| grid.step * peak(&it.to_f32()) / 127.0);
             for (operand, id) in node.inputs.iter_mut().enumerate() {
                 if let Some(constant) = graph.constant(*id).filter(|it| is_arithmetic && it.dtype().is_float()) {
-                    let noisy = match is_summing && operand == 1 && constant.shape().len() > 1 {
-                        true => as_if_bytes(constant, &node.op, draw)?,
-                        false => changed(constant, |_, x| jitter(x))?,
+                    let noisy = match (operand, sum_step) {
+                        (1, _) if is_summing && constant.shape().len() > 1 => as_if_bytes(constant, &node.op, draw)?,
+                        (2, Some(step)) => changed(constant, |_, x| jitter(x) + dither(x, draw) * step / 2.0)?,
+                        _ => changed(constant, |_, x| jitter(x))?,
                     };
                     *id = graph.add_constant(graph[*id].name.clone(), noisy);
                 } else if let Some(step) = self.steps.get(id).filter(|_| rounds) {

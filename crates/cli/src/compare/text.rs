@@ -40,9 +40,10 @@ pub(super) fn add(report: &mut Report, comparison: &Comparison, side: Side, show
         (if side == Side::Engine { "the engine" } else { "the other side" }, steps.iter().filter(|it| !it.passes));
     report
         .field("mismatch", format!("{whose} is wrong in {} of {all}, first at the tensor `{tensor}`", failing.count()));
+    let is_fused = side == Side::Engine && suspects.len() <= LONGEST_FUSION;
     match &suspects[..] {
         [only] => report.field("layer", format!("`{only}`")),
-        [first, rest @ ..] if rest.len() < LONGEST_FUSION => {
+        [first, rest @ ..] if is_fused => {
             report.field("layer", format!("`{first}`, or {} with it", some_names(rest, LONGEST_FUSION)));
         }
         _ => report.field(
@@ -54,8 +55,8 @@ pub(super) fn add(report: &mut Report, comparison: &Comparison, side: Side, show
     if let Some(next) = report.json.get("bundle").map(|bundle| bundle["next_prefix"].as_u64()) {
         let how = next.map(|prefix| format!("to narrow it, run `sh run.sh {prefix}` on the board, and compare again"));
         how.iter().for_each(|how| report.field("next", how));
-    } else if suspects.len() > LONGEST_FUSION && symptoms[0].kind != "priors" {
-        let middle = &suspects[suspects.len() / 2];
+    } else if suspects.len() > 1 && !is_fused && symptoms[0].kind != "priors" {
+        let middle = &suspects[(suspects.len() - 1) / 2];
         let how = if side == Side::Engine {
             format!("add `--output {middle}`")
         } else {

@@ -215,11 +215,33 @@ fn open_dimensions_come_from_the_other_sides_inputs() {
 #[test]
 fn the_tail_of_a_sigmoid_may_be_as_coarse_as_other_runtimes_make_it() {
     let sandbox = Sandbox::new();
-    let model = "input: 'x' input_shape { dim: [1, 1, 4, 4] } layer { name: 's' type: 'Sigmoid' bottom: 'x' top: 'y' }";
+    let model = "input: 'x' input_shape { dim: [1, 1, 4, 4] } layer { name: 's' type: 'Sigmoid' bottom: 'x' top: 's' }
+layer { name: 'flat' type: 'Flatten' bottom: 's' top: 'y' }";
     sandbox.write("m.prototxt", model);
     sandbox.write_npy("x.npy", &[1, 1, 4, 4], &[-17.4; 16]);
-    sandbox.write_npy("coarse.npy", &[1, 1, 4, 4], &[1.2e-7; 16]);
-    sandbox.write_npy("wrong.npy", &[1, 1, 4, 4], &[1e-5; 16]);
+    sandbox.write_npy("coarse.npy", &[1, 16], &[1.2e-7; 16]);
+    sandbox.write_npy("wrong.npy", &[1, 16], &[1e-5; 16]);
     sandbox.succeed("compare m.prototxt --input x.npy --against coarse.npy");
     assert_eq!(mismatch(&sandbox, "compare m.prototxt --input x.npy --against wrong.npy")["first_bad_layer"], "s");
+}
+
+#[test]
+fn scores_are_judged_apart_from_the_boxes_beside_them() {
+    let sandbox = Sandbox::new();
+    let model = "input: 'x' input_shape { dim: [1, 2, 8, 8] }
+layer { name: 'boxes' type: 'Power' bottom: 'x' top: 'b' power_param { scale: 640 } }
+layer { name: 'scores' type: 'Sigmoid' bottom: 'x' top: 's' }
+layer { name: 'head' type: 'Concat' bottom: 'b' bottom: 's' top: 'y' }";
+    sandbox.write("m.prototxt", model);
+    sandbox.write_npy("x.npy", &[1, 2, 8, 8], &Vec::from_iter((0..128).map(|at| (at as f32).sin())));
+    let mut outputs = sandbox.output("run m.prototxt --input x.npy --precision fp16").to_f32().into_owned();
+    sandbox.write_npy("right.npy", &[1, 4, 8, 8], &outputs);
+    outputs[128..].fill(0.0);
+    sandbox.write_npy("blind.npy", &[1, 4, 8, 8], &outputs);
+
+    let compare = "compare m.prototxt --input x.npy --precision fp16 --against";
+    sandbox.succeed(&format!("{compare} right.npy"));
+    assert_eq!(mismatch(&sandbox, &format!("{compare} blind.npy"))["fault"]["symptoms"][0]["positions"], json!([2, 3]));
+    let text = sandbox.run(&format!("{compare} blind.npy")).stdout;
+    assert!(text.contains("one of 3") && text.contains("save the result of `scores`"), "{text}");
 }
