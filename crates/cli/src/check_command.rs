@@ -81,6 +81,14 @@ impl CheckCommand<'_> {
         status.map_or("by a signal".into(), |status| format!("with status {status}"))
     }
 
+    pub fn mentions(&self, placeholder: &str) -> bool {
+        self.line.contains(placeholder)
+    }
+
+    pub fn names_its_failure(&self) -> bool {
+        self.options.fails_with.is_some()
+    }
+
     /// Differs for commands whose verdicts may.
     pub fn identity(&self) -> String {
         format!("{:?}", (self.line, &self.options.fails_with, self.describe_failure()))

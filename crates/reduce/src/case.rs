@@ -1,7 +1,7 @@
 //! A network with the inputs on which it is tried.
 
 use tenon_compare::Compute;
-use tenon_ir::{Graph, OutputRole, Result, Tensor, ValueId, results};
+use tenon_ir::{Graph, Op, OutputRole, Result, Tensor, Unary, ValueId, results};
 
 #[derive(Clone)]
 pub struct Case {
@@ -17,6 +17,19 @@ impl Case {
         graph.outputs.retain(|output| !matches!(output.role, OutputRole::Check { .. }));
         graph.remove_dead_code();
         Ok(Self { graph, inputs })
+    }
+
+    /// A test that cannot reach its board may end just as it does for the fault. Of these trivial models, with their
+    /// different operators, a real fault spares at least one.
+    pub fn controls() -> Result<Vec<Self>> {
+        let trivial = |operator| {
+            let (mut graph, input) = (Graph::default(), Tensor::new(&[1, 1, 2, 2], vec![0.25f32, 0.5, 0.75, 1.0])?);
+            let x = graph.add_input("x", input.ty().clone())?;
+            let y = graph.add_node("y", Op::Unary(operator), &[x], &[])?;
+            graph.add_output("y", y);
+            Ok(Self { graph, inputs: vec![input] })
+        };
+        [Unary::Relu, Unary::Sigmoid].map(trivial).into_iter().collect()
     }
 
     /// Without the nodes and inputs on which no output depends.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tenon_ir::{Error, Graph, Op, Result, Tensor, Unary};
+use tenon_ir::{Error, Result};
 
 use crate::files::Sample;
 use crate::journal::Key;
@@ -143,11 +143,9 @@ impl<'a> Checks<'a> {
         if has_passed { Ok(false) } else { Err(broken("now ends in another way on a model that had failed").into()) }
     }
 
-    /// A test that cannot reach its board may end just as it does for the fault. Of two trivial models with different
-    /// operators, a real fault spares at least one.
     pub fn fails_on_anything(&mut self) -> Going<bool> {
-        for operator in [Unary::Relu, Unary::Sigmoid] {
-            let control = Sample::new(trivial(operator)?, &self.reducer, false)?;
+        for case in Case::controls()? {
+            let control = Sample::new(case, &self.reducer, false)?;
             control.save(self.reducer.scratch)?;
             if self.run("control", &control.case)? != Verdict::Fails {
                 return Ok(false);
@@ -170,12 +168,4 @@ impl<'a> Checks<'a> {
 fn broken(how: &str) -> Error {
     Error::device("check.lost", format!("the check {how}, as if its board were out of reach"))
         .help("mend that, and run this command again with `--resume`")
-}
-
-fn trivial(operator: Unary) -> Result<Case> {
-    let (mut graph, input) = (Graph::default(), Tensor::new(&[1, 1, 2, 2], vec![0.25f32, 0.5, 0.75, 1.0])?);
-    let x = graph.add_input("x", input.ty().clone())?;
-    let y = graph.add_node("y", Op::Unary(operator), &[x], &[])?;
-    graph.add_output("y", y);
-    Ok(Case { graph, inputs: vec![input] })
 }

@@ -1,6 +1,7 @@
 //! `tenon scrub`: a model that can be shared, with random weights in place of its trained ones.
 
 mod balance;
+mod fault;
 mod summary;
 mod trained;
 
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use tenon::{Error, Result};
+use tenon::Result;
 use tenon_formats::scrub::{Draw, Likeness, Scrubber};
 use tenon_ir::count;
 
@@ -101,9 +102,9 @@ impl Scrub {
         notices.iter().for_each(|notice| console::note(notice));
 
         let check = self.check.command()?;
-        check.iter().try_for_each(|check| require_fault(check, &trained.file))?;
-        let (attempts, found) =
-            self.search(&scrubber, probe.as_ref().ok(), check.as_ref(), &trained.candidate(folder.path()))?;
+        let candidate = trained.candidate(folder.path());
+        check.iter().try_for_each(|check| fault::require(check, &trained.file, &candidate))?;
+        let (attempts, found) = self.search(&scrubber, probe.as_ref().ok(), check.as_ref(), &candidate)?;
         let mut report = Report::new();
         summary::constants(&scrubber, &mut report);
         report.extend(json!({"file": null, "file_bytes": null, "renamed": [], "notices": notices}));
@@ -148,14 +149,6 @@ impl Scrub {
             bar.inc(1);
         }
         Ok((attempts, None))
-    }
-}
-
-fn require_fault(check: &CheckCommand<'_>, trained: &Path) -> Result<()> {
-    match check.check(trained, &[])?.verdict {
-        Verdict::Fails => Ok(()),
-        _ => Err(Error::input("check.passes", "the check exits 0 on the model as it is, so there is no fault to keep")
-            .help("give a command that exits with another status when the fault shows")),
     }
 }
 

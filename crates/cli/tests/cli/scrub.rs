@@ -83,7 +83,7 @@ fn write_every_hiding_place(sandbox: &Sandbox) -> Vec<f32> {
     };
     let branches = [
         branch("then_branch", "Mul", floats("secret_local", &[4], &trained(4))),
-        branch("else_branch", "Pow", floats("secret_local", &[], &[1.2345])),
+        branch("else_branch", "Pow", floats("secret_local", &[], &[2.2])),
     ];
     let gain = attribute("secret_gain", 4, field(5, floats("secret", &[4], &trained(4))));
     let nodes = [
@@ -98,7 +98,9 @@ fn write_every_hiding_place(sandbox: &Sandbox) -> Vec<f32> {
         node("PRelu", &["secret_c", "secret_slope"], "secret_d", &[]),
         node("Constant", &[], "secret_list", &[attribute("value_floats", 6, field(7, bytes_of(&trained(4))))]),
         node("Add", &["secret_d", "secret_list"], "secret_e", &[]),
-        node("Div", &["secret_e", "secret_six"], "secret_f", &[]),
+        constant("secret_exponent", floats("secret", &[4], &trained(4))),
+        node("Pow", &["secret_six", "secret_exponent"], "secret_power", &[]),
+        node("Div", &["secret_e", "secret_power"], "secret_f", &[]),
         node("secret_fn", &["secret_f", "secret_shape"], "secret_g", &[field(7, "secret.corp"), gain]),
         node("If", &["secret_true"], "secret_y", &branches),
     ];
@@ -274,9 +276,9 @@ fn the_check_decides_which_model_is_saved() {
     let (status, report) = scrub("\"$TENON\" check --target xavier@7.1");
     assert_eq!((status, &report["still_fails"], column(&report, "check")), (0, &json!(true), json!(["fails"])));
 
-    // The original and the third attempt fail alike; the second fails in another way.
+    // The original and the third attempt fail alike, a trivial model passes, and the second fails in another way.
     let (status, report) =
-        scrub("cp {} seen.onnx; echo >>calls; case $(($(wc -l <calls))) in 1|4) exit 7;; 3) exit 2;; esac");
+        scrub("cp {} seen.onnx; echo >>calls; case $(($(wc -l <calls))) in 1|5) exit 7;; 4) exit 2;; esac");
     assert_eq!((status, column(&report, "check")), (0, json!(["passes", "fails-otherwise", "fails"])));
     assert_eq!(column(&report, "likeness"), json!(["tensor", "tensor", "channel"]));
     assert_eq!(sandbox.read("out.onnx"), sandbox.read("seen.onnx"));
@@ -287,6 +289,8 @@ fn the_check_decides_which_model_is_saved() {
 
     sandbox.refuse(&format!("scrub {ROAD} -o out.onnx --check true"), 2, &["no fault to keep"]);
     sandbox.refuse(&format!("scrub {ROAD} -o out.onnx --check ./missing.sh"), 2, &["cannot be run", "missing.sh"]);
+    sandbox.refuse(&format!("scrub {ROAD} -o broken.onnx --check false"), 2, &["trivial", "--fails-with"]);
+    sandbox.refuse(&format!("scrub {ROAD} -o broken.onnx --check ./test{{input}}"), 2, &["only `reduce`"]);
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn a_deconvolution_that_loses_channels_is_found_reduced_scrubbed_and_cured() {
     sandbox.succeed("compare small.onnx --input small.input.npz --against small.expected.npz");
 
     for (model, input) in [("small.onnx", "small.input.npz"), ("erfnet.onnx", "x.npz")] {
-        let scrub = format!("scrub {model} --input {input} -o shared.onnx");
+        let scrub = format!("scrub {model} --input {input} -o shared.onnx --fails-with mismatch");
         let (status, scrubbed) = board::serving(&sandbox, &scrub, &check(input), run_on_board);
         assert_eq!((status, &scrubbed["still_fails"]), (Some(0), &json!(true)), "{scrubbed}");
         assert_ne!(sandbox.read("shared.onnx"), sandbox.read(model));

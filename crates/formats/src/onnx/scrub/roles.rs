@@ -16,7 +16,7 @@ fn structural_operands(op: &str) -> Range<usize> {
         }
         "Loop" => 0..2,
         "Reshape" | "Expand" | "Tile" | "Slice" | "Squeeze" | "Unsqueeze" | "Split" | "SplitToSequence" | "Resize"
-        | "Upsample" | "Pad" | "TopK" | "Pow" | "CumSum" | "Trilu" | "OneHot" | "Dropout" | "Gather" | "GatherND"
+        | "Upsample" | "Pad" | "TopK" | "CumSum" | "Trilu" | "OneHot" | "Dropout" | "Gather" | "GatherND"
         | "GatherElements" | "Compress" | "Col2Im" | "CenterCropPad" | "AffineGrid" | "MaxUnpool" | "DFT"
         | "ReverseSequence" | "SequenceAt" => 1..5,
         "Scatter" | "ScatterND" | "ScatterElements" => 1..2,
