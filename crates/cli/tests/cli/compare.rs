@@ -218,9 +218,9 @@ fn the_tail_of_a_sigmoid_may_be_as_coarse_as_other_runtimes_make_it() {
     let model = "input: 'x' input_shape { dim: [1, 1, 4, 4] } layer { name: 's' type: 'Sigmoid' bottom: 'x' top: 's' }
 layer { name: 'flat' type: 'Flatten' bottom: 's' top: 'y' }";
     sandbox.write("m.prototxt", model);
-    sandbox.write_npy("x.npy", &[1, 1, 4, 4], &[-17.4; 16]);
-    sandbox.write_npy("coarse.npy", &[1, 16], &[1.2e-7; 16]);
-    sandbox.write_npy("wrong.npy", &[1, 16], &[1e-5; 16]);
+    sandbox.write_npy("x.npy", &[1, 1, 4, 4], &[-17.4f32; 16]);
+    sandbox.write_npy("coarse.npy", &[1, 16], &[1.2e-7f32; 16]);
+    sandbox.write_npy("wrong.npy", &[1, 16], &[1e-5f32; 16]);
     sandbox.succeed("compare m.prototxt --input x.npy --against coarse.npy");
     assert_eq!(mismatch(&sandbox, "compare m.prototxt --input x.npy --against wrong.npy")["first_bad_layer"], "s");
 }

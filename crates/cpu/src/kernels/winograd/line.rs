@@ -2,7 +2,6 @@
 //! each of `outputs + taps - 1` points, and not `outputs * taps` products.
 //!
 //! The points are 0, pairs `+a` and `-a`, and infinity. A pair shares its even and odd terms.
-#![expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the vectors in registers")]
 
 use crate::simd::Simd;
 

@@ -143,10 +143,9 @@ impl<S: Simd> Tiles<S> {
         self.s.enter(
             #[inline(always)]
             // SAFETY: passed on from the caller.
-            || {
-                with_points!(self.lines[self.axes()[0]], |POINTS| unsafe {
-                    self.spread_with::<POINTS>(tiles, channels, to, memory)
-                })
+            || unsafe {
+                with_points!(self.lines[self.axes()[0]], |POINTS| self
+                    .spread_with::<POINTS>(tiles, channels, to, memory))
             },
         );
     }
@@ -219,8 +218,8 @@ impl<S: Simd> Tiles<S> {
         self.s.enter(
             #[inline(always)]
             // SAFETY: passed on from the caller.
-            || {
-                with_sizes!(self.lines[self.axes()[0]], |POINTS, OUTPUTS| unsafe {
+            || unsafe {
+                with_sizes!(self.lines[self.axes()[0]], |POINTS, OUTPUTS| {
                     self.collect_with::<POINTS, OUTPUTS>(tiles, channels, from, bias, memory)
                 })
             },
