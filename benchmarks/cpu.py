@@ -31,6 +31,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 Arrays = dict[str, Any]
 TOLERANCES = {"fp32": 1e-3, "int8": 0.2}
+# Of each element. Noise can drive a last sigmoid so far out that ONNX Runtime gives only its own rounding.
+SIGMOID_ERROR = 2.4e-7
 
 
 @dataclass
@@ -149,7 +151,7 @@ def time_once(runtime: str, job: Job, args: argparse.Namespace) -> float:
     answers = job.arrays("answers")
     for name, expected in job.arrays("expected").items():
         answer, expected = answers[name].astype(float).ravel(), expected.astype(float).ravel()
-        allowed = TOLERANCES[args.precision] * np.linalg.norm(expected)
+        allowed = TOLERANCES[args.precision] * np.linalg.norm(expected) + SIGMOID_ERROR * math.sqrt(expected.size)
         if answer.size != expected.size or not np.linalg.norm(answer - expected) <= allowed:
             print(f"{runtime} gives another `{name}` on {job.model}", file=sys.stderr)
             return math.inf
