@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use tenon_ir::{Integer, Op, Tensor, Window};
+use tenon_ir::{DType, Integer, Op, Tensor, Window};
 
 use crate::{Plan, Precision, View, Work};
 
@@ -133,9 +133,9 @@ impl Convolution {
             _ => (Window::new([1, 1]), 1),
         };
         let spreads = matches!(op, Op::Deconv(_));
-        let [rows, columns] = [0, 1].map(|axis| {
-            let phases = if spreads { spreading_phases } else { gathering_phase };
-            phases(&window, axis, output[2 + axis])
+        let [rows, columns] = [0, 1].map(|axis| match spreads {
+            true => spreading_phases(&window, axis, output[2 + axis]),
+            false => vec![gathering_phase(&window, axis, output[2 + axis], tap_spacing(&weights, &window, axis))],
         });
         let input_step = if spreads { [1; 2] } else { window.stride };
         let whole_phases: Vec<_> =
@@ -222,13 +222,27 @@ pub fn align_taps(plans: &mut [Plan]) {
 
 /// The one phase of a window that slides over the picture shape `input` to give `output`.
 pub fn window_phase(window: &Window, input: &[usize], output: &[usize]) -> Phase {
-    [0, 1].map(|axis| gathering_phase(window, axis, output[2 + axis])[0].trimmed(window.stride[axis], input[2 + axis]))
+    [0, 1].map(|axis| gathering_phase(window, axis, output[2 + axis], 1).trimmed(window.stride[axis], input[2 + axis]))
 }
 
-fn gathering_phase(window: &Window, axis: usize, output: usize) -> Vec<PhaseAxis> {
+/// Some converters write a dilation as zeros between the taps. This is that dilation, or else 1.
+fn tap_spacing(weights: &Tensor, window: &Window, axis: usize) -> usize {
+    let [height, width] = window.kernel;
+    if window.kernel[axis] < 3 || weights.dtype() != DType::F32 {
+        return 1;
+    }
+    let (weights, reach) = (weights.to_f32(), window.kernel[axis] - 1);
+    let tap = |index: usize| if axis == 0 { index / width % height } else { index % width };
+    let skips_zeros = |&spacing: &usize| {
+        reach.is_multiple_of(spacing)
+            && weights.iter().enumerate().all(|(index, &weight)| weight == 0.0 || tap(index).is_multiple_of(spacing))
+    };
+    (2..=reach).rfind(skips_zeros).unwrap_or(1)
+}
+
+fn gathering_phase(window: &Window, axis: usize, output: usize, spacing: usize) -> PhaseAxis {
     let offset = |tap: usize| (tap * window.dilation[axis]) as isize - window.pad_before[axis] as isize;
-    let taps = (0..window.kernel[axis]).map(|tap| (offset(tap), tap));
-    vec![PhaseAxis::new(0, output, taps)]
+    PhaseAxis::new(0, output, (0..window.kernel[axis]).step_by(spacing).map(|tap| (offset(tap), tap)))
 }
 
 fn spreading_phases(window: &Window, axis: usize, output: usize) -> Vec<PhaseAxis> {
