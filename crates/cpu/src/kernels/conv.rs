@@ -3,6 +3,8 @@
 //! A task is a chunk of pixels and some panels of output channels. It takes a panel's weights a block at a time, so
 //! that the block stays in cache while every tile of the chunk uses it.
 
+pub(super) mod strips;
+
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -200,6 +202,13 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         (phase.rows_before * self.vectors + phase.rows * panel.vectors_before) * S::LANES
     }
 
+    fn task(&self, task: usize) -> (&Chunk, &[Panel]) {
+        let (chunks, batches) = (self.chunks.len(), self.panels.len() / self.panels_per_task);
+        let (chunk, batch) =
+            if self.panels_outermost { (task % chunks, task / chunks) } else { (task / batches, task % batches) };
+        (&self.chunks[chunk], &self.panels[batch * self.panels_per_task..][..self.panels_per_task])
+    }
+
     /// Works out, a row at a time, where each pixel of a chunk reads and writes.
     #[inline(always)]
     fn locate(&self, chunk: &Chunk, group: usize, memory: Memory, table: &mut PixelTable) {
@@ -346,14 +355,11 @@ impl<S: Simd, D: Dot<Simd = S>> Kernel for Direct<D> {
     }
 
     unsafe fn run(&self, task: usize, memory: Memory) {
-        let (chunks, batches) = (self.chunks.len(), self.panels.len() / self.panels_per_task);
-        let (chunk, batch) =
-            if self.panels_outermost { (task % chunks, task / chunks) } else { (task / batches, task % batches) };
-        let panels = &self.panels[batch * self.panels_per_task..][..self.panels_per_task];
+        let (chunk, panels) = self.task(task);
         self.dot.simd().enter(
             #[inline(always)]
             // SAFETY: passed on from the caller.
-            || unsafe { self.run_task(&self.chunks[chunk], panels, memory) },
+            || unsafe { self.run_task(chunk, panels, memory) },
         );
     }
 

@@ -1,14 +1,16 @@
 //! An optional binary operator followed by an optional activation, over any strides.
 
-use tenon_ir::{Binary, Unary};
+use tenon_ir::{Binary, Epilogue, Unary};
 use tenon_runtime::{Plan, Step};
 
 use super::bytes::Format;
+use super::epilogue::{self, Finish};
 use super::grid::{Axis, Grid, Patch};
 use super::{Kernel, Memory};
 use crate::simd::{Simd, math};
 
 const ELEMENTS_PER_TASK: usize = 4096;
+const ROWS_PER_SWEEP: usize = 32;
 
 pub(super) struct Elementwise<S> {
     s: S,
@@ -55,6 +57,42 @@ impl<S: Simd> Elementwise<S> {
             }
         }
     }
+
+    /// The usual case, with nothing left to decide in the loop: floats, of which the second operand's may repeat.
+    #[inline(always)]
+    unsafe fn contiguous<const REPEATS: bool>(&self, op: Option<Binary>, patch: &Patch, memory: Memory) {
+        let (s, [output, a, b]) = (self.s, self.addresses.map(|address| memory.floats(address)));
+        let finish = Finish::new(Epilogue { after: self.activation, ..Epilogue::default() });
+        let (width, whole) = (patch.columns.extent, patch.columns.extent / S::LANES * S::LANES);
+        // SAFETY: the patch lies inside the three views.
+        unsafe {
+            for row in 0..patch.rows.extent {
+                let [output, a, b] = [(output, 0), (a, 1), (b, 2)].map(|(at, i)| at.offset(patch.offset(i, row, 0)));
+                macro_rules! vector {
+                    ($column:expr, $lanes:expr) => {{
+                        let mut x = s.load_first(a.add($column), $lanes);
+                        if let Some(op) = op {
+                            let y = if REPEATS { s.splat(*b) } else { s.load_first(b.add($column), $lanes) };
+                            x = math::binary(s, op, x, y);
+                        }
+                        s.store_first(output.add($column), math::clip(s, x, finish.min, finish.max), $lanes);
+                    }};
+                }
+                for index in 0..width / S::LANES {
+                    vector!(index * S::LANES, S::LANES);
+                }
+                if whole < width {
+                    vector!(whole, width - whole);
+                }
+            }
+            let Some(rest) = finish.afterwards else { return };
+            for first in (0..patch.rows.extent).step_by(ROWS_PER_SWEEP) {
+                let rows: [_; ROWS_PER_SWEEP] =
+                    std::array::from_fn(|row| output.wrapping_offset(patch.offset(0, first + row, 0)));
+                epilogue::apply(s, rest, &rows[..ROWS_PER_SWEEP.min(patch.rows.extent - first)], &[], 0..width);
+            }
+        }
+    }
 }
 
 impl<S: Simd> Kernel for Elementwise<S> {
@@ -68,11 +106,20 @@ impl<S: Simd> Kernel for Elementwise<S> {
             #[inline(always)]
             // SAFETY: passed on from the caller.
             || unsafe {
-                match self.formats {
-                    // A copy of the loop that tests no formats.
-                    [Format(None), Format(None), Format(None)] => self.patch(&patch, [Format(None); 3], memory),
-                    formats => self.patch(&patch, formats, memory),
+                let on_floats = self.formats.iter().all(|format| format.0.is_none());
+                macro_rules! dispatch {
+                    ($($op:ident)*) => {
+                        match (on_floats, self.op, patch.columns.strides) {
+                            (true, None, [1, 1, ..]) => self.contiguous::<false>(None, &patch, memory),
+                            $((true, Some(op @ Binary::$op), [1, 1, 1, _]) => self.contiguous::<false>(Some(op), &patch, memory),
+                              (true, Some(op @ Binary::$op), [1, 1, 0, _]) => self.contiguous::<true>(Some(op), &patch, memory),)*
+                            // A copy of the loop that tests no formats.
+                            (true, ..) => self.patch(&patch, [Format(None); 3], memory),
+                            _ => self.patch(&patch, self.formats, memory),
+                        }
+                    };
                 }
+                dispatch!(Add Sub Mul Div Prelu)
             },
         );
     }

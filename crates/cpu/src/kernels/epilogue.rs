@@ -1,8 +1,13 @@
 //! Residuals and activations on the way out of a kernel.
 
+use std::ops::Range;
+
 use tenon_ir::{Epilogue, Unary};
 
 use crate::simd::{Simd, math};
+
+/// Vectors whose sigmoids are worked out side by side.
+const TOGETHER: usize = 4;
 
 /// An epilogue as the part done in registers before the store, and the part done afterwards, while the values are
 /// still in the first-level cache. Keeping the second out of line keeps the hot loops small.
@@ -39,41 +44,116 @@ pub(super) unsafe fn apply<S: Simd>(
     epilogue: Epilogue,
     outputs: &[*mut f32],
     residuals: &[*const f32],
-    columns: std::ops::Range<usize>,
+    columns: Range<usize>,
 ) {
-    // A sweep per operator lets the compiler keep that operator's constants in registers.
-    macro_rules! sweep {
-        (|$x:ident, $residual:pat_param, $count:pat_param| $body:expr) => {
-            for (&output, &residual) in outputs.iter().zip(residuals) {
-                let mut column = columns.start;
-                while column < columns.end {
-                    let count = S::LANES.min(columns.end - column);
-                    // SAFETY: these are among the elements that the caller vouched for.
-                    unsafe {
-                        let ($x, $residual, $count) =
-                            (s.load_first(output.add(column), count), residual.wrapping_add(column), count);
-                        s.store_first(output.add(column), $body, count);
-                    }
-                    column += S::LANES;
-                }
-            }
-        };
-    }
+    // Rows that touch are one, which fills the vectors however few the columns are.
+    let touch = outputs.windows(2).all(|pair| pair[0].wrapping_add(columns.len()) == pair[1]);
+    let (rows, span) = match touch {
+        true => (&outputs[..outputs.len().min(1)], columns.start..columns.start + outputs.len() * columns.len()),
+        false => (outputs, columns.clone()),
+    };
     s.enter(
         #[inline(always)]
-        || {
+        // SAFETY: only the elements that the caller vouched for are touched.
+        || unsafe {
             for (activation, adds) in [(epilogue.before, epilogue.residual), (epilogue.after, false)] {
                 match activation {
-                    Some(Unary::Silu) => sweep!(|x, _, _| math::unary(s, Unary::Silu, x)),
-                    Some(Unary::HardSwish) => sweep!(|x, _, _| math::unary(s, Unary::HardSwish, x)),
-                    Some(Unary::Gelu) => sweep!(|x, _, _| math::unary(s, Unary::Gelu, x)),
-                    Some(op) => sweep!(|x, _, _| math::unary(s, op, x)),
+                    Some(op) if rows.len() > 1 && 2 * span.len() <= S::LANES => {
+                        activate_narrow(s, op, rows, span.clone())
+                    }
+                    Some(op) => activate(s, op, rows, span.clone()),
                     None => {}
                 }
-                if adds {
-                    sweep!(|x, residual, count| s.add(x, s.load_first(residual, count)));
+                for (output, residual) in outputs.iter().zip(if adds { residuals } else { &[] }) {
+                    for column in columns.clone().step_by(S::LANES) {
+                        let (output, lanes) = (output.add(column), S::LANES.min(columns.end - column));
+                        let sum = s.add(s.load_first(output, lanes), s.load_first(residual.add(column), lanes));
+                        s.store_first(output, sum, lanes);
+                    }
                 }
             }
         },
     );
+}
+
+/// Lines up a column of many rows, since a row would leave most of a vector empty.
+#[inline(never)]
+unsafe fn activate_narrow<S: Simd>(s: S, op: Unary, rows: &[*mut f32], columns: Range<usize>) {
+    let (mut line, epilogue) = ([0.0; 128], Epilogue { after: Some(op), ..Epilogue::default() });
+    for rows in rows.chunks(line.len()) {
+        for column in columns.clone() {
+            // SAFETY: these are among the caller's elements, and `line` has one for each row.
+            unsafe {
+                line.iter_mut().zip(rows).for_each(|(x, row)| *x = *row.add(column));
+                apply(s, epilogue, &[line.as_mut_ptr()], &[], 0..rows.len());
+                line.iter().zip(rows).for_each(|(x, row)| *row.add(column) = *x);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn activate<S: Simd>(s: S, op: Unary, rows: &[*mut f32], columns: Range<usize>) {
+    // A sweep per operator lets the compiler keep that operator's constants in registers.
+    macro_rules! sweep {
+        ($together:expr, |$x:ident| $body:expr) => {
+            sweep::<S, { $together }>(
+                s,
+                rows,
+                columns,
+                #[inline(always)]
+                |$x| $body,
+            )
+        };
+    }
+    // SAFETY: passed on from `apply`.
+    unsafe {
+        match op {
+            Unary::Silu => sweep!(TOGETHER, |x| math::gates(s, x, x)),
+            Unary::Sigmoid => sweep!(TOGETHER, |x| math::gates(s, [s.splat(1.0); TOGETHER], x)),
+            Unary::HardSwish => sweep!(1, |x| [math::unary(s, Unary::HardSwish, x[0])]),
+            Unary::LeakyRelu { slope } => sweep!(1, |x| [math::unary(s, Unary::LeakyRelu { slope }, x[0])]),
+            Unary::Gelu => sweep!(1, |x| [math::unary(s, Unary::Gelu, x[0])]),
+            op => sweep!(1, |x| [math::unary(s, op, x[0])]),
+        }
+    }
+}
+
+/// Maps `N` vectors at a time: along a row if it is long, and otherwise one from each of `N` rows.
+#[inline(always)]
+unsafe fn sweep<S: Simd, const N: usize>(
+    s: S,
+    rows: &[*mut f32],
+    columns: Range<usize>,
+    map: impl Fn([S::Vector; N]) -> [S::Vector; N],
+) {
+    macro_rules! map_at {
+        (|$i:ident| $place:expr, $lanes:expr) => {{
+            let mut x = [s.splat(0.0); N];
+            // SAFETY: the places are among the caller's elements. One that repeats is read before it is written.
+            unsafe {
+                for $i in 0..N {
+                    x[$i] = s.load_first($place, $lanes);
+                }
+                x = map(x);
+                for $i in 0..N {
+                    s.store_first($place, x[$i], $lanes);
+                }
+            }
+        }};
+    }
+    let (blocks, block) = (columns.len() / (N * S::LANES), N * S::LANES);
+    for some in rows.chunks(N) {
+        for &row in some {
+            for index in 0..blocks {
+                map_at!(|i| row.add(columns.start + index * block + i * S::LANES), S::LANES);
+            }
+        }
+        let some: [_; N] = std::array::from_fn(|i| some[i.min(some.len() - 1)]);
+        let mut column = columns.start + blocks * block;
+        while column < columns.end {
+            map_at!(|i| some[i].add(column), S::LANES.min(columns.end - column));
+            column += S::LANES;
+        }
+    }
 }

@@ -138,8 +138,10 @@ pub(crate) enum Products {
 #[derive(Clone, Copy)]
 pub(crate) enum Choice {
     Tiled(Products, TileShape),
+    Strips(TileShape),
     Winograd(winograd::Tactic),
     Quads,
+    Rows,
     /// The one kernel that is made for this kind of step.
     Special,
 }
@@ -163,13 +165,21 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
     let quads = window::quads::requirements(s, step, conv).map(|_| Choice::Quads);
     let depthwise = (conv.is_depthwise() && conv.sums_exactly_in_floats()).then_some(Choice::Special);
     let [faster, slower] = winograd::tactics::<S>(step, conv).map(|tactics| tactics.into_iter().map(Choice::Winograd));
-    quads.into_iter().chain(depthwise).chain(faster).chain(tiled).chain(slower).collect()
+    let rows = window::rows::suits(step, conv).then_some(Choice::Rows);
+    let tile = TileShape::ranked(conv.width.div_ceil(S::LANES), S::ACCUMULATORS)[0];
+    let strips = |wins| (conv::strips::wins::<S>(step, conv, tile) == Some(wins)).then_some(Choice::Strips(tile));
+    let special = quads.into_iter().chain(rows).chain(depthwise);
+    special.chain(faster).chain(strips(true)).chain(tiled).chain(strips(false)).chain(slower).collect()
 }
 
 impl Choice {
     /// Choices that agree in this can share one packed copy of a layer's weights.
     pub fn packing<S: Simd>(self, step: &Step) -> String {
-        if let Self::Winograd(tactic) = self { tactic.packing() } else { self.name::<S>(step) }
+        match self {
+            Self::Winograd(tactic) => tactic.packing(),
+            Self::Strips(tile) => Self::Tiled(Products::Floats, tile).name::<S>(step),
+            _ => self.name::<S>(step),
+        }
     }
 
     pub fn name<S: Simd>(self, step: &Step) -> String {
@@ -183,8 +193,10 @@ impl Choice {
                 };
                 format!("{}.{family}.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES)
             }
+            Self::Strips(tile) => format!("{}.strips.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES),
             Self::Winograd(tactic) => format!("{}.{}", step.kind(), tactic.name()),
             Self::Quads => step.special_name() + ".quads",
+            Self::Rows => step.special_name() + ".rows",
             Self::Special => step.special_name(),
         }
     }
@@ -215,7 +227,9 @@ impl Prepared {
             (Work::Conv(conv), Choice::Winograd(tactic)) => {
                 Box::new(winograd::Winograd::new(s, plan, step, conv, tactic))
             }
+            (Work::Conv(conv), Choice::Strips(tile)) => Box::new(conv::strips::Strips::new(s, plan, step, conv, tile)),
             (Work::Conv(conv), Choice::Quads) => Box::new(window::quads::Quads::new(s, plan, step, conv)),
+            (Work::Conv(conv), Choice::Rows) => Box::new(window::rows::Rows::new(s, plan, step, conv)),
             (Work::Conv(conv), Choice::Special) => Box::new(window::Window::depthwise(s, plan, step, conv)),
             (Work::Pool(pool), _) => Box::new(window::Window::pool(s, plan, step, pool)),
             (Work::Resize(resize), _) => Box::new(resize::Resize::new(s, plan, step, resize)),

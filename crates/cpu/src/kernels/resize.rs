@@ -57,28 +57,37 @@ impl<S: Simd> Resize<S> {
         let (s, sample, channels) = (self.s, self.rows[y], self.output.shape[1]);
         let [_, to_channel, _, to_pixel] = self.output.strides;
         let rows = [sample.low, sample.high].map(|y| self.input.pixel(memory, image, y as isize, 0).cast_const());
-        let is_planar = to_channel != if to.0.is_some() { 1 } else { 4 };
+        let from_channel = |channel: usize| rows.map(|row| from.advance(row, channel as isize).cast_const());
+        if to_channel == if to.0.is_some() { 1 } else { 4 } {
+            for (x, column) in self.columns.iter().enumerate() {
+                let pixel = self.output.pixel(memory, image, y as isize, x as isize);
+                for channel in (0..channels).step_by(S::LANES) {
+                    let lanes = S::LANES.min(channels - channel);
+                    // SAFETY: the pixel and these channels lie inside the output.
+                    unsafe {
+                        let value = self.blend(from, from_channel(channel), sample.fraction, column, lanes);
+                        to.store(s, to.advance(pixel, channel as isize), 1, value, lanes);
+                    }
+                }
+            }
+            return;
+        }
         let mut staged = [[0.0; MAX_LANES]; RUN];
         for (run, columns) in self.columns.chunks(RUN).enumerate() {
             for channel in (0..channels).step_by(S::LANES) {
-                let (rows, lanes) = (
-                    rows.map(|row| from.advance(row, channel as isize).cast_const()),
-                    S::LANES.min(channels - channel),
-                );
+                let (rows, lanes) = (from_channel(channel), S::LANES.min(channels - channel));
                 let first = self.output.pixel(memory, image, y as isize, (run * RUN) as isize);
                 // SAFETY: the run and these channels lie inside the output, and `staged` holds a vector per pixel.
                 unsafe {
                     let first = first.byte_offset(channel as isize * to_channel);
                     for (x, column) in columns.iter().enumerate() {
-                        let (value, pixel) =
-                            (self.blend(from, rows, sample.fraction, column, lanes), x as isize * to_pixel);
-                        match (is_planar, to.0) {
-                            (false, _) => to.store(s, first.byte_offset(pixel), 1, value, lanes),
-                            (true, Some(_)) => to.store(s, first.byte_offset(pixel), to_channel, value, lanes),
-                            (true, None) => s.store(staged[x].as_mut_ptr(), value),
+                        let value = self.blend(from, rows, sample.fraction, column, lanes);
+                        match to.0 {
+                            Some(_) => to.store(s, first.byte_offset(x as isize * to_pixel), to_channel, value, lanes),
+                            None => s.store(staged[x].as_mut_ptr(), value),
                         }
                     }
-                    for lane in (0..lanes).filter(|_| is_planar && to.0.is_none()) {
+                    for lane in (0..lanes).filter(|_| to.0.is_none()) {
                         let plane = first.byte_offset(lane as isize * to_channel);
                         for (x, pixel) in staged[..columns.len()].iter().enumerate() {
                             *plane.byte_offset(x as isize * to_pixel) = pixel[lane];

@@ -124,6 +124,11 @@ pub(super) unsafe fn multiply<S: Simd, D: Dot<Simd = S>>(
         // SAFETY: the sweeps cover each pixel once, and the caller vouches for the pointers.
         unsafe { dispatch!(1 2 3 4 5 6 7 8) }
     }
+    if let Some(Ending::Floats(Finish { afterwards: Some(rest), .. })) = block.finish {
+        let channels = block.first_channel..block.first_channel + block.channels;
+        // SAFETY: these are the elements that were just stored.
+        unsafe { epilogue::apply(dot.simd(), rest, pixels.outputs, pixels.residuals, channels) };
+    }
 }
 
 struct Sweep {
@@ -298,9 +303,6 @@ impl Sweep {
             }
             // Unrolled by hand: a loop this large is left rolled, which would move the sums to memory.
             store_pixels!(0 1 2 3 4 5 6 7);
-            if let Some(rest) = finish.afterwards {
-                epilogue::apply(s, rest, outputs, residuals, first_channel..first_channel + block.channels);
-            }
         }
     }
 }

@@ -109,6 +109,41 @@ impl Simd for Avx2 {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm256_storeu_ps(to, x) }
     }
+
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const f32, count: usize) -> __m256 {
+        static MASKS: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
+        // SAFETY: masked lanes are not read, and `count` is at most 8.
+        unsafe {
+            if count == Self::LANES {
+                return self.load(from);
+            }
+            _mm256_maskload_ps(from, _mm256_loadu_si256(MASKS.as_ptr().add(Self::LANES - count).cast()))
+        }
+    }
+
+    /// In pieces, since a masked store takes AMD's cores dozens of cycles.
+    #[inline(always)]
+    unsafe fn store_first(self, mut to: *mut f32, x: __m256, count: usize) {
+        // SAFETY: the pieces add up to `count` elements.
+        unsafe {
+            if count == Self::LANES {
+                return self.store(to, x);
+            }
+            let mut rest = _mm256_castps256_ps128(x);
+            if count & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(x));
+            }
+            if count & 2 != 0 {
+                _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+                (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+            }
+            if count & 1 != 0 {
+                _mm_store_ss(to, rest);
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

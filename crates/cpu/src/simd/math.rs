@@ -42,10 +42,38 @@ pub(crate) fn exp<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     s.scale(polynomial(s, r, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]), n)
 }
 
-/// `numerator * sigmoid(x)`
+/// `numerator * sigmoid(x)` for several vectors, stage by stage, so that they hide each other's latency.
+///
+/// As in `exp`, but the sum with 1 forgives a rougher `r`, and makes tiny powers needless.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the vectors in registers")]
+pub(crate) fn gates<S: Simd, const N: usize>(s: S, numerators: [S::Vector; N], x: [S::Vector; N]) -> [S::Vector; N] {
+    use std::f32::consts::{LN_2, LOG2_E};
+    // A sum with this keeps no fraction.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    const EXPONENT_ONE: f32 = (1 << 23) as f32;
+    let (mut r, mut powers, mut sums) = (x, x, [s.splat(1.0 / 720.0); N]);
+    for i in 0..N {
+        // At the lower bound the power is infinite, and the gate shut.
+        let x = clip(s, x[i], -88.7, 40.0);
+        let n = s.sub(polynomial(s, x, [-LOG2_E, ROUNDER]), s.splat(ROUNDER));
+        r[i] = s.mul_add(n, s.splat(LN_2), x);
+        powers[i] = s.round_to_integers(polynomial(s, n, [EXPONENT_ONE, 127.0 * EXPONENT_ONE]));
+    }
+    for coefficient in [-1.0 / 120.0, 1.0 / 24.0, -1.0 / 6.0, 0.5, -1.0, 1.0] {
+        for i in 0..N {
+            sums[i] = s.mul_add(sums[i], r[i], s.splat(coefficient));
+        }
+    }
+    for i in 0..N {
+        sums[i] = s.div(numerators[i], s.mul_add(sums[i], powers[i], s.splat(1.0)));
+    }
+    sums
+}
+
 #[inline(always)]
 fn gate<S: Simd>(s: S, numerator: S::Vector, x: S::Vector) -> S::Vector {
-    s.div(numerator, s.add(s.splat(1.0), exp(s, neg(s, x))))
+    gates(s, [numerator], [x])[0]
 }
 
 #[inline(always)]

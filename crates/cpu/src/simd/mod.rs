@@ -184,21 +184,27 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         unsafe { if stride == 1 { self.store_first(to, x, count) } else { self.scatter(to, stride, x, count) } }
     }
 
+    // These two count to a constant, or they would become calls of `memcpy`, which spill every register.
+
     #[inline(always)]
     unsafe fn gather(self, from: *const f32, stride: isize, count: usize) -> Self::Vector {
         let mut lanes = [0.0; MAX_LANES];
-        for (index, lane) in lanes[..count].iter_mut().enumerate() {
-            // SAFETY: this is one of the elements that the caller named.
-            *lane = unsafe { *from.offset(index as isize * stride) };
+        for (index, lane) in lanes[..Self::LANES].iter_mut().enumerate() {
+            if index < count {
+                // SAFETY: this is one of the elements that the caller named.
+                *lane = unsafe { *from.offset(index as isize * stride) };
+            }
         }
         self.vector(lanes)
     }
 
     #[inline(always)]
     unsafe fn scatter(self, to: *mut f32, stride: isize, x: Self::Vector, count: usize) {
-        for (index, &lane) in self.lanes(x)[..count].iter().enumerate() {
-            // SAFETY: this is one of the elements that the caller named.
-            unsafe { *to.offset(index as isize * stride) = lane };
+        for (index, &lane) in self.lanes(x)[..Self::LANES].iter().enumerate() {
+            if index < count {
+                // SAFETY: this is one of the elements that the caller named.
+                unsafe { *to.offset(index as isize * stride) = lane };
+            }
         }
     }
 

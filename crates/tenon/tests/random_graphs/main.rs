@@ -9,6 +9,7 @@ mod export;
 mod generator;
 mod harness;
 mod integers;
+mod mobile;
 mod transformers;
 mod winograd;
 
@@ -89,7 +90,8 @@ fn cases(default_count: u64) -> Vec<Case> {
     let discrete = (0..count.div_ceil(3))
         .into_par_iter()
         .map(|seed| Case::new(format!("discrete network {seed}"), discrete::network(seed)));
-    large.chain(small).chain(discrete).chain([transformer(transformers::TOO_WIDE)]).collect()
+    let stuffed = [1, 8].map(|groups| Case::new(format!("stuffed window {groups}"), mobile::stuffed(groups, None)));
+    large.chain(small).chain(discrete).chain(stuffed).chain([transformer(transformers::TOO_WIDE)]).collect()
 }
 
 fn transformer(seed: u64) -> Case {

@@ -3,6 +3,7 @@
 //! Bytes are summed as floats, which hold such short sums exactly.
 
 pub(super) mod quads;
+pub(super) mod rows;
 
 use std::ops::Range;
 

@@ -1,0 +1,98 @@
+//! The layers of networks for phones: depthwise windows, short sums on long rows, and few channels.
+
+use fastrand::Rng;
+use rayon::prelude::*;
+use tenon::{InstructionSet, Precision};
+use tenon_ir::*;
+use tenon_runtime::Work;
+
+use crate::generator::{Generator, random_tensor};
+use crate::harness::Case;
+use crate::{assert_covers, check_backend, count};
+
+fn activated(generator: &mut Generator, x: ValueId) -> ValueId {
+    let options = [None, Some(Unary::Relu), Some(Unary::Silu), Some(Unary::Sigmoid), Some(Unary::HardSwish)];
+    generator.pick(&options).map_or(x, |op| generator.node(Op::Unary(op), &[x]).unwrap())
+}
+
+fn convolution(
+    generator: &mut Generator,
+    x: ValueId,
+    window: Window,
+    groups: usize,
+    outputs: usize,
+) -> Option<ValueId> {
+    let weights = [outputs, generator.graph.shape(x)[1] / groups, window.kernel[0], window.kernel[1]];
+    let y = generator.weighted(Op::Conv(Conv { window, groups }), x, weights, outputs)?;
+    let y = activated(generator, y);
+    if generator.graph.shape(y) != generator.graph.shape(x) || generator.random.usize(..3) > 0 {
+        return Some(y);
+    }
+    generator.node(Op::Binary(Binary::Add), &[y, x]).map(|sum| activated(generator, sum))
+}
+
+/// Widens, filters each channel, and narrows again.
+fn bottleneck(seed: u64) -> Option<Graph> {
+    let mut random = Rng::with_seed(seed);
+    let mut pick = |options: &[usize]| *random.choice(options).unwrap();
+    let (narrow, wide) = (pick(&[1, 2, 3, 8, 10, 17]), pick(&[1, 3, 8, 16, 19, 35, 70, 137]));
+    let shape =
+        [pick(&[1, 1, 2]), narrow, pick(&[1, 2, 5, 8, 13]), pick(&[1, 4, 15, 53, if wide < 20 { 301 } else { 9 }])];
+    let [kernel, stride, dilation] =
+        [&[3, 3, 5, 7][..], &[1, 1, 2], &[1, 1, 1, 2, 3]].map(|from| [0; 2].map(|_| pick(from)));
+    let reach = [0, 1].map(|axis| kernel[axis] / 2 * dilation[axis]);
+    let [pad_before, pad_after] =
+        [0; 2].map(|_| reach.map(|reach| pick(&[reach, reach, reach, reach, 0, 2 * reach + 1])));
+    let first = [Window::new([1, 1]), Window { pad_before: [1; 2], pad_after: [1; 2], ..Window::new([3, 3]) }]
+        [pick(&[0, 0, 1])];
+
+    let mut generator = Generator::new(random, shape);
+    let x = generator.pictures[0];
+    let y = convolution(&mut generator, x, first, 1, wide)?;
+    let y = convolution(&mut generator, y, Window { kernel, stride, dilation, pad_before, pad_after }, wide, wide)?;
+    let y = convolution(&mut generator, y, Window::new([1, 1]), 1, narrow)?;
+    generator.pictures.push(y);
+    Some(generator.finish())
+}
+
+/// A 7x5 window in which only every third row and second column is not zero, apart from any `stray` weight.
+pub fn stuffed(groups: usize, stray: Option<usize>) -> Graph {
+    let mut generator = Generator::new(Rng::with_seed(1), [1, 8, 11, 12]);
+    let shape = [8, 8 / groups, 7, 5];
+    let mut weights = random_tensor(&mut generator.random, &shape, 0.3).to_f32().to_vec();
+    for (index, weight) in weights.iter_mut().enumerate() {
+        let is_tap = (index / 5 % 7).is_multiple_of(3) && (index % 5).is_multiple_of(2);
+        *weight = if is_tap || stray == Some(index) { *weight } else { 0.0 };
+    }
+    let weights = generator.graph.add_constant("weights", Tensor::new(&shape, weights).unwrap());
+    let (inputs, padding) = ([generator.pictures[0], weights, generator.constant(&[8], 0.5)], [3, 2]);
+    let window = Window { pad_before: padding, pad_after: padding, ..Window::new([7, 5]) };
+    let y = generator.node(Op::Conv(Conv { window, groups }), &inputs).unwrap();
+    generator.pictures.push(y);
+    generator.finish()
+}
+
+#[test]
+fn cpu_matches_the_reference_on_mobile_layers() {
+    let case = |seed| Some(Case::new(format!("bottleneck {seed}"), bottleneck(seed)?));
+    let cases: Vec<_> = (0..count(150)).into_par_iter().filter_map(case).collect();
+    for set in InstructionSet::available() {
+        assert_covers(&check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases), &["rows", "strips"]);
+    }
+}
+
+#[test]
+fn zeros_between_taps_cost_nothing_and_a_stray_weight_is_kept() {
+    let backend = tenon_cpu::backend(None);
+    for (stray, expected) in [(None, [3, 3]), (Some(7 * 35 + 1), [3, 5]), (Some(7 * 35 + 5), [7, 3])] {
+        for groups in [1, 8] {
+            let case = Case::new(format!("stuffed window, {groups} groups, {stray:?}"), stuffed(groups, stray));
+            case.check_every_tactic(&*backend, Precision::Fp32);
+            let taps = case.plan(&*backend, Precision::Fp32).steps.iter().find_map(|step| match &step.work {
+                Work::Conv(conv) => Some(conv.phases[0].map(|axis| axis.taps)),
+                _ => None,
+            });
+            assert_eq!(taps, Some(expected));
+        }
+    }
+}
