@@ -20,11 +20,12 @@ use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use tenon_ir::{Error, Graph, Result, file, verify};
 
 pub use caffe::label_map;
 pub use export::{OnnxFile, export_onnx};
-pub use onnx::{Prefix, Prefixes};
+pub use onnx::{Draft, DraftLayer, Prefix, Prefixes};
 pub use options::ImportOptions;
 pub use outline::{DeclaredTensor, Outline};
 
@@ -34,24 +35,42 @@ pub const RANDOM_WEIGHTS_NOTICE: &str =
 
 /// Reads a model of any known format. The graph is verified and has no dead code.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Graph> {
-    let import = || {
-        let mut graph = match open(path)? {
-            Model::Caffe(model) => caffe::import(&model, path, options)?,
-            _ if options.weights.is_some() => {
-                return Err(Error::input("option", "this model holds its own weights").help("leave out --weights"));
-            }
-            Model::Onnx(model) => onnx::import(&model, path, options)?,
-            Model::Tensorflow(model) => tensorflow::import(&model, options)?,
-        };
-        graph.remove_dead_code();
-        verify(&graph).map(|()| graph)
+    open(path).and_then(|model| lower(model, path, options)).map_err(|error| error.file(path).help(EXPORT_AGAIN))
+}
+
+/// As [`import`], from a file's contents.
+pub fn import_bytes(bytes: Bytes, options: &ImportOptions) -> Result<Graph> {
+    let import = || match decode(bytes)? {
+        Model::Onnx(model) if !onnx::external_locations(&model).is_empty() => {
+            Err(Error::input("onnx.external", "the model has its weights in other files, but no folder")
+                .help("load it by its path, or save it with the weights inside"))
+        }
+        model => lower(model, Path::new(""), options),
     };
-    import().map_err(|error| error.file(path).help(EXPORT_AGAIN))
+    import().map_err(|error| error.help(EXPORT_AGAIN))
+}
+
+fn lower(model: Model, path: &Path, options: &ImportOptions) -> Result<Graph> {
+    let mut graph = match model {
+        Model::Caffe(model) => caffe::import(&model, path, options)?,
+        _ if options.weights.is_some() => {
+            return Err(Error::input("option", "this model holds its own weights").help("leave out --weights"));
+        }
+        Model::Onnx(model) => onnx::import(&model, path, options)?,
+        Model::Tensorflow(model) => tensorflow::import(&model, options)?,
+    };
+    graph.remove_dead_code();
+    verify(&graph).map(|()| graph)
 }
 
 /// What a model declares. This works even if it has open dimensions or unsupported operators.
 pub fn outline(path: &Path) -> Result<Outline> {
-    match open(path).map_err(|error| error.file(path))? {
+    read(path).and_then(outline_bytes).map_err(|error| error.file(path))
+}
+
+/// As [`outline`], from a file's contents.
+pub fn outline_bytes(bytes: Bytes) -> Result<Outline> {
+    match decode(bytes)? {
         Model::Onnx(model) => Ok(onnx::outline(&model)),
         Model::Caffe(model) => Ok(caffe::outline(&model)),
         Model::Tensorflow(model) => Ok(tensorflow::outline(&model)),
@@ -82,7 +101,10 @@ enum Model {
 }
 
 fn open(path: &Path) -> Result<Model> {
-    let bytes = read(path)?;
+    decode(read(path)?)
+}
+
+fn decode(bytes: Bytes) -> Result<Model> {
     if caffe::recognises(&bytes) {
         return caffe::decode(bytes).map(Model::Caffe);
     }
@@ -99,7 +121,7 @@ fn open(path: &Path) -> Result<Model> {
     })
 }
 
-fn read(path: &Path) -> Result<bytes::Bytes> {
+fn read(path: &Path) -> Result<Bytes> {
     file::read(path).map_err(|error| error.help("check the file's path and permissions"))
 }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tenon_cpu::InstructionSet;
 use tenon_ir::{CustomLayer, CustomLayers, Error, ErrorKind, Graph, Result, file};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
@@ -15,6 +16,7 @@ use tenon_runtime::{
 use crate::Network;
 use crate::engine::{Engine, Planned};
 use crate::int8::{self, Scales};
+use crate::origin::in_file;
 use crate::parts::{DlaOptions, check_core};
 
 /// More threads than this are a mistake rather than a wish.
@@ -128,7 +130,7 @@ impl Builder {
         self.check()?;
         self.check_tuning()?;
         let build = || {
-            let scales = self.scales.as_ref().map(|scales| tenon_quant::by_tensor_name(network.graph(), scales));
+            let scales = self.scales_for(network);
             let durable = match self.check_dla_options()? {
                 Some(target) => self.durable_for_dla(network, target, scales)?,
                 None => self.durable(network, scales)?,
@@ -145,6 +147,10 @@ impl Builder {
             self.finish(durable, disposable, planned, untested.collect(), tests && foreign.is_none())
         };
         build().map_err(|error| about(error, &network.path))
+    }
+
+    pub(crate) fn scales_for(&self, network: &Network) -> Option<Scales> {
+        self.scales.as_ref().map(|scales| tenon_quant::by_tensor_name(network.graph(), scales))
     }
 
     fn durable(&self, network: &Network, scales: Option<Scales>) -> Result<Durable> {
@@ -178,9 +184,19 @@ impl Builder {
     /// The weights are mapped from the file, which must not be rewritten in place while the engine lives.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Engine> {
         self.check()?;
+        self.load_contents(&file::read(path.as_ref())?, path.as_ref())
+    }
+
+    /// As [`Self::load`], from a file's contents or [`Engine::to_bytes`].
+    pub fn load_bytes(&self, bytes: Vec<u8>) -> Result<Engine> {
+        self.check()?;
+        self.load_contents(&bytes.into(), Path::new(""))
+    }
+
+    fn load_contents(&self, contents: &Bytes, path: &Path) -> Result<Engine> {
         let untimed = self.untimed();
         let load = || {
-            let (mut durable, stored) = engine_file::read(&file::read(path.as_ref())?)?;
+            let (mut durable, stored) = engine_file::read(contents)?;
             durable.variants.iter_mut().try_for_each(|variant| self.custom_layers.bind(&mut variant.graph))?;
             if let Some(dla) = &mut durable.dla {
                 (dla.core, dla.exact) = (self.dla.core.unwrap_or(dla.core), self.dla.exact || dla.exact);
@@ -210,7 +226,7 @@ impl Builder {
             }
             self.finish(durable, disposable, planned, notices, self.self_test.unwrap_or(false))
         };
-        load().map_err(|error| about(error, path.as_ref()))
+        load().map_err(|error| about(error, path))
     }
 
     fn find_peaks(&self, graph: &Graph) -> Result<Vec<Peak>> {
@@ -371,5 +387,5 @@ impl Builder {
 
 /// A missing device is not the file's fault.
 fn about(error: Error, path: &Path) -> Error {
-    if error.kind() == ErrorKind::Device { error } else { error.file(path) }
+    if error.kind() == ErrorKind::Device { error } else { in_file(error, path) }
 }

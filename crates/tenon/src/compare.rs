@@ -1,16 +1,23 @@
 //! Finds the first layer at which an engine, or a run that was made elsewhere, goes wrong.
 //!
-//! ```no_run
+//! ```
 //! use tenon::compare::Recording;
-//! use tenon::{Network, Precision};
+//! use tenon::{Builder, DType, Definition, Op, Tensor};
 //!
 //! # fn main() -> tenon::Result<()> {
-//! # let inputs = Vec::new();
-//! let board = Recording::new().file(None, "board.json")?.precision(Precision::Fp16);
-//! let comparison = Network::load("model.onnx")?.compare_with(&inputs, &board)?;
-//! if let Some(fault) = comparison.fault {
-//!     println!("{}: {}", fault.suspects[0], fault.symptoms[0].message);
-//! }
+//! let mut net = Definition::new();
+//! let x = net.input("x", DType::F32, &[1, 4])?;
+//! let rectified = net.add("rectified", Op::new("Relu", &[x]))?;
+//! let root = net.add("root", Op::new("Sqrt", &[rectified]))?;
+//! net.output(root)?;
+//! let (network, inputs) = (net.finish()?, [Tensor::new(&[1, 4], vec![-1f32, 1.0, 4.0, 9.0])?]);
+//! assert!(Builder::new().build(&network)?.compare(&inputs)?.matches());
+//!
+//! // `Recording::file` reads such tensors from what trtexec or Polygraphy saved.
+//! let elsewhere = Recording::new()
+//!     .tensor("rectified", Tensor::new(&[1, 4], vec![0f32, 1.0, 4.0, 9.0])?)
+//!     .tensor("root", Tensor::new(&[1, 4], vec![0f32, 1.0, 2.0, 4.5])?);
+//! assert_eq!(network.compare_with(&inputs, &elsewhere)?.first_bad_layer(), Some("root"));
 //! # Ok(())
 //! # }
 //! ```

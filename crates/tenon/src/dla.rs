@@ -33,6 +33,7 @@ pub use tenon_runtime::dla::{LoadableInfo, LoadablePort, PlacedLayer, Reason};
 use crate::Network;
 pub use crate::fit::{Fit, FitOptions, Obstacle, Part};
 pub use crate::info::DlaInfo;
+pub use crate::parts::Support;
 
 impl Network {
     /// Predicts the placement from published rules and public reports. It needs no board, and none was used.
@@ -47,14 +48,16 @@ impl Network {
 
     /// Only ONNX's parser passes open sizes on to TensorRT; the others are told the sizes.
     fn open_inputs(&self) -> Result<Vec<OpenInput>> {
-        if self.graph().source.format != "onnx" || !self.path.is_file() {
+        if self.graph().source.format != "onnx" {
             return Ok(Vec::new());
         }
         let are_fixed = |input: &DeclaredTensor, first: usize| {
             let is_number = |extent: &String| extent.parse::<usize>().is_ok();
             input.shape.as_ref().is_some_and(|extents| extents.iter().skip(first).all(is_number))
         };
-        let open = tenon_formats::outline(&self.path)?.inputs.into_iter().filter(|input| !are_fixed(input, 0));
+        let declared =
+            if self.path.is_file() { tenon_formats::outline(&self.path)?.inputs } else { self.declared_inputs.clone() };
+        let open = declared.into_iter().filter(|input| !are_fixed(input, 0));
         Ok(open.map(|input| OpenInput { only_batch_is_open: are_fixed(&input, 1), name: input.name }).collect())
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use tenon_ir::{Graph, Result, file};
+use tenon_ir::{Error, Graph, Result, file};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 
 use tenon_runtime::self_test::{self, SelfTest};
@@ -77,6 +77,14 @@ impl Engine {
     /// Replaces the file in one step, so a failure leaves what was there.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         file::write_atomically(path.as_ref(), |out| engine_file::write(out, &self.0.durable, &self.0.disposable))
+    }
+
+    /// What [`Self::save`] would write, for [`Builder::load_bytes`].
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        engine_file::write(&mut bytes, &self.0.durable, &self.0.disposable)
+            .map_err(|cause| Error::internal(format!("the engine cannot be encoded: {cause}")))?;
+        Ok(bytes)
     }
 
     pub fn info(&self) -> &EngineInfo {

@@ -1,7 +1,7 @@
 //! An inference engine builder and runtime for CPUs, NVIDIA GPUs and DLAs.
 //!
-//! Load a [`Network`], turn it into an [`Engine`] with a [`Builder`], and run it in a [`Context`]. An engine can be
-//! saved and loaded, and any number of threads can each run it in a context of their own.
+//! Load a [`Network`], or make one from a [`Definition`]. Turn it into an [`Engine`] with a [`Builder`], and run it in a
+//! [`Context`]. An engine can be saved and loaded, and any number of threads can each run it in a context of their own.
 //!
 //! ```
 //! use tenon::{Builder, Engine, Network, Tensor};
@@ -27,6 +27,7 @@
 mod builder;
 pub mod compare;
 mod context;
+mod definition;
 pub mod dla;
 mod engine;
 mod fit;
@@ -34,6 +35,7 @@ mod info;
 pub mod int8;
 mod network;
 pub mod nvdla;
+mod origin;
 mod parts;
 mod port;
 mod precisions;
@@ -42,7 +44,8 @@ mod tuning;
 mod written;
 
 pub use builder::Builder;
-pub use context::Context;
+pub use context::{Context, StepTime};
+pub use definition::{Definition, Op, Value};
 pub use engine::Engine;
 pub use info::EngineInfo;
 pub use network::{Layer, LoadOptions, Network};

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tenon_formats::ImportOptions;
+use tenon_formats::{DeclaredTensor, ImportOptions};
 use tenon_ir::{CustomLayer, Graph, Result, Tensor, text};
 use tenon_runtime::Variant;
 
+use crate::origin::{Origin, in_file};
 use crate::shapes::{self, Batches};
 use crate::{Port, ShapeSet};
 
@@ -90,7 +91,10 @@ impl LoadOptions {
 #[derive(Clone, Debug)]
 pub struct Network {
     pub(crate) variants: Vec<Variant>,
+    /// Empty if it has no file.
     pub(crate) path: PathBuf,
+    /// Kept only if there is no file to read them from again.
+    pub(crate) declared_inputs: Vec<DeclaredTensor>,
 }
 
 impl Network {
@@ -100,7 +104,23 @@ impl Network {
     }
 
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        Ok(Self { variants: shapes::import(path.as_ref(), &options.0, options.1)?, path: path.as_ref().into() })
+        Self::read(&Origin::File(path.as_ref()), options)
+    }
+
+    /// As [`Self::load_with`], from a file's contents. An ONNX model must hold its own weights.
+    pub fn from_bytes(bytes: Vec<u8>, options: &LoadOptions) -> Result<Self> {
+        Self::read(&Origin::Memory(bytes.into()), options)
+    }
+
+    pub(crate) fn read(origin: &Origin<'_>, options: &LoadOptions) -> Result<Self> {
+        let variants = shapes::import(origin, &options.0, options.1)?;
+        let declared_inputs = if let Origin::File(_) = origin { Vec::new() } else { origin.declared_inputs()? };
+        Ok(Self { variants, path: origin.path().into(), declared_inputs })
+    }
+
+    /// Other graphs, whose faults are laid to this network's file.
+    pub(crate) fn with_variants(&self, variants: Vec<Variant>) -> Self {
+        Self { variants, path: self.path.clone(), declared_inputs: self.declared_inputs.clone() }
     }
 
     /// For tenon's own crates; not part of the stable interface.
@@ -146,7 +166,7 @@ impl Network {
     pub fn save_onnx(&self, path: impl AsRef<Path>, opset: Option<u32>) -> Result<u32> {
         let mut graph = self.graph().clone();
         tenon_quant::spell_out_weights(&mut graph, true)?;
-        tenon_formats::export_onnx(&graph, path.as_ref(), opset).map_err(|error| error.file(&self.path))
+        tenon_formats::export_onnx(&graph, path.as_ref(), opset).map_err(|error| in_file(error, &self.path))
     }
 
     /// The size of the weights and other constants.

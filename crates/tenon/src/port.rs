@@ -1,10 +1,11 @@
 //! The inputs and outputs of a network, at each shape that it takes.
 
+use serde::Serialize;
 use tenon_ir::{DType, Graph, TensorType, format_shape};
 use tenon_runtime::Variant;
 
 /// An input or output.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Port {
     pub name: String,
@@ -25,7 +26,8 @@ impl Port {
         graph.results().map(|(_, output)| Self::new(&output.name, &graph[output.value].ty)).collect()
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    /// The size of its elements together.
+    pub fn bytes(&self) -> usize {
         self.shape.iter().product::<usize>() * self.dtype.size()
     }
 }

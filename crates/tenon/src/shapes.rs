@@ -1,13 +1,13 @@
 //! Imports a model at each shape and batch size that was asked for.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use tenon_formats::{DeclaredTensor, ImportOptions};
 use tenon_ir::{Error, Graph, Result};
 use tenon_runtime::{ConstantPool, MAX_BATCH, Padding, Variant};
 
 use crate::Port;
+use crate::origin::{Origin, in_file};
 
 /// Each has a plan, and on a GPU kernels, of its own.
 const MAX_VARIANTS: usize = 64;
@@ -20,22 +20,23 @@ pub(crate) struct Batches {
 }
 
 /// Never empty. The first is for the first shapes given, at the usual batch size.
-pub(crate) fn import(path: &Path, options: &ImportOptions, batches: Option<Batches>) -> Result<Vec<Variant>> {
+pub(crate) fn import(origin: &Origin<'_>, options: &ImportOptions, batches: Option<Batches>) -> Result<Vec<Variant>> {
     if batches.is_none() && options.shapes.len() <= 1 {
-        return Ok(vec![Variant::new(tenon_formats::import(path, options)?)]);
+        return Ok(vec![Variant::new(origin.import(options)?)]);
     }
-    let declared = tenon_formats::outline(path)?.inputs;
-    let mut importer = Importer { path, declared: &declared, pool: ConstantPool::default(), variants: Vec::new() };
+    let declared = origin.declared_inputs()?;
+    let mut importer = Importer { origin, declared: &declared, pool: ConstantPool::default(), variants: Vec::new() };
     let import_set = |set: &ImportOptions| match batches {
         Some(batches) => importer.add_batches(set, batches),
         None => importer.read(set).and_then(|graph| importer.add(Variant::new(graph))),
     };
-    options.shape_sets(&declared).and_then(|sets| sets.iter().try_for_each(import_set)).map_err(|e| e.file(path))?;
+    let imported = options.shape_sets(&declared).and_then(|sets| sets.iter().try_for_each(import_set));
+    imported.map_err(|error| in_file(error, origin.path()))?;
     Ok(importer.variants)
 }
 
 struct Importer<'a> {
-    path: &'a Path,
+    origin: &'a Origin<'a>,
     declared: &'a [DeclaredTensor],
     pool: ConstantPool,
     variants: Vec<Variant>,
@@ -43,7 +44,7 @@ struct Importer<'a> {
 
 impl Importer<'_> {
     fn read(&mut self, options: &ImportOptions) -> Result<Graph> {
-        let mut graph = tenon_formats::import(self.path, options)?;
+        let mut graph = self.origin.import(options)?;
         self.pool.share(&mut graph);
         Ok(graph)
     }

@@ -89,3 +89,31 @@ fn a_context_refuses_to_be_misused() {
     assert_eq!(context.set_input("image", &zeros(&[1, 3, 32, 64])).map_err(code), Err("input.type"));
     assert_eq!(context.run().map_err(code), Err("input.missing"));
 }
+
+#[test]
+fn models_and_engines_in_memory_are_those_of_their_files() {
+    let model = fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/road/road.onnx")).unwrap();
+    let options = LoadOptions::new().shape(None, &[1, 3, 32, 64]);
+    let damaged = Network::from_bytes(model[..model.len() / 2].into(), &options).unwrap_err();
+    let engine = Builder::new().build(&Network::from_bytes(model, &options).unwrap()).unwrap();
+    let bytes = engine.to_bytes().unwrap();
+    assert!(bytes == fs::read(&saved(&Builder::new().build(&network()).unwrap()).1).unwrap());
+    for error in [damaged, Builder::new().load_bytes(bytes[..bytes.len() - 1].into()).unwrap_err()] {
+        assert_eq!((error.kind(), &error.diagnostics()[0].file), (ErrorKind::Input, &None));
+    }
+    assert_eq!(scores(&Builder::new().load_bytes(bytes).unwrap(), 0), scores(&engine, 0));
+}
+
+/// Bindings for other languages move these between threads.
+#[test]
+fn work_can_be_handed_to_another_thread() {
+    let (network, builder) = (network(), Builder::new());
+    let (calibrator, definition) = (builder.calibrator(&network).unwrap(), tenon::Definition::new());
+    let mut context = builder.build(&network).unwrap().context().unwrap();
+    let work = move || {
+        drop((network, builder, calibrator, definition));
+        context.input_bytes_mut("image").unwrap().fill(0);
+        (context.profile_steps(0).is_err(), context.profile_steps(2).unwrap().len() == context.steps().len())
+    };
+    assert_eq!(std::thread::spawn(work).join().unwrap(), (true, true));
+}

@@ -62,7 +62,7 @@ pub fn gather(w: &Writer, axis: usize, x: ValueId, indices: ValueId, source_oper
     let from_end = w.opset >= 11;
     // The author's own gather forbids what ONNX's does, so there is nothing to wrap.
     let is_valid = matches!(source_operator, "Gather" | "GatherV2")
-        && (from_end || w.graph.source.opset < Some(11))
+        && (from_end || w.graph.source.opset.map_or(w.graph.source.format != "onnx", |opset| opset < 11))
         && matches!(w.dtype(indices), DType::I32 | DType::I64)
         && w.graph.constant(indices).is_none();
     let indices = if is_valid { indices.into() } else { positions(w, indices, w.shape(x)[axis], from_end)? };

@@ -1,5 +1,6 @@
 //! ONNX models.
 
+mod draft;
 mod functions;
 mod import;
 mod node;
@@ -19,6 +20,7 @@ use bytes::Bytes;
 use prost::Message;
 use tenon_ir::{Error, Result};
 
+pub use draft::{Draft, DraftLayer};
 pub(crate) use import::import;
 pub use ops::operators;
 pub use prefixes::{Prefix, Prefixes};

@@ -1,11 +1,15 @@
 //! Runs an engine.
 
 mod enqueue;
+mod profile;
+mod shapes;
 
 use std::time::{Duration, Instant};
 
-use tenon_ir::{Error, Graph, Result, Tensor, count, format_shape, results};
+use tenon_ir::{DType, Error, Graph, Result, Tensor, count, format_shape, results};
 use tenon_runtime::{Executor, StepInfo};
+
+pub use profile::StepTime;
 
 use crate::dla::DlaInfo;
 use crate::parts::PartsRunner;
@@ -68,17 +72,27 @@ impl Context {
     ///
     /// A change of shape may allocate. It unsets the other inputs whose shapes no longer suit.
     pub fn set_input(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
+        self.set_input_bytes(name, tensor.dtype(), tensor.shape(), tensor.bytes())
+    }
+
+    /// As [`Self::set_input`], from row-major memory that is only borrowed, and need not be aligned.
+    pub fn set_input_bytes(&mut self, name: &str, dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<()> {
         let index = position(&self.shapes().inputs, "input", name)?;
         let port = &self.shapes().inputs[index];
-        let set = if tensor.shape() == port.shape { self.current } else { self.closest_set(index, tensor.shape())? };
-        if tensor.dtype() != port.dtype {
-            let message = format!("the input `{name}` takes {} elements, but was given {}", port.dtype, tensor.dtype());
+        let set = if shape == port.shape { self.current } else { self.closest_set(index, shape)? };
+        if dtype != port.dtype {
+            let message = format!("the input `{name}` takes {} elements, but was given {dtype}", port.dtype);
             return Err(Error::input("input.type", message).help(format!("convert the data to {}", port.dtype)));
+        }
+        let needed = self.engine.info().shapes[set].inputs[index].bytes();
+        if bytes.len() != needed {
+            let message = format!("the input `{name}` takes {needed} bytes, but was given {}", bytes.len());
+            return Err(Error::input("tensor.size", message).help("give every element, with no gaps between them"));
         }
         if set != self.current {
             self.change_shapes(set)?;
         }
-        self.input_bytes_mut(name)?.copy_from_slice(tensor.bytes());
+        self.input_bytes_mut(name)?.copy_from_slice(bytes);
         Ok(())
     }
 

@@ -118,7 +118,7 @@ fn jumps(graph: &Graph) -> Vec<bool> {
 }
 
 fn run(like: &Network, graph: &Graph, tensors: &Tensors) -> Result<Tensors> {
-    let network = Network { variants: vec![Variant::new(graph.clone())], path: like.path.clone() };
+    let network = like.with_variants(vec![Variant::new(graph.clone())]);
     let mut context = Builder::new().self_test(false).build(&network)?.context()?;
     for Port { name, .. } in network.inputs() {
         let tensor = tensors.get(&name).ok_or_else(|| Error::internal(format!("no earlier part gives `{name}`")))?;

@@ -15,10 +15,12 @@ use tenon_dla::{Placement, Report};
 use tenon_dla_rules::{Context, Finding, Precision, Target};
 use tenon_formats::OnnxFile;
 use tenon_ir::{Error, Graph, Result};
+use tenon_runtime::Variant;
 
 pub(crate) use scales::strip;
 
 use crate::int8::Scales;
+use crate::origin::in_file;
 use crate::{Network, Port};
 
 /// What [`Network::fit`] may do besides exact rewrites.
@@ -139,6 +141,11 @@ impl Part {
         Ok(Self { device, opset: file.opset, inputs, outputs, report, scales: None, file, graph })
     }
 
+    /// The part as a network, to build, check or compare without saving it first.
+    pub fn network(&self) -> Network {
+        Network { variants: vec![Variant::new(self.graph.clone())], path: PathBuf::new(), declared_inputs: Vec::new() }
+    }
+
     fn is_refused(&self) -> bool {
         self.device == Placement::Dla && !self.report.fits
     }
@@ -212,7 +219,7 @@ impl Network {
             }
             Ok(fit)
         };
-        attempt().map_err(|error: Error| error.file(&self.path))
+        attempt().map_err(|error: Error| in_file(error, &self.path))
     }
 }
 

@@ -40,7 +40,7 @@ pub(crate) fn strip(graph: &Graph, opset: u32) -> Result<(Graph, Scales)> {
 }
 
 fn alone(graph: Graph, like: &Network) -> Network {
-    Network { variants: vec![Variant::new(graph)], path: like.path.clone() }
+    like.with_variants(vec![Variant::new(graph)])
 }
 
 pub(super) fn carry(fit: &mut Fit, network: &Network, scales: &Scales) -> Result<()> {

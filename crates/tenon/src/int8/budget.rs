@@ -92,7 +92,7 @@ impl Builder {
             ..self.untimed()
         }
         .self_test(false);
-        let network = Network { variants: network.variants[..1].into(), path: network.path.clone() };
+        let network = network.with_variants(network.variants[..1].into());
         let mut trials = Trials { builder, network, samples, expected: Vec::new(), precision };
 
         let engine = trials.builder.build(&trials.network)?;

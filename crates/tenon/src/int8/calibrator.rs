@@ -7,6 +7,7 @@ use tenon_ir::{Error, Result, Tensor, ValueId, format_shape};
 use tenon_quant::{Histogram, Method, Scales};
 use tenon_runtime::{Executor, Plan};
 
+use crate::origin::in_file;
 use crate::{Builder, Network, Port};
 
 /// Finds INT8 scales. Its memory does not grow with the number of samples, and their order does not matter.
@@ -96,11 +97,11 @@ impl Builder {
         self.check()?;
         let original = network.graph();
         if original.is_quantised() {
-            return Err(super::has_own_scales().file(&network.path));
+            return Err(in_file(super::has_own_scales(), &network.path));
         }
         // No layers are fused, since a cache names the tensors between them too.
         let graph = tenon_opt::fold_constants(original)?;
-        let (plan, executor) = self.fp32_executor(&graph).map_err(|error| error.file(&network.path))?;
+        let (plan, executor) = self.fp32_executor(&graph).map_err(|error| in_file(error, &network.path))?;
         let mut tensors = tenon_quant::source_tensors(original);
         let producers = graph.producers();
         tensors.retain(|(_, id)| producers[id.0].is_some() || graph.inputs.contains(id));

@@ -1,17 +1,20 @@
 //! INT8: scales from sample inputs, and the choice of layers to keep in a higher precision.
 //!
-//! ```no_run
+//! ```
 //! use tenon::int8::{Calibrator, Method};
-//! use tenon::{Builder, Network, Precision, Tensor};
+//! use tenon::{Builder, LoadOptions, Network, Precision, Tensor};
 //!
 //! # fn main() -> tenon::Result<()> {
-//! # let pictures: Vec<Tensor> = Vec::new();
-//! let network = Network::load("model.onnx")?;
+//! # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/road/road.onnx");
+//! # let ramp = |step: usize| Vec::from_iter((0..3 * 32 * 64).map(|index| (index * step % 256) as f32));
+//! # let pictures = [Tensor::new(&[1, 3, 32, 64], ramp(1))?, Tensor::new(&[1, 3, 32, 64], ramp(7))?];
+//! let network = Network::load_with(model, &LoadOptions::new().shape("image", &[1, 3, 32, 64]))?;
 //! let mut calibrator = Calibrator::new(&network)?;
 //! for picture in pictures {
 //!     calibrator.add(&[picture])?;
 //! }
-//! let scales = calibrator.scales(Method::default())?;
+//! let scales = calibrator.scales(Method::MinMax)?;
+//! assert_eq!(scales.get("image"), Some(255.0 / 127.0));
 //! let engine = Builder::new().precision(Precision::Int8).scales(scales).build(&network)?;
 //! # Ok(())
 //! # }
@@ -30,6 +33,7 @@ pub use calibrator::Calibrator;
 pub use tenon_quant::{Method, Scales};
 
 use crate::Network;
+use crate::origin::in_file;
 
 /// What to do about missing scales.
 pub(crate) const CALIBRATE: &str = "if the cache was made for another model, make one with `tenon calibrate`";
@@ -92,6 +96,6 @@ impl Network {
             tenon_quant::spell_out_weights(&mut graph, false)?;
             tenon_formats::export_onnx(&graph, path.as_ref(), opset)
         };
-        save().map_err(|error| error.file(&self.path))
+        save().map_err(|error| in_file(error, &self.path))
     }
 }

@@ -3,6 +3,7 @@
 mod network;
 mod options;
 mod plan;
+mod query;
 mod runner;
 mod standalone;
 
@@ -15,6 +16,7 @@ use tenon_runtime::self_test::SelfTest;
 use tenon_runtime::{Device, Progress, Report};
 
 pub(crate) use options::{DlaOptions, check_core};
+pub use query::Support;
 pub(crate) use runner::PartsRunner;
 
 use crate::dla::DlaInfo;

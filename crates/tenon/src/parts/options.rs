@@ -38,6 +38,28 @@ impl Builder {
 
     /// Pins layers of a DLA engine, named as for [`Self::layer_precision`]. One that is pinned to the DLA never falls
     /// back, and one that is pinned elsewhere needs no fallback.
+    ///
+    /// ```
+    /// use tenon::dla::Hardware;
+    /// use tenon::{Builder, DType, Definition, Device, Op, Tensor};
+    ///
+    /// # fn main() -> tenon::Result<()> {
+    /// let mut net = Definition::new();
+    /// let x = net.input("x", DType::F32, &[1, 4, 8, 8])?;
+    /// let body = net.add("body", Op::conv(x, Tensor::new(&[4, 4, 1, 1], vec![0.5f32; 16])?, None))?;
+    /// let pool = net.add("head/pool", Op::max_pool(body, &[2, 2]))?;
+    /// let sign = net.add("sign", Op::new("Sign", &[pool]))?;
+    /// net.output(sign)?;
+    ///
+    /// let orin: Hardware = "orin".parse()?;
+    /// let builder = Builder::new().device(Device::Dla).dla_target(orin).dla_core(orin.cores() - 1);
+    /// let engine = builder.layer_device("head/*", Device::Cpu).fallback(Device::Cpu).build(&net.finish()?)?;
+    /// let layers = &engine.info().dla.as_ref().unwrap().layers;
+    /// let devices = Vec::from_iter(layers.iter().filter_map(|layer| layer.device));
+    /// assert_eq!(devices, [Device::Dla, Device::Cpu, Device::Cpu]);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn layer_device(mut self, layers: &str, device: Device) -> Self {
         self.dla.layer_devices.push((layers.into(), device));
         self
