@@ -327,6 +327,45 @@ def efficientnet(n: Net) -> list[str]:
     return [n.classify(n.conv(x, 1283, act="silu"))]
 
 
+def vit(n: Net) -> list[str]:
+    """ViT-B/16, in the operators that PyTorch writes for it at opset 17."""
+    batch, tokens, width, heads = n.shape[0], 197, 768, 12
+
+    def reshape(x: str, *shape: int) -> str:
+        return n.op("Reshape", [x, n.constant(np.array([batch, *shape], np.int64))])
+
+    def with_number(kind: str, x: str, number: float) -> str:
+        return n.op(kind, [x, n.constant(np.float32(number))])
+
+    def linear(x: str, out: int, gain: float = 1.0) -> str:
+        weights = n.random([n.channels[x], out], gain / np.sqrt(n.channels[x]))
+        return n.op("Add", [n.random([out], 0.05), n.op("MatMul", [x, weights], out)], out)
+
+    def norm(x: str) -> str:
+        scale = n.constant(1 + 0.05 * n.rng.standard_normal(width, dtype=np.float32))
+        return n.op("LayerNormalization", [x, scale, n.random([width], 0.05)], axis=-1, epsilon=1e-6)
+
+    def attention(x: str) -> str:
+        parts = n.op("Transpose", [reshape(linear(x, 3 * width), tokens, 3, heads, -1)], perm=[2, 0, 3, 1, 4])
+        q, k, v = (n.op("Gather", [parts, n.constant(np.int64(index))], axis=0) for index in range(3))
+        k = n.op("Transpose", [k], perm=[0, 1, 3, 2])
+        scores = n.op("MatMul", [with_number("Mul", y, (width // heads) ** -0.25) for y in (q, k)])
+        mixed = n.op("MatMul", [n.op("Softmax", [scores], axis=-1), v], width)
+        return reshape(n.op("Transpose", [mixed], perm=[0, 2, 1, 3]), tokens, width)
+
+    def gelu(x: str) -> str:
+        gate = with_number("Add", n.op("Erf", [with_number("Div", x, np.sqrt(2))]), 1)
+        return with_number("Mul", n.op("Mul", [x, gate]), 0.5)
+
+    patches = n.op("Transpose", [reshape(n.conv("input", width, 16, 16, 0, act=None), width, -1)], perm=[0, 2, 1])
+    token = n.op("Expand", [n.random([1, 1, width], 0.5), n.constant(np.array([batch, 1, width], np.int64))], width)
+    x = n.op("Add", [n.op("Concat", [token, patches], axis=1), n.random([1, tokens, width], 0.5)])
+    for _ in range(12):
+        x = n.op("Add", [x, linear(attention(norm(x)), width, 0.5)])
+        x = n.op("Add", [x, linear(gelu(linear(norm(x), 4 * width)), width, 0.5)])
+    return [n.dense(n.op("Gather", [norm(x), n.constant(np.int64(0))], axis=1), width, 1000, None)]
+
+
 NETWORKS: dict[str, tuple[Callable[[Net], list[str]], int, int]] = {
     "resnet50": (resnet50, 224, 224),
     "googlenet": (googlenet, 224, 224),
@@ -339,6 +378,7 @@ NETWORKS: dict[str, tuple[Callable[[Net], list[str]], int, int]] = {
     "yolo_nano": (yolo_nano, 640, 640),
     "unet": (unet, 216, 296),
     "efficientnet": (efficientnet, 237, 251),
+    "vit": (vit, 224, 224),
 }
 # The others are written only when they are named.
 HEADLINE = list(NETWORKS)[:9]
@@ -351,7 +391,7 @@ def build(name: str, batch: int, seed: int) -> onnx.ModelProto:
 
 
 def flops(model: onnx.ModelProto) -> int:
-    """Twice the multiply-adds of the convolutions and dense layers, done directly."""
+    """Twice the multiply-adds of the convolutions and matrix products, done directly."""
     graph = model.graph
     shapes = {
         v.name: [d.dim_value for d in v.type.tensor_type.shape.dim]
@@ -363,6 +403,8 @@ def flops(model: onnx.ModelProto) -> int:
         if node.op_type in ("Conv", "ConvTranspose", "Gemm"):
             walked = node.input[0] if node.op_type == "ConvTranspose" else node.output[0]
             total += 2 * int(np.prod(shapes[walked])) * int(np.prod(shapes[node.input[1]][1:]))
+        elif node.op_type == "MatMul":
+            total += 2 * int(np.prod(shapes[node.output[0]])) * shapes[node.input[0]][-1]
     return total
 
 

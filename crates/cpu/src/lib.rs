@@ -42,8 +42,8 @@ impl<S: Simd> Backend for Cpu<S> {
             pitch: |channels, dtype| if dtype.size() == 1 { channels.next_multiple_of(4) } else { channels },
             pictures_write_anywhere: false,
             converted_channels: 0,
-            scales_normalized: false,
-            attends: |_, _| false,
+            scales_normalized: true,
+            attends: |_, head_size| head_size > 0,
         }
     }
 

@@ -8,8 +8,8 @@ use tenon_ir::{CustomLayer, CustomLayers, Error, ErrorKind, Graph, Result, file}
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::range::{self, Peak};
 use tenon_runtime::{
-    Backend, Chosen, ConstantPool, Device, Executor, LayerPrecisions, Plan, Precision, Progress, TimingCache, Variant,
-    align_taps, describe_steps, lower,
+    Backend, Chosen, ConstantPool, Device, Executor, LayerPrecisions, Layouts, Plan, Precision, Progress, TimingCache,
+    Variant, align_taps, describe_steps, lower,
 };
 
 use crate::Network;
@@ -222,7 +222,9 @@ impl Builder {
     /// Runs `graph` as it is on the CPU, for work that looks at the tensors between steps.
     pub(crate) fn fp32_executor(&self, graph: &Graph) -> Result<(Arc<Plan>, Box<dyn Executor>)> {
         let (backend, shifts) = (tenon_cpu::backend(self.instruction_set), vec![0; graph.values.len()]);
-        let plan = Arc::new(lower(graph, backend.layouts(Precision::Fp32), &shifts, &LayerPrecisions::default())?);
+        // A fused step would hide the tensors within it.
+        let layouts = Layouts { scales_normalized: false, attends: |_, _| false, ..backend.layouts(Precision::Fp32) };
+        let plan = Arc::new(lower(graph, layouts, &shifts, &LayerPrecisions::default())?);
         let executor = backend.load(&[Chosen::best(Arc::clone(&plan))], &[])?.executor(self.thread_count())?;
         Ok((plan, executor))
     }

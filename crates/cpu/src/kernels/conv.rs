@@ -20,11 +20,11 @@ use crate::simd::{MAX_LANES, Simd};
 /// A multiple of every tile's pixels.
 const MAX_CHUNK: usize = 120;
 /// Of weights. They stay in the first-level cache.
-const BLOCK_BYTES: usize = 32 << 10;
+pub(super) const BLOCK_BYTES: usize = 32 << 10;
 /// Weights up to this size stay in the second-level cache beside a chunk's pixels.
 const CACHED_WEIGHT_BYTES: usize = 384 << 10;
 /// Enough to balance a few threads.
-const WANTED_TASKS: usize = 16;
+pub(super) const WANTED_TASKS: usize = 16;
 
 pub(super) struct Panel {
     pub group: usize,

@@ -4,6 +4,7 @@
 //! task. So results do not depend on the number of threads.
 #![allow(unsafe_code)]
 
+mod attention;
 mod bytes;
 mod conv;
 mod copy;
@@ -15,9 +16,11 @@ mod lookahead;
 mod lrn;
 mod masks;
 mod matmul;
+mod matrices;
 mod reduce;
 mod resize;
 mod roi_align;
+mod softmax;
 mod sort;
 mod subnormals;
 mod tile;
@@ -221,7 +224,7 @@ impl Prepared {
             (Work::Resize(resize), _) => Box::new(resize::Resize::new(s, plan, step, resize)),
             (Work::Lrn(lrn), _) => Box::new(lrn::Lrn::new(s, plan, step, *lrn)),
             (Work::Custom(_), _) => unreachable!("the executor runs a custom layer itself"),
-            (Work::Attention { .. }, _) => unreachable!("this back end does not ask for it"),
+            (Work::Attention { scale }, _) => Box::new(attention::Attention::new(s, plan, step, *scale)),
             (Work::MatMul, _) => Box::new(matmul::MatMul::new(s, plan, step)),
             (Work::Softmax { .. } | Work::Normalize { .. }, _) => Box::new(reduce::Reduce::new(s, plan, step)),
             (Work::RoiAlign(align), _) => Box::new(roi_align::RoiAlign::new(s, plan, step, *align)),
@@ -250,7 +253,8 @@ impl Prepared {
         Self {
             kernel,
             rounding: rounds.then(|| copy::RoundToHalf::new(plan, &step.output)),
-            flushes_subnormals: matches!(step.work, Work::Conv(_) | Work::MatMul) && !meets_grid,
+            flushes_subnormals: matches!(step.work, Work::Conv(_) | Work::MatMul | Work::Attention { .. })
+                && !meets_grid,
             arena_bytes: step
                 .views()
                 .map(|view| plan.byte_range(view).end + view.grid.map_or(0, |_| Plan::BYTE_SLACK))

@@ -4,26 +4,24 @@
 use tenon_ir::{Binary, Reduction};
 use tenon_runtime::{Plan, Step, Work};
 
-use super::grid::{Axis, Grid};
+use super::grid::{Axis, Grid, OPERANDS};
+use super::softmax::{self, VECTORS_PER_PART};
 use super::{Kernel, Memory};
-use crate::simd::{MAX_LANES, Simd, math};
+use crate::simd::{Simd, math};
 
 const ELEMENTS_PER_TASK: usize = 8192;
-/// Long sums are added up in parts of this many vectors, which keeps their rounding error small.
-const VECTORS_PER_PART: usize = 256;
-/// Lane numbers, for masking the end of a line.
-const LANE_NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
 
 pub(super) struct Reduce<S> {
     s: S,
     work: Work,
-    /// Over the results; operands are the output and the input.
+    /// Over the results; operands are the output, the input, and any scale and shift.
     grid: Grid,
     /// The reduced elements are `line` at each position of `outer`.
     outer: Vec<Axis>,
     line: Axis,
     along_line: bool,
-    addresses: [usize; 2],
+    is_scaled: bool,
+    addresses: [usize; OPERANDS],
 }
 
 /// The results that one vector serves.
@@ -31,8 +29,10 @@ pub(super) struct Reduce<S> {
 struct Site {
     output: *mut f32,
     input: *const f32,
-    /// Between lanes, in the output and the input.
-    steps: [isize; 2],
+    scale: *const f32,
+    shift: *const f32,
+    /// Between lanes, in each of those.
+    steps: [isize; OPERANDS],
     lanes: usize,
 }
 
@@ -50,11 +50,7 @@ impl<S: Simd> Term<S> {
     fn of(self, s: S, x: S::Vector) -> S::Vector {
         match self {
             Self::Itself => x,
-            Self::ExpBelow(peak) => {
-                // A masked score gives 0. Reaching that by underflow takes x86 a hundred times as long.
-                let (below, least, zero) = (s.sub(x, peak), s.splat(-104.0), s.splat(0.0));
-                s.if_at_most(below, least, zero, math::exp(s, s.if_at_most(below, least, zero, below)))
-            }
+            Self::ExpBelow(peak) => softmax::exp_below(s, x, peak),
             Self::Deviation(mean) => s.sub(x, mean),
             Self::SquaredDeviation(mean) => s.mul(s.sub(x, mean), s.sub(x, mean)),
         }
@@ -65,8 +61,9 @@ impl<S: Simd> Reduce<S> {
     pub fn new(s: S, plan: &Plan, step: &Step) -> Self {
         let (input, output) = (&step.inputs[0], &step.output);
         let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| step.reduces(axis));
-        let [mut outer, kept] =
-            [reduced, kept].map(|axes| Axis::merge(&input.shape, &axes, &[&output.strides, &input.strides]));
+        let views: Vec<_> = [output].into_iter().chain(&step.inputs).collect();
+        let strides: Vec<_> = views.iter().map(|view| &view.strides[..]).collect();
+        let [mut outer, kept] = [reduced, kept].map(|axes| Axis::merge(&input.shape, &axes, &strides));
         let results_per_task = (ELEMENTS_PER_TASK / Axis::count(&outer)).max(1);
         let line = outer.pop().unwrap_or(Axis::SINGLE);
         let along_line = line.strides[1] == 1 && line.extent >= 8;
@@ -78,7 +75,8 @@ impl<S: Simd> Reduce<S> {
             outer,
             line,
             along_line,
-            addresses: [plan.address(output), plan.address(input)],
+            is_scaled: views.len() == OPERANDS,
+            addresses: std::array::from_fn(|operand| views.get(operand).map_or(0, |view| plan.address(view))),
         }
     }
 
@@ -106,10 +104,7 @@ impl<S: Simd> Reduce<S> {
                 let offset = line + position as isize * self.line.strides[1];
                 // SAFETY: these are reduced elements of the site.
                 let mut x = unsafe { s.load_strided(site.input.offset(offset), site.steps[1], lanes) };
-                x = term.of(s, x);
-                if lanes < S::LANES {
-                    x = s.if_at_most(s.splat(lanes as f32), s.vector(LANE_NUMBERS), identity, x);
-                }
+                x = softmax::padded(s, term.of(s, x), lanes, identity);
                 (part, in_part, position) = (math::binary(s, op, x, part), in_part + 1, position + stride);
                 if in_part == VECTORS_PER_PART {
                     (total, part, in_part) = (math::binary(s, op, total, part), identity, 0);
@@ -117,12 +112,7 @@ impl<S: Simd> Reduce<S> {
             }
         }
         total = math::binary(s, op, total, part);
-        if self.along_line {
-            for &lane in &s.lanes(std::mem::replace(&mut total, identity))[..S::LANES] {
-                total = math::binary(s, op, s.splat(lane), total);
-            }
-        }
-        total
+        if self.along_line { softmax::across_lanes(s, op, total, identity) } else { total }
     }
 
     #[inline(always)]
@@ -143,6 +133,9 @@ impl<S: Simd> Reduce<S> {
                     let variance = s.div(self.fold(site, Binary::Add, Term::SquaredDeviation(mean)), count);
                     (Term::Deviation(mean), s.sqrt(s.add(variance, s.splat(epsilon))))
                 }
+                _ if self.along_line && self.line.strides[0] == 1 => {
+                    return softmax::line(s, site.output, site.input, self.line.extent);
+                }
                 _ => {
                     let term = Term::ExpBelow(self.fold(site, Binary::Max, Term::Itself));
                     (term, self.fold(site, Binary::Add, term))
@@ -151,10 +144,13 @@ impl<S: Simd> Reduce<S> {
             let (share, mut position) = (s.div(s.splat(1.0), divisor), 0);
             while position < self.line.extent {
                 let (stride, lanes) = self.stride_and_lanes(site, position);
-                let x =
-                    s.load_strided(site.input.offset(position as isize * self.line.strides[1]), site.steps[1], lanes);
-                let output = site.output.offset(position as isize * self.line.strides[0]);
-                s.store_strided(output, site.steps[0], s.mul(term.of(s, x), share), lanes);
+                let along = |operand: usize| position as isize * self.line.strides[operand];
+                let mut x = s.mul(term.of(s, s.load_strided(site.input.offset(along(1)), site.steps[1], lanes)), share);
+                if self.is_scaled {
+                    x = s.mul(x, s.load_strided(site.scale.offset(along(2)), site.steps[2], lanes));
+                    x = s.add(x, s.load_strided(site.shift.offset(along(3)), site.steps[3], lanes));
+                }
+                s.store_strided(site.output.offset(along(0)), site.steps[0], x, lanes);
                 position += stride;
             }
         }
@@ -167,18 +163,20 @@ impl<S: Simd> Kernel for Reduce<S> {
     }
 
     unsafe fn run(&self, task: usize, memory: Memory) {
-        let (patch, [output, input]) = (self.grid.patch(task), self.addresses.map(|address| memory.floats(address)));
-        let (width, [to, from, ..]) =
-            if self.along_line { (1, self.line.strides) } else { (S::LANES, patch.columns.strides) };
+        let (patch, starts) = (self.grid.patch(task), self.addresses.map(|address| memory.floats(address)));
+        let (width, steps) = if self.along_line { (1, self.line.strides) } else { (S::LANES, patch.columns.strides) };
         self.s.enter(
             #[inline(always)]
             || {
                 for row in 0..patch.rows.extent {
                     for column in (0..patch.columns.extent).step_by(width) {
+                        let at = |operand: usize| starts[operand].wrapping_offset(patch.offset(operand, row, column));
                         let site = Site {
-                            output: output.wrapping_offset(patch.offset(0, row, column)),
-                            input: input.wrapping_offset(patch.offset(1, row, column)),
-                            steps: [to, from],
+                            output: at(0),
+                            input: at(1),
+                            scale: at(2),
+                            shift: at(3),
+                            steps,
                             lanes: width.min(patch.columns.extent - column),
                         };
                         // SAFETY: the patch lies inside the views.

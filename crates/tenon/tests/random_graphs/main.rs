@@ -9,6 +9,7 @@ mod export;
 mod generator;
 mod harness;
 mod integers;
+mod products;
 mod transformers;
 mod winograd;
 
@@ -230,7 +231,10 @@ fn gpu_matches_the_reference_on_transformers() {
 fn cpu_matches_the_reference_on_transformers() {
     let cases = transformer_cases();
     cases.par_iter().for_each(Case::check_passes_and_text);
-    check_backend(&*tenon_cpu::backend(None), Precision::Fp32, &cases);
+    for set in InstructionSet::available() {
+        let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases);
+        assert_covers(&tactics, &["attention", "normalize"]);
+    }
 }
 
 #[test]

@@ -22,7 +22,7 @@ const SIZES: [[usize; 6]; 10] = [
     [1, 1, 12, 12, 130, 4],
 ];
 pub const COUNT: u64 = SIZES.len() as u64;
-/// The seed whose heads are too wide for fused attention, so that its products remain steps on every device.
+/// The seed whose heads are too wide for fused attention on a GPU, so that its products remain steps there.
 pub const TOO_WIDE: u64 = COUNT - 1;
 
 /// A normalisation whose result holds the queries, keys and values of each head, and their attention.
@@ -122,15 +122,19 @@ fn kinds(graph: Graph, backend: &dyn Backend, precision: Precision) -> Vec<&'sta
 #[test]
 fn attention_is_one_step_only_where_a_kernel_can_run_it() {
     let [hopper, xavier] = ["sm_90", "sm_72"].map(|arch| tenon_cuda::backend(arch, Default::default()).unwrap());
+    let cpu = tenon_cpu::backend(None);
     for seed in [0, 1, 3, 4] {
-        let mut kinds = kinds(network(seed), &*hopper, Precision::Fp16);
-        kinds.retain(|kind| *kind != "copy");
-        assert_eq!(kinds, ["normalize", "attention"], "{seed}");
+        for (backend, precision) in [(&hopper, Precision::Fp16), (&cpu, Precision::Fp32)] {
+            let mut kinds = kinds(network(seed), &**backend, precision);
+            kinds.retain(|kind| *kind != "copy");
+            assert_eq!(kinds, ["normalize", "attention"], "{seed}");
+        }
     }
     let mut watched = network(0);
     let weights = watched.nodes.iter().find(|node| matches!(node.op, Op::Softmax { .. })).unwrap().output;
     watched.add_output("weights", weights);
     for (graph, backend, precision) in [
+        (watched.clone(), &cpu, Precision::Fp32),
         (watched, &hopper, Precision::Fp16),
         (network(TOO_WIDE), &hopper, Precision::Fp16),
         (network(1), &hopper, Precision::Fp32),
