@@ -14,7 +14,7 @@ use crate::describe;
 use crate::dla_options::DlaOptions;
 
 const DEVICES: [Device; 4] = [Device::Reference, Device::Cpu, Device::Cuda, Device::Dla];
-pub const PRECISIONS: [Precision; 3] = [Precision::Fp32, Precision::Fp16, Precision::Int8];
+pub const PRECISIONS: [Precision; 4] = [Precision::Fp32, Precision::Fp16, Precision::Bf16, Precision::Int8];
 const INSTRUCTION_SETS: [InstructionSet; 4] =
     [InstructionSet::Portable, InstructionSet::Neon, InstructionSet::Avx2, InstructionSet::Avx512];
 
@@ -72,7 +72,7 @@ pub fn parse_assignment<T: Copy + Display>(text: &str, choices: &[T]) -> Option<
 }
 
 fn parse_layer_precision(text: &str) -> Result<(String, Precision), &'static str> {
-    parse_assignment(text, &PRECISIONS).ok_or("write a name or pattern, `=`, and fp32, fp16 or int8")
+    parse_assignment(text, &PRECISIONS).ok_or("write a name or pattern, `=`, and fp32, fp16, bf16 or int8")
 }
 
 /// How a model is read.

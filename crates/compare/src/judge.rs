@@ -185,7 +185,7 @@ impl Judge<'_> {
             Precision::Fp32 => Precision::Fp32.tolerance(),
             precision if self.is_traced => precision.tolerance(),
             // A DLA takes curves from tables, and a GPU's libraries may sum in FP16.
-            _ => 1e-2,
+            precision => precision.tolerance().max(1e-2),
         }
     }
 

@@ -56,7 +56,11 @@ impl<'a> Noise<'a> {
         let mut cut = self.cut.clone();
         // Twice the largest rounding error, because the tensors inside a step are not disturbed.
         let is_fine = self.precision == Precision::Fp32 && !cut.graph.is_quantised();
-        let (share, least) = if is_fine { (2f32.powi(-20), 0.0) } else { (2f32.powi(-10), 2f32.powi(-25)) };
+        let (share, least) = match self.precision {
+            _ if is_fine => (2f32.powi(-20), 0.0),
+            Precision::Bf16 => (2f32.powi(-7), 0.0),
+            _ => (2f32.powi(-10), 2f32.powi(-25)),
+        };
         let jitter =
             |x: f32| if x == 0.0 || !x.is_finite() { x } else { x + dither(x, draw) * (share * x.abs() + least) };
         for input in cut.inputs.iter_mut().filter(|input| input.dtype().is_float()) {

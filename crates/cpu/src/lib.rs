@@ -23,6 +23,11 @@ pub fn backend(cap: Option<InstructionSet>) -> Box<dyn Backend> {
     with_simd!(set, |simd| Box::new(Cpu { set, simd }) as Box<dyn Backend>).expect("`best` gives an available set")
 }
 
+/// Whether that back end has instructions for a 16-bit precision, rather than imitating it.
+pub fn has_arithmetic(cap: Option<InstructionSet>, precision: Precision) -> bool {
+    with_simd!(InstructionSet::best(cap), |simd| kernels::has_arithmetic(simd, precision)) == Some(true)
+}
+
 struct Cpu<S> {
     set: InstructionSet,
     simd: S,

@@ -39,20 +39,28 @@ pub enum Precision {
     Fp16,
     /// Needs scales. Layers that have no integer kernel run in FP32.
     Int8,
+    /// Only on the CPU. Convolutions and dense layers multiply BF16 numbers, and tensors stay in FP32 between layers.
+    Bf16,
 }
 
 impl Precision {
     /// The relative L2 error from the reference that a layer's real results may have.
     #[doc(hidden)]
     pub fn tolerance(self) -> f64 {
-        if self == Self::Fp16 { 5e-3 } else { 1e-4 }
+        match self {
+            Self::Fp16 => 5e-3,
+            Self::Bf16 => 3e-2,
+            Self::Fp32 | Self::Int8 => 1e-4,
+        }
     }
 
-    fn bits(self) -> u8 {
+    /// The significant bits of a number.
+    pub(crate) fn bits(self) -> u8 {
         match self {
-            Self::Fp32 => 32,
-            Self::Fp16 => 16,
-            Self::Int8 => 8,
+            Self::Fp32 => 24,
+            Self::Fp16 => 11,
+            Self::Bf16 => 8,
+            Self::Int8 => 7,
         }
     }
 }

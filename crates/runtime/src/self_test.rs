@@ -254,7 +254,7 @@ impl Known<'_> {
         let is_exact =
             self.producer(value).is_none_or(|node| node.rounds_alike() || self.snapshots.contains_key(&value));
         let leeway = actual.view.grid.map(|grid| if is_exact { 0.0 } else { 1.01 * f64::from(grid.step) });
-        let rounding = if precision == Precision::Fp16 { 2f64.powi(-11) } else { 2f64.powi(-20) };
+        let rounding = 2f64.powi(-i32::from(precision.bits().min(20)));
         let mut comparison = Comparison { samples: indices.len(), ..Comparison::default() };
         for index in indices {
             let (got, expected) = (actual.get(index).float(), self.element(value, index, 0.0).float());
@@ -324,7 +324,8 @@ impl Comparison {
     }
 
     fn judge(&self, precision: Precision) -> Result<()> {
-        let underflow = if precision == Precision::Fp16 { 2f64.powi(-24) } else { 1e-30 };
+        // A plan in BF16 may have layers in FP16.
+        let underflow = if precision == Precision::Fp32 { 1e-30 } else { 2f64.powi(-24) };
         let allowed =
             precision.tolerance() * self.norm.sqrt() + 8.0 * self.sensitivity.sqrt() + underflow * self.samples as f64;
         if self.error.sqrt() <= if self.is_on_grid { 0.0 } else { allowed } {

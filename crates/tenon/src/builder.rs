@@ -240,18 +240,8 @@ impl Builder {
         } else if self.gpu_arch.is_some() && self.device != Device::Cuda && !self.dla.uses_gpu() {
             Err(Error::input("option", format!("a GPU architecture was given for the {} device", self.device))
                 .help(if self.device == Device::Dla { "add --fallback cuda" } else { "add --device cuda" }))
-        } else if self.device == Device::Reference
-            && self
-                .layer_precisions
-                .iter()
-                .map(|(_, own)| own)
-                .chain(&self.precision)
-                .any(|own| *own == Precision::Fp16)
-        {
-            Err(Error::input("option", "the reference device does not compute in fp16")
-                .help("leave out --precision, or use --device cpu"))
         } else {
-            Ok(())
+            self.check_precisions()
         }
     }
 
@@ -345,12 +335,7 @@ impl Builder {
         test: bool,
     ) -> Result<Engine> {
         notices.extend_from_slice(&durable.variants[0].graph.source.notices);
-        if (durable.device, durable.precision) == (Device::Cpu, Precision::Fp16) {
-            notices.push(
-                "on the CPU, fp16 rounds weights and activations to FP16 and sums in FP32; it is no faster than fp32"
-                    .into(),
-            );
-        }
+        notices.extend(self.imitation_notice(&durable));
         if durable.placeholder_scales {
             notices.push("the INT8 scales are placeholders: the times hold, but the outputs mean nothing".into());
         }

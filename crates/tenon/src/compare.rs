@@ -47,6 +47,7 @@ impl Engine {
         let is_traced = self.chains().is_empty();
         let precision = match self.uses(Precision::Fp16) {
             _ if !is_traced => self.lowest_precision(),
+            _ if self.uses(Precision::Bf16) => Precision::Bf16,
             true => Precision::Fp16,
             false => Precision::Fp32,
         };
@@ -71,7 +72,10 @@ impl Engine {
     }
 
     fn lowest_precision(&self) -> Precision {
-        [Precision::Int8, Precision::Fp16].into_iter().find(|&precision| self.uses(precision)).unwrap_or_default()
+        [Precision::Int8, Precision::Bf16, Precision::Fp16]
+            .into_iter()
+            .find(|&precision| self.uses(precision))
+            .unwrap_or_default()
     }
 
     fn scales(&self) -> Scales {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use tenon_ir::{Error, Graph, Result};
-use tenon_runtime::{LayerPrecisions, Precision};
+use tenon_runtime::engine_file::Durable;
+use tenon_runtime::{Device, LayerPrecisions, Precision};
 
 use crate::Builder;
 use crate::int8::{self, Scales};
@@ -29,6 +30,37 @@ pub(crate) fn match_layers<T: Copy>(graph: &Graph, wishes: &[(String, T)]) -> Re
 }
 
 impl Builder {
+    pub(crate) fn check_precisions(&self) -> Result<()> {
+        let asked =
+            |precision| self.precision == Some(precision) || self.layer_precisions.iter().any(|own| own.1 == precision);
+        let lacking = match self.device {
+            Device::Cpu => None,
+            _ if asked(Precision::Bf16) => Some(Precision::Bf16),
+            Device::Reference if asked(Precision::Fp16) => Some(Precision::Fp16),
+            _ => None,
+        };
+        let Some(precision) = lacking else { return Ok(()) };
+        let other = if self.device == Device::Reference { "leave out --precision" } else { "use --precision fp16" };
+        Err(Error::input("option", format!("the {} device does not compute in {precision}", self.device))
+            .help(format!("{other}, or use --device cpu")))
+    }
+
+    /// What to say if the CPU lacks the instructions for an engine's precision.
+    pub(crate) fn imitation_notice(&self, durable: &Durable) -> Option<String> {
+        let notice = match durable.precision {
+            _ if durable.device != Device::Cpu => return None,
+            precision if tenon_cpu::has_arithmetic(self.instruction_set, precision) => return None,
+            Precision::Fp16 => {
+                "without Arm's FP16 instructions, fp16 on the CPU rounds weights and activations to FP16 and sums in FP32; it is no faster than fp32"
+            }
+            Precision::Bf16 => {
+                "without AVX-512 BF16, bf16 rounds the weights and inputs of layers to BF16 and multiplies in FP32; it is usually slower than fp32"
+            }
+            _ => return None,
+        };
+        Some(notice.into())
+    }
+
     pub(crate) fn resolve_precisions(&self, graph: &Graph) -> Result<LayerPrecisions> {
         match_layers(graph, &self.layer_precisions).map(LayerPrecisions)
     }

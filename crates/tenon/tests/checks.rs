@@ -16,7 +16,9 @@ fn plan(graph: &Graph, precision: Precision, peaks: &[range::Peak]) -> Plan {
 }
 
 fn executor(plan: &Plan) -> Box<dyn Executor> {
-    tenon_cpu::backend(None).load(&[Chosen::best(plan.clone())], &[]).unwrap().executor(1).unwrap()
+    // With instructions for FP16, tensors are not rounded between steps, and so cannot overflow there.
+    let cap = (plan.precision == Precision::Fp16).then_some(tenon::InstructionSet::Portable);
+    tenon_cpu::backend(cap).load(&[Chosen::best(plan.clone())], &[]).unwrap().executor(1).unwrap()
 }
 
 fn self_test(graph: &Graph, plan: &Plan) -> Result<SelfTest> {

@@ -150,6 +150,29 @@ fn one_layer_can_stay_in_fp32_within_fp16() {
 }
 
 #[test]
+fn bf16_rounds_says_so_survives_a_file_and_is_only_for_the_cpu() {
+    let folder = tempfile::tempdir().unwrap();
+    let (network, path) = (branches(1.0, &folder), folder.path().join("bf16.engine"));
+    let builder = Builder::new().precision(Precision::Bf16).max_instruction_set(tenon::InstructionSet::Avx2);
+    let (engine, exact) = (builder.build(&network).unwrap(), Builder::new().build(&network).unwrap());
+    let error = relative_error(&answer(&engine), &answer(&exact));
+    assert!((1e-4..3e-2).contains(&error), "{error}");
+    assert!(engine.notices().iter().any(|notice| notice.contains("without AVX-512 BF16")));
+
+    engine.save(&path).unwrap();
+    let loaded = Builder::new().max_instruction_set(tenon::InstructionSet::Avx2).self_test(true).load(&path).unwrap();
+    assert_eq!((loaded.info().precision, answer(&loaded)), (Precision::Bf16, answer(&engine)));
+    assert_eq!(engine.compare(&sample(99)).unwrap().fault, None);
+
+    for device in [Device::Reference, Device::Cuda, Device::Dla] {
+        for builder in [builder.clone(), Builder::new().layer_precision("*", Precision::Bf16)] {
+            let refusal = builder.device(device).build(&network).unwrap_err().to_string();
+            assert!(refusal.contains(&format!("the {device} device does not compute in bf16")), "{refusal}");
+        }
+    }
+}
+
+#[test]
 fn tensors_after_a_relu_are_more_exact_unless_kept_symmetric() {
     let network = branches(1.0, &tempfile::tempdir().unwrap());
     let exact = answer(&Builder::new().build(&network).unwrap());

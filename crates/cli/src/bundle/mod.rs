@@ -131,6 +131,7 @@ impl Bundle {
         let usual = if is_on_dla || is_half { Precision::Fp16 } else { Precision::Fp32 };
         let precision = self.precision.unwrap_or(if has_scales { Precision::Int8 } else { usual });
         match precision {
+            Precision::Bf16 => refuse("a bundle cannot ask trtexec for bf16", "use fp32, fp16 or int8"),
             _ if has_cache && is_quantised => {
                 refuse("the model is quantised already, and has its own scales", "leave out `--calibration`")
             }

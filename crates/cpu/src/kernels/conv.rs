@@ -3,6 +3,7 @@
 //! A task is a chunk of pixels and some panels of output channels. It takes a panel's weights a block at a time, so
 //! that the block stays in cache while every tile of the chunk uses it.
 
+use std::borrow::Cow;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -22,7 +23,7 @@ const MAX_CHUNK: usize = 120;
 /// Of weights. They stay in the first-level cache.
 pub(super) const BLOCK_BYTES: usize = 32 << 10;
 /// Weights up to this size stay in the second-level cache beside a chunk's pixels.
-const CACHED_WEIGHT_BYTES: usize = 384 << 10;
+pub(super) const CACHED_WEIGHT_BYTES: usize = 384 << 10;
 /// Enough to balance a few threads.
 pub(super) const WANTED_TASKS: usize = 16;
 
@@ -124,18 +125,23 @@ fn blocks([rows, columns]: &Phase, depth: usize, input: &Picture, max_rows: usiz
 }
 
 impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
-    /// The input channels in one row of weights.
-    const CHANNELS_PER_ROW: usize = if D::ON_BYTES { 4 } else { 1 };
+    /// Pairs of 16-bit floats lie in the shared scratch, with each group padded to whole pairs.
+    const READS_COPY: bool = D::CHANNELS_PER_ROW == 2;
 
     pub fn new(dot: D, plan: &Plan, step: &Step, conv: &Convolution, tile: TileShape) -> Self {
-        let (input, output) = (Picture::new(plan, &step.inputs[0]), Picture::new(plan, &step.output));
+        Self::reading(Picture::new(plan, &step.inputs[0]), dot, plan, step, conv, tile)
+    }
+
+    /// `input` stands in for the step's own.
+    pub fn reading(input: Picture, dot: D, plan: &Plan, step: &Step, conv: &Convolution, tile: TileShape) -> Self {
+        let output = Picture::new(plan, &step.output);
         let panels = panels::<S>(conv, tile.vectors);
         let vectors = conv.groups * conv.width.div_ceil(S::LANES);
-        let depth = conv.depth.div_ceil(Self::CHANNELS_PER_ROW);
+        let depth = conv.depth.div_ceil(D::CHANNELS_PER_ROW);
         let block_rows = BLOCK_BYTES / (tile.vectors * S::LANES * size_of::<f32>());
         // A little more costs less than a second block, whose sums pass through memory.
         let is_nearly_one = conv.phases.iter().all(|[y, x]| y.taps * x.taps * depth <= block_rows * 3 / 2);
-        let block_rows = if is_nearly_one { block_rows * 3 / 2 } else { block_rows };
+        let block_rows = D::MAX_TERMS.unwrap_or(if is_nearly_one { block_rows * 3 / 2 } else { block_rows });
         let (mut phases, mut rows_before) = (Vec::new(), if D::ON_BYTES { 2 } else { 0 });
         for axes in &conv.phases {
             let interior = [0, 1].map(|i| axes[i].interior(conv.input_step[i], input.shape[2 + i]));
@@ -172,7 +178,8 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         // A slice of a wider picture would bring its neighbours along.
         let pitch =
             |view: &View| (view.strides[3] == view.shape[1] as isize).then(|| view.shape[1] * view.dtype.size());
-        let input_pitch = pitch(&step.inputs[0]).map(|pitch| pitch * conv.input_step[1]);
+        let input_pitch = if Self::READS_COPY { Some(input.strides[3] as usize) } else { pitch(&step.inputs[0]) };
+        let input_pitch = input_pitch.map(|pitch| pitch * conv.input_step[1]);
         let streams =
             [input_pitch, step.inputs.get(1).and_then(pitch), pitch(&step.output)].map(Option::unwrap_or_default);
         Self {
@@ -187,7 +194,7 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
             exit: Exit::new(step),
             panels_per_task: if takes_all_panels { panels.len() } else { 1 },
             streams: (takes_all_panels && is_far && conv.groups * phases.len() == 1).then_some(streams),
-            panels_outermost: !weights_stay && weight_count * Self::CHANNELS_PER_ROW > step.inputs[0].elements() / 2,
+            panels_outermost: !weights_stay && weight_count * D::CHANNELS_PER_ROW > step.inputs[0].elements() / 2,
             panels,
             vectors,
             phases,
@@ -207,12 +214,14 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         let ([in_y, in_x], [out_y, out_x]) = (self.conv.input_step, self.conv.output_step);
         let (line, mut column) = (chunk.pixels.start / columns.positions, chunk.pixels.start % columns.positions);
         let (mut image, mut row, mut filled) = (line / rows.positions, line % rows.positions, 0);
+        let source = if Self::READS_COPY { Memory { arena: memory.shared.cast(), ..memory } } else { memory };
+        let group_bytes = if D::ON_BYTES { self.conv.depth } else { self.depth * size_of::<f32>() };
         while filled < chunk.pixels.len() {
             let count = (columns.positions - column).min(chunk.pixels.len() - filled);
             let (y, x) = ((rows.origin + row * out_y) as isize, (columns.origin + column * out_x) as isize);
-            let input = self.input.pixel(memory, image, (row * in_y) as isize, (column * in_x) as isize);
+            let input = self.input.pixel(source, image, (row * in_y) as isize, (column * in_x) as isize);
             let (output, residual) = (self.output.pixel(memory, image, y, x), self.residual.pixel(memory, image, y, x));
-            let input = input.wrapping_byte_add(group * self.conv.depth * size_of::<f32>() / Self::CHANNELS_PER_ROW);
+            let input = input.wrapping_byte_add(group * group_bytes);
             let row_at_edge = !interior[0].contains(&row);
             for (i, slot) in (filled..MAX_CHUNK.min(filled + count)).enumerate() {
                 table.inputs[slot] = input.wrapping_byte_offset((i * in_x) as isize * self.input.strides[3]);
@@ -287,15 +296,54 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
                     channels: panel.channels.len(),
                 };
                 // SAFETY: the table and the weights follow the step's views and `pack`; the first block fills `partial`.
-                unsafe { tile::multiply(self.dot, &block, &pixels, self.tile.pixels) };
+                unsafe {
+                    match D::MAX_TERMS {
+                        None => tile::multiply(self.dot, &block, &pixels, self.tile.pixels),
+                        Some(_) => self.multiply_in_short_sums(&block, &pixels),
+                    }
+                }
                 weights = weights.wrapping_add(floats);
             }
         }
     }
 
+    /// As [`tile::multiply`], but the block's own sums start from 0, and are then added to the others in FP32.
+    #[inline(always)]
+    unsafe fn multiply_in_short_sums(&self, block: &Block<'_>, pixels: &Pixels<'_>) {
+        let (dot, s, pitch) = (self.dot, self.dot.simd(), block.vectors * S::LANES);
+        let (mut short, zeros) = (MaybeUninit::<Partial>::uninit(), &[0.0; MAX_VECTORS * MAX_LANES]);
+        let short: *mut f32 = short.as_mut_ptr().cast();
+        // SAFETY: passed on from the caller. The first product fills a row of `short` for each pixel.
+        unsafe {
+            let part = Block { bias: Some(zeros.as_ptr()), partial: short, finish: None, ..*block };
+            tile::multiply(dot, &part, pixels, self.tile.pixels);
+            dot.enter(
+                #[inline(always)]
+                || {
+                    for row in (0..pixels.inputs.len()).map(|pixel| pixel * pitch) {
+                        let earlier = block.bias.unwrap_or(block.partial.add(row));
+                        for column in (0..block.vectors).map(|vector| vector * S::LANES) {
+                            let sum = s.add(s.load(earlier.add(column)), dot.widen(s.load(short.add(row + column))));
+                            s.store(block.partial.add(row + column), sum);
+                        }
+                    }
+                },
+            );
+            if block.finish.is_some() {
+                let ending = Block { taps: &[], runs: &[], weight_rows: 0, bias: None, ..*block };
+                tile::multiply(dot, &ending, pixels, self.tile.pixels);
+            }
+        }
+    }
+
+    /// Packs a layer of real numbers, whose weights `convert` gives the type that is multiplied.
+    pub fn pack_floats<T: Pod>(&self, packed: &mut [f32], convert: impl Fn(Cow<'_, [f32]>) -> Cow<'_, [T]>) {
+        self.pack_phases(packed, &convert(self.conv.stored_weights()), |_| self.conv.stored_bias().to_vec());
+    }
+
     /// Packs each phase's starting row, and then `weights` in rows of elements.
     fn pack_phases<T: Pod>(&self, packed: &mut [f32], weights: &[T], starts: impl Fn(&Phase) -> Vec<f32>) {
-        let (conv, per_row) = (&self.conv, Self::CHANNELS_PER_ROW);
+        let (conv, per_row) = (&self.conv, D::CHANNELS_PER_ROW);
         for phase in &self.phases {
             let starts = starts(&phase.axes);
             for panel in &self.panels {
@@ -364,7 +412,7 @@ impl<S: Simd, D: Dot<Simd = S>> Kernel for Direct<D> {
     fn pack(&self, packed: &mut [f32]) {
         let (conv, bias) = (&self.conv, self.conv.stored_bias());
         let Some(multipliers) = &conv.multipliers else {
-            return self.pack_phases(packed, &conv.stored_weights(), |_| bias.to_vec());
+            return self.pack_floats(packed, |weights| weights);
         };
         let groups = multipliers.chunks(conv.width).chain(bias.chunks(conv.width));
         let rows = packed.chunks_mut(conv.width.next_multiple_of(S::LANES));

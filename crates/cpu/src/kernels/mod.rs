@@ -17,6 +17,7 @@ mod lrn;
 mod masks;
 mod matmul;
 mod matrices;
+mod paired;
 mod reduce;
 mod resize;
 mod roi_align;
@@ -29,11 +30,14 @@ mod window;
 mod winograd;
 
 use tenon_ir::DType;
-use tenon_runtime::{Plan, Step, View, Work};
+use tenon_runtime::{Plan, Precision, Step, View, Work};
 
 use crate::pool::Pool;
 use crate::simd::Simd;
 use crate::simd::dot::{Dot, Floats, Small, Widened};
+use crate::simd::pairs::SoftBf16;
+use paired::Rank;
+pub(crate) use paired::has_arithmetic;
 use tile::TileShape;
 
 /// Where a running kernel finds its data.
@@ -136,6 +140,8 @@ pub(crate) enum Products {
     Native,
     Small,
     Widened,
+    Pairs,
+    SoftBf16,
 }
 
 #[derive(Clone, Copy)]
@@ -158,15 +164,27 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
         (is_small, Products::Small, Small::<S>::ACCUMULATORS),
         (on_bytes, Products::Widened, Widened::<S>::ACCUMULATORS),
     ];
-    let tiled = families.into_iter().filter(|(applies, ..)| *applies).flat_map(|(_, products, accumulators)| {
-        TileShape::ranked(conv.width.div_ceil(S::LANES), accumulators)
-            .into_iter()
-            .map(move |tile| Choice::Tiled(products, tile))
-    });
+    let tiles = |products, accumulators| {
+        let shapes = TileShape::ranked(conv.width.div_ceil(S::LANES), accumulators);
+        shapes.into_iter().map(move |tile| Choice::Tiled(products, tile))
+    };
+    let paired = |rank: Rank| {
+        let offered = paired::offer(s, step, conv).filter(|(_, own)| *own == rank);
+        offered.into_iter().flat_map(|(products, _)| match products {
+            Products::Pairs => tiles(products, S::Pairs::ACCUMULATORS),
+            _ => tiles(products, SoftBf16::<S>::ACCUMULATORS),
+        })
+    };
+    if paired(Rank::Alone).next().is_some() {
+        return paired(Rank::Alone).collect();
+    }
+    let tiled =
+        families.into_iter().filter(|(applies, ..)| *applies).flat_map(|(_, products, sums)| tiles(products, sums));
     let quads = window::quads::requirements(s, step, conv).map(|_| Choice::Quads);
     let depthwise = (conv.is_depthwise() && conv.sums_exactly_in_floats()).then_some(Choice::Special);
     let [faster, slower] = winograd::tactics::<S>(step, conv).map(|tactics| tactics.into_iter().map(Choice::Winograd));
-    quads.into_iter().chain(depthwise).chain(faster).chain(tiled).chain(slower).collect()
+    let leading = quads.into_iter().chain(depthwise).chain(paired(Rank::First)).chain(faster);
+    leading.chain(paired(Rank::AfterWinograd)).chain(tiled).chain(paired(Rank::Last)).chain(slower).collect()
 }
 
 impl Choice {
@@ -183,6 +201,8 @@ impl Choice {
                     Products::Native => S::Native::NAME,
                     Products::Small => Small::<S>::NAME,
                     Products::Widened => Widened::<S>::NAME,
+                    Products::Pairs => S::Pairs::NAME,
+                    Products::SoftBf16 => SoftBf16::<S>::NAME,
                 };
                 format!("{}.{family}.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES)
             }
@@ -196,7 +216,7 @@ impl Choice {
 /// A step with its kernel.
 pub(crate) struct Prepared {
     kernel: Box<dyn Kernel>,
-    /// In FP16, what rounds the output.
+    /// Where FP16 is only imitated, what rounds the output.
     rounding: Option<copy::RoundToHalf>,
     flushes_subnormals: bool,
     arena_bytes: usize,
@@ -214,6 +234,10 @@ impl Prepared {
                 }
                 Products::Small => Box::new(conv::Direct::new(Small(s), plan, step, conv, tile)),
                 Products::Widened => Box::new(conv::Direct::new(Widened(s), plan, step, conv, tile)),
+                Products::Pairs => {
+                    Box::new(paired::Paired::new(s.pairs().expect("`choices` found it"), plan, step, conv, tile))
+                }
+                Products::SoftBf16 => Box::new(paired::Paired::new(SoftBf16(s), plan, step, conv, tile)),
             },
             (Work::Conv(conv), Choice::Winograd(tactic)) => {
                 Box::new(winograd::Winograd::new(s, plan, step, conv, tactic))
@@ -249,7 +273,7 @@ impl Prepared {
                 None => Box::new(typed::Typed::new(plan, step)),
             },
         };
-        let rounds = is_float && plan.buffers[step.output.buffer].reduced;
+        let rounds = is_float && plan.buffers[step.output.buffer].reduced && !has_arithmetic(s, Precision::Fp16);
         Self {
             kernel,
             rounding: rounds.then(|| copy::RoundToHalf::new(plan, &step.output)),

@@ -1,6 +1,7 @@
 use std::arch::x86_64::{_mm256_castps_si256 as bits, _mm256_castsi256_ps as vector, *};
 
 use super::dot::Dot;
+use super::pairs::SoftBf16;
 use super::{Simd, register_methods};
 
 #[derive(Clone, Copy)]
@@ -22,6 +23,12 @@ impl Simd for Avx2 {
 
     fn native(self) -> Option<Vnni> {
         is_x86_feature_detected!("avxvnni").then_some(Vnni(self))
+    }
+
+    type Pairs = SoftBf16<Self>;
+
+    fn pairs(self) -> Option<Self::Pairs> {
+        None
     }
 
     #[inline(always)]
@@ -56,6 +63,8 @@ impl Simd for Avx2 {
             vector(_mm256_add_epi32(_mm256_add_epi32(bits(sums), even), odd))
         };
         fn push_byte(high, low) = vector(_mm256_or_si256(_mm256_slli_epi32::<8>(bits(high)), bits(low)));
+        fn low_half(x) = vector(_mm256_slli_epi32::<16>(bits(x)));
+        fn high_half(x) = vector(_mm256_and_si256(bits(x), _mm256_set1_epi32(!0xffff)));
         fn add_integers(a, b) = vector(_mm256_add_epi32(bits(a), bits(b)));
         fn integers_to_floats(x) = _mm256_cvtepi32_ps(bits(x));
         fn round_to_integers(x) = vector(_mm256_cvtps_epi32(x));

@@ -1,6 +1,8 @@
 use std::arch::x86_64::{_mm512_castps_si512 as bits, _mm512_castsi512_ps as vector, *};
+use std::mem::transmute;
 
 use super::dot::Dot;
+use super::pairs::Pairs;
 use super::{Simd, register_methods};
 
 #[derive(Clone, Copy)]
@@ -27,6 +29,12 @@ impl Simd for Avx512 {
 
     fn native(self) -> Option<Vnni> {
         is_x86_feature_detected!("avx512vnni").then_some(Vnni(self))
+    }
+
+    type Pairs = Bf16;
+
+    fn pairs(self) -> Option<Self::Pairs> {
+        is_x86_feature_detected!("avx512bf16").then_some(Bf16(self))
     }
 
     #[inline(always)]
@@ -61,6 +69,8 @@ impl Simd for Avx512 {
             vector(_mm512_add_epi32(_mm512_add_epi32(bits(sums), even), odd))
         };
         fn push_byte(high, low) = vector(_mm512_or_si512(_mm512_slli_epi32::<8>(bits(high)), bits(low)));
+        fn low_half(x) = vector(_mm512_slli_epi32::<16>(bits(x)));
+        fn high_half(x) = vector(_mm512_and_si512(bits(x), _mm512_set1_epi32(!0xffff)));
         fn add_integers(a, b) = vector(_mm512_add_epi32(bits(a), bits(b)));
         fn integers_to_floats(x) = _mm512_cvtepi32_ps(bits(x));
         fn round_to_integers(x) = vector(_mm512_cvtps_epi32(x));
@@ -168,5 +178,46 @@ impl Dot for Vnni {
     fn add_products(self, x: __m512, w: __m512, sums: __m512) -> __m512 {
         // SAFETY: holding `self` means that the CPU has the instruction.
         unsafe { vector(_mm512_dpbusd_epi32(bits(sums), bits(x), bits(w))) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Bf16(Avx512);
+
+impl Dot for Bf16 {
+    type Simd = Avx512;
+    const NAME: &'static str = "bf16.pairs";
+    const ON_BYTES: bool = false;
+    const CHANNELS_PER_ROW: usize = 2;
+    const FINISHES_IN_REGISTERS: bool = false;
+
+    #[inline(always)]
+    fn simd(self) -> Avx512 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn enter(self, body: impl FnOnce()) {
+        #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512bf16")]
+        fn enabled(body: impl FnOnce()) {
+            body();
+        }
+        // SAFETY: `detect` and `pairs` found these features.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    fn add_products(self, x: __m512, w: __m512, sums: __m512) -> __m512 {
+        // SAFETY: holding `self` means that the CPU has the instruction, and both vector types take any bits.
+        unsafe { _mm512_dpbf16_ps(sums, transmute::<__m512, __m512bh>(x), transmute::<__m512, __m512bh>(w)) }
+    }
+}
+
+impl Pairs for Bf16 {
+    type Half = half::bf16;
+
+    fn speed(self) -> Option<f64> {
+        // AMD's cores, which alone have SSE4a, issue the instruction as often as a multiply-add. Intel's do not.
+        Some(if is_x86_feature_detected!("sse4a") { 2.0 } else { 1.0 })
     }
 }

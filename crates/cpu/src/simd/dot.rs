@@ -1,5 +1,5 @@
-//! The ways to add products to a vector of sums. Each takes four bytes from each lane of its operands: one float, or
-//! four 8-bit integers. So one tile serves them all.
+//! The ways to add products to a vector of sums. Each takes four bytes from each lane of its operands: one float, two
+//! 16-bit floats, or four 8-bit integers. So one tile serves them all.
 
 use super::Simd;
 
@@ -11,6 +11,10 @@ pub(crate) trait Dot: Copy + Send + Sync + 'static {
     /// For the names of tactics.
     const NAME: &'static str;
     const ON_BYTES: bool = true;
+    /// The input channels in one row of weights.
+    const CHANNELS_PER_ROW: usize = if Self::ON_BYTES { 4 } else { 1 };
+    /// If sums are narrower than FP32, the rows after which they must be widened and start again from 0.
+    const MAX_TERMS: Option<usize> = None;
     /// Whether integer sums are so fast that it pays to have the usual epilogue in every tile's code.
     const FINISHES_IN_REGISTERS: bool = true;
     /// The most vectors that a tile can keep in registers as sums.
@@ -25,6 +29,12 @@ pub(crate) trait Dot: Copy + Send + Sync + 'static {
     }
 
     fn add_products(self, x: Vector<Self>, w: Vector<Self>, sums: Vector<Self>) -> Vector<Self>;
+
+    /// Sums as FP32 numbers.
+    #[inline(always)]
+    fn widen(self, sums: Vector<Self>) -> Vector<Self> {
+        sums
+    }
 }
 
 macro_rules! dots {

@@ -9,6 +9,7 @@ pub(crate) mod dot;
 pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+pub(crate) mod pairs;
 mod portable;
 
 #[cfg(target_arch = "aarch64")]
@@ -39,6 +40,11 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const HAS_SMALL_DOT: bool = false;
 
     fn native(self) -> Option<Self::Native>;
+
+    /// The products of 16-bit floats that some CPUs of this family have.
+    type Pairs: pairs::Pairs<Simd = Self>;
+
+    fn pairs(self) -> Option<Self::Pairs>;
 
     /// Calls `body` from a function that is compiled for this instruction set. Mark `body` `#[inline(always)]`.
     fn enter(self, body: impl FnOnce());
@@ -72,6 +78,9 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     }
     /// Moves each lane of `high` up by a byte, and puts the [`Byte`] that `low` holds below it.
     fn push_byte(self, high: Self::Vector, low: Self::Vector) -> Self::Vector;
+    /// The BF16 number in the low half of each lane.
+    fn low_half(self, x: Self::Vector) -> Self::Vector;
+    fn high_half(self, x: Self::Vector) -> Self::Vector;
     fn add_integers(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn integers_to_floats(self, x: Self::Vector) -> Self::Vector;
     /// Ties go to the even integer.

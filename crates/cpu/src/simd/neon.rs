@@ -1,6 +1,7 @@
 use std::arch::aarch64::{vreinterpretq_f32_s32 as vector, vreinterpretq_s32_f32 as bits, *};
 
 use super::dot::Dot;
+use super::pairs::{FP16_TERMS, Pairs};
 use super::{Simd, register_methods};
 
 #[derive(Clone, Copy)]
@@ -21,6 +22,12 @@ impl Simd for Neon {
 
     fn native(self) -> Option<DotProduct> {
         std::arch::is_aarch64_feature_detected!("dotprod").then_some(DotProduct(self))
+    }
+
+    type Pairs = Fp16;
+
+    fn pairs(self) -> Option<Self::Pairs> {
+        std::arch::is_aarch64_feature_detected!("fp16").then_some(Fp16(self))
     }
 
     #[inline(always)]
@@ -44,6 +51,8 @@ impl Simd for Neon {
             vector(vaddq_s32(bits(sums), vpaddq_s32(vpaddlq_s16(low), vpaddlq_s16(high))))
         };
         fn push_byte(high, low) = vector(vsliq_n_s32::<8>(bits(low), bits(high)));
+        fn low_half(x) = vector(vshlq_n_s32::<16>(bits(x)));
+        fn high_half(x) = vector(vandq_s32(bits(x), vdupq_n_s32(!0xffff)));
         fn add_integers(a, b) = vector(vaddq_s32(bits(a), bits(b)));
         fn integers_to_floats(x) = vcvtq_f32_s32(bits(x));
         fn round_to_integers(x) = vector(vcvtnq_s32_f32(x));
@@ -138,5 +147,61 @@ impl Dot for DotProduct {
     fn add_products(self, x: float32x4_t, w: float32x4_t, sums: float32x4_t) -> float32x4_t {
         // SAFETY: holding `self` means that the CPU has the instruction.
         unsafe { sdot(x, w, sums) }
+    }
+}
+
+/// Multiplies and sums eight FP16 numbers at a time. The instructions that sum them in FP32 take only four, like FP32's
+/// own, and few CPUs have them.
+#[derive(Clone, Copy)]
+pub(crate) struct Fp16(Neon);
+
+impl Dot for Fp16 {
+    type Simd = Neon;
+    const NAME: &'static str = "fp16.pairs";
+    const ON_BYTES: bool = false;
+    const CHANNELS_PER_ROW: usize = 2;
+    const FINISHES_IN_REGISTERS: bool = false;
+    const MAX_TERMS: Option<usize> = Some(FP16_TERMS);
+
+    #[inline(always)]
+    fn simd(self) -> Neon {
+        self.0
+    }
+
+    #[inline(always)]
+    fn enter(self, body: impl FnOnce()) {
+        #[target_feature(enable = "fp16")]
+        fn enabled(body: impl FnOnce()) {
+            body();
+        }
+        // SAFETY: `pairs` found the feature.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    fn add_products(self, x: float32x4_t, w: float32x4_t, sums: float32x4_t) -> float32x4_t {
+        // SAFETY: holding `self` means that the CPU has the instruction.
+        unsafe {
+            let (x, w, sums) = (vreinterpretq_f16_f32(x), vreinterpretq_f16_f32(w), vreinterpretq_f16_f32(sums));
+            vreinterpretq_f32_f16(vfmaq_f16(sums, x, w))
+        }
+    }
+
+    #[inline(always)]
+    fn widen(self, sums: float32x4_t) -> float32x4_t {
+        // SAFETY: holding `self` means that the CPU has the instructions.
+        unsafe {
+            let halves = vreinterpretq_f16_f32(sums);
+            vpaddq_f32(vcvt_f32_f16(vget_low_f16(halves)), vcvt_high_f32_f16(halves))
+        }
+    }
+}
+
+impl Pairs for Fp16 {
+    type Half = half::f16;
+
+    fn speed(self) -> Option<f64> {
+        // Twice the lanes, less the broadcasts of pairs and the widening of short sums.
+        Some(1.3)
     }
 }

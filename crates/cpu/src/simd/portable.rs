@@ -1,6 +1,7 @@
 //! Plain Rust on arrays, which the compiler maps to whatever the baseline target has.
 
 use super::dot::Widened;
+use super::pairs::SoftFp16;
 use super::{Byte, Simd};
 
 #[derive(Clone, Copy)]
@@ -40,6 +41,12 @@ impl Simd for Portable {
         None
     }
 
+    type Pairs = SoftFp16;
+
+    fn pairs(self) -> Option<Self::Pairs> {
+        Some(SoftFp16)
+    }
+
     #[inline(always)]
     fn enter(self, body: impl FnOnce()) {
         body();
@@ -60,6 +67,8 @@ impl Simd for Portable {
             lane_of(products.fold(integer(sums), i32::wrapping_add))
         };
         fn push_byte(high, low) = lane_of(integer(high) << 8 | integer(low) & 0xff);
+        fn low_half(x) = lane_of(integer(x) << 16);
+        fn high_half(x) = lane_of(integer(x) & !0xffff);
         fn add_integers(a, b) = lane_of(integer(a).wrapping_add(integer(b)));
         fn integers_to_floats(x) = integer(x) as f32;
         fn round_to_integers(x) = lane_of(x.round_ties_even() as i32);

@@ -20,8 +20,8 @@ const FP16_MAX: f32 = 65504.0;
 /// `shifts` is from [`crate::range::shifts`], and `own` has the layers that do not take the precision of `layouts`.
 pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisions) -> Result<Plan> {
     let of_reals = |node| match own.of(graph, node, layouts.precision) {
-        Precision::Fp16 => Precision::Fp16,
-        _ => Precision::Fp32,
+        Precision::Int8 => Precision::Fp32,
+        real => real,
     };
     let precisions: Vec<_> = graph.nodes.iter().map(of_reals).collect();
     Error::all(graph.nodes.iter().zip(&precisions).filter_map(|(node, &precision)| {
@@ -54,7 +54,7 @@ pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisio
         lowering.checkpoint(output.value, port.clone());
     }
     let Lowering { places: Placement { buffers, .. }, steps, checkpoints, .. } = lowering;
-    let precision = if precisions.contains(&Precision::Fp16) { Precision::Fp16 } else { Precision::Fp32 };
+    let precision = precisions.iter().copied().min_by_key(|precision| precision.bits()).unwrap_or_default();
     let mut plan = Plan { precision, steps, buffers, inputs, outputs, checkpoints, arena_bytes: 0 };
     arena::allocate(&mut plan);
     Ok(plan)

@@ -7,6 +7,7 @@ mod devices;
 mod discrete;
 mod export;
 mod generator;
+mod halves;
 mod harness;
 mod integers;
 mod products;
