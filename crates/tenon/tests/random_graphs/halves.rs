@@ -8,6 +8,7 @@ use tenon::{InstructionSet, Precision};
 use crate::harness::Case;
 use crate::{assert_covers, cases, check_backend, generator, transformer};
 
+#[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln` prints")]
 fn check(precision: Precision, sets: &[InstructionSet], cases: &[Case]) {
     for &set in sets {
         let tactics = check_backend(&*tenon_cpu::backend(Some(set)), precision, cases);

@@ -129,7 +129,9 @@ fn passes_keep_the_answers_and_text_reads_back() {
 
 #[test]
 fn cpu_matches_the_reference() {
-    let cases = cases(300);
+    let mut cases = cases(300);
+    // A CPU fuses the products of every transformer.
+    cases.push(products::case(0));
     for set in InstructionSet::available() {
         let backend = tenon_cpu::backend(Some(set));
         assert_eq!(backend.target(), set.to_string());

@@ -13,6 +13,10 @@ use crate::{assert_covers, check_backend};
 const SIZES: [[usize; 3]; 6] = [[50, 4, 131], [32, 700, 9], [1, 70, 67], [97, 33, 1], [7, 1, 20], [2, 3, 4200]];
 const LAYOUTS: u64 = 4;
 
+pub fn case(seed: u64) -> Case {
+    Case::new(format!("product {seed}"), network(seed))
+}
+
 fn network(seed: u64) -> Graph {
     let [rows, depth, columns] = SIZES[(seed / LAYOUTS) as usize];
     let mut random = Rng::with_seed(seed);
@@ -39,8 +43,7 @@ fn network(seed: u64) -> Graph {
 
 #[test]
 fn cpu_matches_the_reference_on_matrix_products() {
-    let seeds = (0..SIZES.len() as u64 * LAYOUTS).into_par_iter();
-    let cases: Vec<_> = seeds.map(|seed| Case::new(format!("product {seed}"), network(seed))).collect();
+    let cases: Vec<_> = (0..SIZES.len() as u64 * LAYOUTS).into_par_iter().map(case).collect();
     for set in InstructionSet::available() {
         let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases);
         assert_covers(&tactics, &["matmul", "softmax"]);
