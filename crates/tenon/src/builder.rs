@@ -9,8 +9,8 @@ use tenon_ir::{CustomLayer, CustomLayers, Error, ErrorKind, Graph, Result, file}
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::range::{self, Peak};
 use tenon_runtime::{
-    Backend, Chosen, ConstantPool, Device, Executor, LayerPrecisions, Plan, Precision, Progress, TimingCache, Variant,
-    align_taps, describe_steps, lower,
+    Backend, Chosen, ConstantPool, Device, Executor, LayerPrecisions, Layouts, Plan, Precision, Progress, TimingCache,
+    Variant, align_taps, describe_steps, lower,
 };
 
 use crate::Network;
@@ -238,7 +238,9 @@ impl Builder {
     /// Runs `graph` as it is on the CPU, for work that looks at the tensors between steps.
     pub(crate) fn fp32_executor(&self, graph: &Graph) -> Result<(Arc<Plan>, Box<dyn Executor>)> {
         let (backend, shifts) = (tenon_cpu::backend(self.instruction_set), vec![0; graph.values.len()]);
-        let plan = Arc::new(lower(graph, backend.layouts(Precision::Fp32), &shifts, &LayerPrecisions::default())?);
+        // A fused step would hide the tensors within it.
+        let layouts = Layouts { scales_normalized: false, attends: |_, _| false, ..backend.layouts(Precision::Fp32) };
+        let plan = Arc::new(lower(graph, layouts, &shifts, &LayerPrecisions::default())?);
         let executor = backend.load(&[Chosen::best(Arc::clone(&plan))], &[])?.executor(self.thread_count())?;
         Ok((plan, executor))
     }
@@ -254,18 +256,8 @@ impl Builder {
         } else if self.gpu_arch.is_some() && self.device != Device::Cuda && !self.dla.uses_gpu() {
             Err(Error::input("option", format!("a GPU architecture was given for the {} device", self.device))
                 .help(if self.device == Device::Dla { "add --fallback cuda" } else { "add --device cuda" }))
-        } else if self.device == Device::Reference
-            && self
-                .layer_precisions
-                .iter()
-                .map(|(_, own)| own)
-                .chain(&self.precision)
-                .any(|own| *own == Precision::Fp16)
-        {
-            Err(Error::input("option", "the reference device does not compute in fp16")
-                .help("leave out --precision, or use --device cpu"))
         } else {
-            Ok(())
+            self.check_precisions()
         }
     }
 
@@ -359,12 +351,7 @@ impl Builder {
         test: bool,
     ) -> Result<Engine> {
         notices.extend_from_slice(&durable.variants[0].graph.source.notices);
-        if (durable.device, durable.precision) == (Device::Cpu, Precision::Fp16) {
-            notices.push(
-                "on the CPU, fp16 rounds weights and activations to FP16 and sums in FP32; it is no faster than fp32"
-                    .into(),
-            );
-        }
+        notices.extend(self.imitation_notice(&durable));
         if durable.placeholder_scales {
             notices.push("the INT8 scales are placeholders: the times hold, but the outputs mean nothing".into());
         }

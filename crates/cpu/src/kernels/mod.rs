@@ -4,6 +4,7 @@
 //! task. So results do not depend on the number of threads.
 #![allow(unsafe_code)]
 
+mod attention;
 mod bytes;
 mod conv;
 mod copy;
@@ -15,9 +16,12 @@ mod lookahead;
 mod lrn;
 mod masks;
 mod matmul;
+mod matrices;
+mod paired;
 mod reduce;
 mod resize;
 mod roi_align;
+mod softmax;
 mod sort;
 mod subnormals;
 mod tile;
@@ -26,11 +30,14 @@ mod window;
 mod winograd;
 
 use tenon_ir::DType;
-use tenon_runtime::{Plan, Step, View, Work};
+use tenon_runtime::{Plan, Precision, Step, View, Work};
 
 use crate::pool::Pool;
 use crate::simd::Simd;
 use crate::simd::dot::{Dot, Floats, Small, Widened};
+use crate::simd::pairs::SoftBf16;
+use paired::Rank;
+pub(crate) use paired::has_arithmetic;
 use tile::TileShape;
 
 /// Where a running kernel finds its data.
@@ -133,6 +140,8 @@ pub(crate) enum Products {
     Native,
     Small,
     Widened,
+    Pairs,
+    SoftBf16,
 }
 
 #[derive(Clone, Copy)]
@@ -157,11 +166,22 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
         (is_small, Products::Small, Small::<S>::ACCUMULATORS),
         (on_bytes, Products::Widened, Widened::<S>::ACCUMULATORS),
     ];
-    let tiled = families.into_iter().filter(|(applies, ..)| *applies).flat_map(|(_, products, accumulators)| {
-        TileShape::ranked(conv.width.div_ceil(S::LANES), accumulators)
-            .into_iter()
-            .map(move |tile| Choice::Tiled(products, tile))
-    });
+    let tiles = |products, accumulators| {
+        let shapes = TileShape::ranked(conv.width.div_ceil(S::LANES), accumulators);
+        shapes.into_iter().map(move |tile| Choice::Tiled(products, tile))
+    };
+    let paired = |rank: Rank| {
+        let offered = paired::offer(s, step, conv).filter(|(_, own)| *own == rank);
+        offered.into_iter().flat_map(|(products, _)| match products {
+            Products::Pairs => tiles(products, S::Pairs::ACCUMULATORS),
+            _ => tiles(products, SoftBf16::<S>::ACCUMULATORS),
+        })
+    };
+    if paired(Rank::Alone).next().is_some() {
+        return paired(Rank::Alone).collect();
+    }
+    let tiled =
+        families.into_iter().filter(|(applies, ..)| *applies).flat_map(|(_, products, sums)| tiles(products, sums));
     let quads = window::quads::requirements(s, step, conv).map(|_| Choice::Quads);
     let depthwise = (conv.is_depthwise() && conv.sums_exactly_in_floats()).then_some(Choice::Special);
     let [faster, slower] = winograd::tactics::<S>(step, conv).map(|tactics| tactics.into_iter().map(Choice::Winograd));
@@ -169,7 +189,8 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
     let tile = TileShape::ranked(conv.width.div_ceil(S::LANES), S::ACCUMULATORS)[0];
     let strips = |wins| (conv::strips::wins::<S>(step, conv, tile) == Some(wins)).then_some(Choice::Strips(tile));
     let special = quads.into_iter().chain(rows).chain(depthwise);
-    special.chain(faster).chain(strips(true)).chain(tiled).chain(strips(false)).chain(slower).collect()
+    let leading = special.chain(paired(Rank::First)).chain(faster).chain(paired(Rank::AfterWinograd));
+    leading.chain(strips(true)).chain(tiled).chain(strips(false)).chain(paired(Rank::Last)).chain(slower).collect()
 }
 
 impl Choice {
@@ -190,6 +211,8 @@ impl Choice {
                     Products::Native => S::Native::NAME,
                     Products::Small => Small::<S>::NAME,
                     Products::Widened => Widened::<S>::NAME,
+                    Products::Pairs => S::Pairs::NAME,
+                    Products::SoftBf16 => SoftBf16::<S>::NAME,
                 };
                 format!("{}.{family}.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES)
             }
@@ -205,7 +228,7 @@ impl Choice {
 /// A step with its kernel.
 pub(crate) struct Prepared {
     kernel: Box<dyn Kernel>,
-    /// In FP16, what rounds the output.
+    /// Where FP16 is only imitated, what rounds the output.
     rounding: Option<copy::RoundToHalf>,
     flushes_subnormals: bool,
     arena_bytes: usize,
@@ -223,6 +246,10 @@ impl Prepared {
                 }
                 Products::Small => Box::new(conv::Direct::new(Small(s), plan, step, conv, tile)),
                 Products::Widened => Box::new(conv::Direct::new(Widened(s), plan, step, conv, tile)),
+                Products::Pairs => {
+                    Box::new(paired::Paired::new(s.pairs().expect("`choices` found it"), plan, step, conv, tile))
+                }
+                Products::SoftBf16 => Box::new(paired::Paired::new(SoftBf16(s), plan, step, conv, tile)),
             },
             (Work::Conv(conv), Choice::Winograd(tactic)) => {
                 Box::new(winograd::Winograd::new(s, plan, step, conv, tactic))
@@ -235,7 +262,7 @@ impl Prepared {
             (Work::Resize(resize), _) => Box::new(resize::Resize::new(s, plan, step, resize)),
             (Work::Lrn(lrn), _) => Box::new(lrn::Lrn::new(s, plan, step, *lrn)),
             (Work::Custom(_), _) => unreachable!("the executor runs a custom layer itself"),
-            (Work::Attention { .. }, _) => unreachable!("this back end does not ask for it"),
+            (Work::Attention { scale }, _) => Box::new(attention::Attention::new(s, plan, step, *scale)),
             (Work::MatMul, _) => Box::new(matmul::MatMul::new(s, plan, step)),
             (Work::Softmax { .. } | Work::Normalize { .. }, _) => Box::new(reduce::Reduce::new(s, plan, step)),
             (Work::RoiAlign(align), _) => Box::new(roi_align::RoiAlign::new(s, plan, step, *align)),
@@ -260,11 +287,12 @@ impl Prepared {
                 None => Box::new(typed::Typed::new(plan, step)),
             },
         };
-        let rounds = is_float && plan.buffers[step.output.buffer].reduced;
+        let rounds = is_float && plan.buffers[step.output.buffer].reduced && !has_arithmetic(s, Precision::Fp16);
         Self {
             kernel,
             rounding: rounds.then(|| copy::RoundToHalf::new(plan, &step.output)),
-            flushes_subnormals: matches!(step.work, Work::Conv(_) | Work::MatMul) && !meets_grid,
+            flushes_subnormals: matches!(step.work, Work::Conv(_) | Work::MatMul | Work::Attention { .. })
+                && !meets_grid,
             arena_bytes: step
                 .views()
                 .map(|view| plan.byte_range(view).end + view.grid.map_or(0, |_| Plan::BYTE_SLACK))

@@ -7,9 +7,11 @@ mod devices;
 mod discrete;
 mod export;
 mod generator;
+mod halves;
 mod harness;
 mod integers;
 mod mobile;
+mod products;
 mod transformers;
 mod winograd;
 
@@ -129,7 +131,9 @@ fn passes_keep_the_answers_and_text_reads_back() {
 
 #[test]
 fn cpu_matches_the_reference() {
-    let cases = cases(300);
+    let mut cases = cases(300);
+    // A CPU fuses the products of every transformer.
+    cases.push(products::case(0));
     for set in InstructionSet::available() {
         let backend = tenon_cpu::backend(Some(set));
         assert_eq!(backend.target(), set.to_string());
@@ -232,7 +236,10 @@ fn gpu_matches_the_reference_on_transformers() {
 fn cpu_matches_the_reference_on_transformers() {
     let cases = transformer_cases();
     cases.par_iter().for_each(Case::check_passes_and_text);
-    check_backend(&*tenon_cpu::backend(None), Precision::Fp32, &cases);
+    for set in InstructionSet::available() {
+        let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases);
+        assert_covers(&tactics, &["attention", "normalize"]);
+    }
 }
 
 #[test]
