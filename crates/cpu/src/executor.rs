@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 use tenon_ir::{Error, Result};
-use tenon_runtime::{Chosen, Executor, Plan, Program, Work};
+use tenon_runtime::{Chosen, Executor, Plan, Program, Step, WeightsKey, Work};
 
 use crate::kernels::{self, Prepared};
 use crate::memory::Pages;
@@ -26,6 +26,11 @@ pub(crate) struct CpuProgram {
     weights: Pages,
 }
 
+fn weights_keys(step: &Step) -> Vec<WeightsKey> {
+    let key = |part: &Step| if let Work::Conv(conv) = &part.work { Some(conv.weights_key()) } else { None };
+    step.parts.iter().chain([step]).filter_map(key).collect()
+}
+
 impl CpuProgram {
     pub fn new<S: Simd>(simd: S, chosen: &[Chosen]) -> Result<Self> {
         let (mut plans, mut places, mut owners, mut end) = (Vec::new(), HashMap::new(), Vec::new(), 0);
@@ -37,7 +42,7 @@ impl CpuProgram {
                 let kernel = (!is_custom).then(|| Prepared::new(simd, &chosen.plan, step, choice));
                 let bytes = kernel.as_ref().map_or(0, Prepared::weight_count) * size_of::<f32>();
                 let start = match &step.work {
-                    Work::Conv(conv) => *places.entry((conv.weights_key(), choice.packing::<S>(step))).or_insert(end),
+                    Work::Conv(_) => *places.entry((weights_keys(step), choice.packing::<S>(step))).or_insert(end),
                     _ => end,
                 };
                 if start == end && bytes > 0 {
@@ -89,6 +94,26 @@ impl CpuExecutor {
     fn plan(&self) -> &Arc<Plan> {
         &self.program.plans[self.selected].0
     }
+
+    fn step(&mut self, index: usize, is_watched: bool) -> Result<()> {
+        let (plan, loaded) = &self.program.plans[self.selected];
+        let (step, LoadedStep { kernel, weights }) = (&plan.steps[index], &loaded[index]);
+        if let Some(kernel) = kernel {
+            let weights = bytemuck::cast_slice(&self.program.weights.bytes()[weights.clone()]);
+            kernel.run(
+                &mut self.pool,
+                self.arena.bytes_mut(),
+                bytemuck::cast_slice_mut(self.scratch.bytes_mut()),
+                weights,
+                is_watched,
+            );
+        } else if let Work::Custom(custom) = &step.work {
+            let ranges = [&step.inputs[0], &step.output].map(|view| plan.byte_range(view));
+            let [inputs, outputs] = self.arena.bytes_mut().get_disjoint_mut(ranges).expect("they are two buffers");
+            custom.run(inputs, outputs).map_err(|error| error.layer(&step.layers[0]))?;
+        }
+        Ok(())
+    }
 }
 
 impl Executor for CpuExecutor {
@@ -108,7 +133,7 @@ impl Executor for CpuExecutor {
 
     fn run(&mut self) -> Result<Duration> {
         let start = Instant::now();
-        (0..self.plan().steps.len()).try_for_each(|index| self.run_step(index))?;
+        (0..self.plan().steps.len()).try_for_each(|index| self.step(index, false))?;
         Ok(start.elapsed())
     }
 
@@ -116,28 +141,13 @@ impl Executor for CpuExecutor {
         let steps = 0..self.plan().steps.len();
         let time = |index| {
             let start = Instant::now();
-            self.run_step(index).map(|()| start.elapsed())
+            self.step(index, false).map(|()| start.elapsed())
         };
         steps.map(time).collect()
     }
 
     fn run_step(&mut self, index: usize) -> Result<()> {
-        let (plan, loaded) = &self.program.plans[self.selected];
-        let (step, LoadedStep { kernel, weights }) = (&plan.steps[index], &loaded[index]);
-        if let Some(kernel) = kernel {
-            let weights = bytemuck::cast_slice(&self.program.weights.bytes()[weights.clone()]);
-            kernel.run(
-                &mut self.pool,
-                self.arena.bytes_mut(),
-                bytemuck::cast_slice_mut(self.scratch.bytes_mut()),
-                weights,
-            );
-        } else if let Work::Custom(custom) = &step.work {
-            let ranges = [&step.inputs[0], &step.output].map(|view| plan.byte_range(view));
-            let [inputs, outputs] = self.arena.bytes_mut().get_disjoint_mut(ranges).expect("they are two buffers");
-            custom.run(inputs, outputs).map_err(|error| error.layer(&step.layers[0]))?;
-        }
-        Ok(())
+        self.step(index, true)
     }
 
     fn read_arena(&mut self, range: Range<usize>) -> Result<Vec<u8>> {

@@ -49,6 +49,8 @@ impl<S: Simd> Backend for Cpu<S> {
             converted_channels: 0,
             scales_normalized: true,
             attends: |_, head_size| head_size > 0,
+            joins: if precision == Precision::Fp32 { kernels::chain::suits::<S> } else { |_| false },
+            kept_bytes: 24 << 20,
         }
     }
 

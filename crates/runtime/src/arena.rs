@@ -39,13 +39,37 @@ impl Arena {
     }
 }
 
-pub(crate) fn allocate(plan: &mut Plan) {
+/// Freed places that wait for a buffer of the same size.
+struct Kept {
+    starts: BTreeMap<usize, Vec<usize>>,
+    room: usize,
+    largest: usize,
+}
+
+impl Kept {
+    fn take(&mut self, bytes: usize) -> Option<usize> {
+        self.starts.get_mut(&bytes)?.pop().inspect(|_| self.room += bytes)
+    }
+
+    fn keep(&mut self, start: usize, bytes: usize) -> bool {
+        let fits = bytes <= self.room.min(self.largest);
+        if fits {
+            self.room -= bytes;
+            self.starts.entry(bytes).or_default().push(start);
+        }
+        fits
+    }
+}
+
+/// `kept_bytes` is as in [`crate::Layouts`].
+pub(crate) fn allocate(plan: &mut Plan, kept_bytes: usize) {
     let size = |buffer: &Buffer| buffer.bytes.max(1).next_multiple_of(Plan::ALIGNMENT);
     let mut last_use = vec![0; plan.buffers.len()];
     for (index, step) in plan.steps.iter().enumerate() {
         step.views().for_each(|view| last_use[view.buffer] = index);
     }
     let mut arena = Arena::default();
+    let mut kept = Kept { starts: BTreeMap::new(), room: kept_bytes, largest: kept_bytes / 4 };
     let mut placed: Vec<_> = plan.buffers.iter().map(|buffer| buffer.role != Role::Scratch).collect();
     for buffer in plan.buffers.iter_mut().filter(|buffer| buffer.role != Role::Scratch) {
         buffer.start = arena.take(size(buffer));
@@ -53,13 +77,15 @@ pub(crate) fn allocate(plan: &mut Plan) {
     for (index, step) in plan.steps.iter().enumerate() {
         for view in step.views().filter(|view| !std::mem::replace(&mut placed[view.buffer], true)) {
             let buffer = &mut plan.buffers[view.buffer];
-            buffer.start = arena.take(size(buffer));
+            buffer.start = kept.take(size(buffer)).unwrap_or_else(|| arena.take(size(buffer)));
         }
         for view in step.views() {
             let buffer = &plan.buffers[view.buffer];
             if buffer.role == Role::Scratch && last_use[view.buffer] == index {
                 last_use[view.buffer] = usize::MAX;
-                arena.give_back(buffer.start, size(buffer));
+                if !kept.keep(buffer.start, size(buffer)) {
+                    arena.give_back(buffer.start, size(buffer));
+                }
             }
         }
     }

@@ -239,7 +239,12 @@ impl Builder {
     pub(crate) fn fp32_executor(&self, graph: &Graph) -> Result<(Arc<Plan>, Box<dyn Executor>)> {
         let (backend, shifts) = (tenon_cpu::backend(self.instruction_set), vec![0; graph.values.len()]);
         // A fused step would hide the tensors within it.
-        let layouts = Layouts { scales_normalized: false, attends: |_, _| false, ..backend.layouts(Precision::Fp32) };
+        let layouts = Layouts {
+            scales_normalized: false,
+            attends: |_, _| false,
+            joins: |_| false,
+            ..backend.layouts(Precision::Fp32)
+        };
         let plan = Arc::new(lower(graph, layouts, &shifts, &LayerPrecisions::default())?);
         let executor = backend.load(&[Chosen::best(Arc::clone(&plan))], &[])?.executor(self.thread_count())?;
         Ok((plan, executor))

@@ -177,9 +177,11 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         chunks.sort_by_key(|chunk| chunk.pixels.start);
         let takes_all_panels = weights_stay && chunks.len() >= WANTED_TASKS;
         let is_far = step.views().map(|view| view.elements() * view.dtype.size()).sum::<usize>() > FAR_BYTES;
-        // A slice of a wider picture would bring its neighbours along.
-        let pitch =
-            |view: &View| (view.strides[3] == view.shape[1] as isize).then(|| view.shape[1] * view.dtype.size());
+        // A slice of a wider picture would bring its neighbours along, and rows that share one place are near already.
+        let pitch = |view: &View| {
+            let moves_on = view.shape[2] == 1 || view.strides[2] != 0;
+            (view.strides[3] == view.shape[1] as isize && moves_on).then(|| view.shape[1] * view.dtype.size())
+        };
         let input_pitch = if Self::READS_COPY { Some(input.strides[3] as usize) } else { pitch(&step.inputs[0]) };
         let input_pitch = input_pitch.map(|pitch| pitch * conv.input_step[1]);
         let streams =

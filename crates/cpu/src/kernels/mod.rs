@@ -6,6 +6,7 @@
 
 mod attention;
 mod bytes;
+pub(crate) mod chain;
 mod conv;
 mod copy;
 mod elementwise;
@@ -48,6 +49,8 @@ pub(crate) struct Memory {
     /// As [`Scratch`] asks: for all the step's tasks, and for the running thread alone.
     shared: *mut f32,
     own: *mut f32,
+    /// Whether a check will look at the step's workspace.
+    is_watched: bool,
 }
 
 /// The floats that a kernel works in, beside the arena.
@@ -125,6 +128,11 @@ trait Kernel: Send + Sync {
         Scratch::default()
     }
 
+    /// At the start of each thread's own scratch. They are 0 when the step begins.
+    fn cleared_floats(&self) -> usize {
+        0
+    }
+
     fn weight_count(&self) -> usize {
         0
     }
@@ -157,7 +165,7 @@ pub(crate) enum Choice {
 
 /// The best comes first.
 pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
-    let Work::Conv(conv) = &step.work else { return vec![Choice::Special] };
+    let (Work::Conv(conv), []) = (&step.work, &step.parts[..]) else { return vec![Choice::Special] };
     let is_small = S::HAS_SMALL_DOT && step.inputs[0].grid.is_some_and(|grid| grid.max - grid.min < 128);
     let on_bytes = conv.multipliers.is_some();
     let families = [
@@ -220,6 +228,7 @@ impl Choice {
             Self::Winograd(tactic) => format!("{}.{}", step.kind(), tactic.name()),
             Self::Quads => step.special_name() + ".quads",
             Self::Rows => step.special_name() + ".rows",
+            Self::Special if !step.parts.is_empty() => format!("conv.chain.{}", step.parts.len()),
             Self::Special => step.special_name(),
         }
     }
@@ -239,6 +248,7 @@ impl Prepared {
         let is_float = step.output.dtype == DType::F32;
         let meets_grid = step.views().any(|view| view.grid.is_some());
         let kernel: Box<dyn Kernel> = match (&step.work, choice) {
+            _ if !step.parts.is_empty() => Box::new(chain::Chain::new(s, plan, step)),
             (Work::Conv(conv), Choice::Tiled(products, tile)) => match products {
                 Products::Floats => Box::new(conv::Direct::new(Floats(s), plan, step, conv, tile)),
                 Products::Native => {
@@ -313,12 +323,14 @@ impl Prepared {
         self.kernel.scratch()
     }
 
-    pub fn run(&self, pool: &mut Pool, arena: &mut [u8], scratch: &mut [f32], weights: &[f32]) {
+    pub fn run(&self, pool: &mut Pool, arena: &mut [u8], scratch: &mut [f32], weights: &[f32], is_watched: bool) {
         let needed = self.scratch();
         assert!(arena.len() >= self.arena_bytes && arena.as_ptr().cast::<f64>().is_aligned());
         assert!(weights.len() == self.weight_count() && size_of_val(scratch) >= needed.bytes(pool.threads()));
+        (0..pool.threads())
+            .for_each(|thread| scratch[needed.start(thread)..][..self.kernel.cleared_floats()].fill(0.0));
         let shared = scratch.as_mut_ptr();
-        let memory = &Memory { arena: arena.as_mut_ptr(), weights: weights.as_ptr(), shared, own: shared };
+        let memory = &Memory { arena: arena.as_mut_ptr(), weights: weights.as_ptr(), shared, own: shared, is_watched };
         let mut share = |tasks: usize, run: &(dyn Fn(usize, Memory) + Sync)| {
             pool.run(tasks, &move |task, thread| {
                 let _flush = self.flushes_subnormals.then(subnormals::Flush::begin);

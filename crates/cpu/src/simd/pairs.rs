@@ -5,6 +5,7 @@ use half::{bf16, f16};
 use tenon_runtime::Precision;
 
 use super::dot::Dot;
+use super::portable::LANES;
 use super::{Portable, Simd};
 
 pub(crate) trait Pairs: Dot {
@@ -102,14 +103,14 @@ impl Dot for SoftFp16 {
     }
 
     #[inline(never)]
-    fn add_products(self, x: [f32; 4], w: [f32; 4], sums: [f32; 4]) -> [f32; 4] {
+    fn add_products(self, x: [f32; LANES], w: [f32; LANES], sums: [f32; LANES]) -> [f32; LANES] {
         std::array::from_fn(|lane| {
             let [x, w, sums] = [x, w, sums].map(|vector| halves(vector[lane]));
             bytemuck::cast([0, 1].map(|half| f16::from_f32(x[half] * w[half] + sums[half])))
         })
     }
 
-    fn widen(self, sums: [f32; 4]) -> [f32; 4] {
+    fn widen(self, sums: [f32; LANES]) -> [f32; LANES] {
         sums.map(|lane| halves(lane).iter().sum())
     }
 }

@@ -4,6 +4,9 @@ use super::dot::Widened;
 use super::pairs::SoftFp16;
 use super::{Byte, Simd};
 
+/// `--cfg wide_portable` gives the kernels the sizes of AVX-512, to test those on a CPU without it.
+pub(super) const LANES: usize = if cfg!(wide_portable) { 16 } else { 4 };
+
 #[derive(Clone, Copy)]
 pub(crate) struct Portable;
 
@@ -20,20 +23,20 @@ fn lane_of(integer: i32) -> f32 {
 macro_rules! lane_methods {
     ($(fn $name:ident($($argument:ident),*) = $body:expr;)*) => {$(
         #[inline(always)]
-        fn $name(self, $($argument: [f32; 4]),*) -> [f32; 4] {
+        fn $name(self, $($argument: [f32; LANES]),*) -> [f32; LANES] {
             let lane = |index: usize| {
                 $(let $argument = $argument[index];)*
                 $body
             };
-            [lane(0), lane(1), lane(2), lane(3)]
+            std::array::from_fn(lane)
         }
     )*};
 }
 
 impl Simd for Portable {
-    type Vector = [f32; 4];
-    const LANES: usize = 4;
-    const ACCUMULATORS: usize = 12;
+    type Vector = [f32; LANES];
+    const LANES: usize = LANES;
+    const ACCUMULATORS: usize = if cfg!(wide_portable) { 24 } else { 12 };
 
     type Native = Widened<Self>;
 
@@ -78,31 +81,31 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn splat(self, x: f32) -> [f32; 4] {
-        [x; 4]
+    fn splat(self, x: f32) -> [f32; LANES] {
+        [x; LANES]
     }
 
     #[inline(always)]
-    unsafe fn load_bytes(self, from: *const Byte) -> [f32; 4] {
+    unsafe fn load_bytes(self, from: *const Byte) -> [f32; LANES] {
         // SAFETY: the caller vouches for the memory.
-        unsafe { from.cast::<[Byte; 4]>().read().map(|byte| lane_of(byte.into())) }
+        unsafe { from.cast::<[Byte; LANES]>().read().map(|byte| lane_of(byte.into())) }
     }
 
     #[inline(always)]
-    unsafe fn store_bytes(self, to: *mut Byte, x: [f32; 4]) {
+    unsafe fn store_bytes(self, to: *mut Byte, x: [f32; LANES]) {
         // SAFETY: the caller vouches for the memory.
-        unsafe { to.cast::<[Byte; 4]>().write(x.map(|lane| integer(lane) as Byte)) }
+        unsafe { to.cast::<[Byte; LANES]>().write(x.map(|lane| integer(lane) as Byte)) }
     }
 
     #[inline(always)]
-    unsafe fn load(self, from: *const f32) -> [f32; 4] {
+    unsafe fn load(self, from: *const f32) -> [f32; LANES] {
         // SAFETY: the caller vouches for the memory.
-        unsafe { from.cast::<[f32; 4]>().read() }
+        unsafe { from.cast::<[f32; LANES]>().read() }
     }
 
     #[inline(always)]
-    unsafe fn store(self, to: *mut f32, x: [f32; 4]) {
+    unsafe fn store(self, to: *mut f32, x: [f32; LANES]) {
         // SAFETY: the caller vouches for the memory.
-        unsafe { to.cast::<[f32; 4]>().write(x) }
+        unsafe { to.cast::<[f32; LANES]>().write(x) }
     }
 }

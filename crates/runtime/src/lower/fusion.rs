@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use tenon_ir::{Binary, Epilogue, Graph, Node, Op, ValueId};
 
-use super::{Lowering, matrix_batch, swapped};
+use super::{Lowering, last_two_swapped, matrix_batch, swapped};
 use crate::placement::{Order, Storage};
 use crate::{Layouts, Precision, View, Work};
 
@@ -12,8 +12,12 @@ pub(super) enum Fusion {
     /// A normalisation, times a constant, plus another.
     Normalize { input: ValueId, work: Work, scale: ValueId, shift: Option<ValueId> },
     /// The queries, keys and values, each with whether its last two axes must be swapped to give one on each row.
-    Attention { matrices: [(ValueId, bool); 3], scale: f32, mask: Option<ValueId> },
+    /// If it `is_transposed`, the result has a column for each query.
+    Attention { matrices: [(ValueId, bool); 3], scale: f32, mask: Option<ValueId>, is_transposed: bool },
 }
+
+/// The queries and keys of a product, and its scale.
+type Scores = ([(ValueId, bool); 2], f32);
 
 #[derive(Default)]
 pub(super) struct Fusions {
@@ -109,29 +113,44 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// `softmax(queries x keys + mask) x values`. Exporters scale the queries, the keys or their product.
+    /// `softmax(queries x keys + mask) x values`, or its transpose, as networks on pictures write it. Exporters scale
+    /// the queries, the keys or their product.
     fn attention(&mut self, last: &'a Node, has_kernel: impl Fn(usize) -> bool) -> Option<Fusion> {
-        let (graph, values) = (self.graph, (last.inputs[1], last.op == Op::MatMul { transpose_b: true }));
-        let (([queries, keys], scale), mask) = self.take(last.inputs[0], |run, node| {
-            let (masked, axis) = (node.inputs[0], graph.shape(node.output).len() - 1);
+        let (graph, [left, right]) = (self.graph, [last.inputs[0], last.inputs[1]]);
+        let transpose_b = last.op == Op::MatMul { transpose_b: true };
+        let plain = self.weights(left).map(|weights| (weights, (right, transpose_b), false));
+        let ((([queries, keys], scale), mask), values, is_transposed) = plain.or_else(|| {
+            let weights = if transpose_b { self.weights(right) } else { self.transposed_weights(right) };
+            Some((weights?, (left, true), true))
+        })?;
+        let size = |id, back: usize| graph.shape(id)[graph.shape(id).len() - back];
+        let has_kernel =
+            has_kernel(size(queries.0, 1)) && has_kernel(size(last.output, 1 + usize::from(is_transposed)));
+        let matrices = [queries, keys, values];
+        (has_kernel && scale.is_normal()).then_some(Fusion::Attention { matrices, scale, mask, is_transposed })
+    }
+
+    /// The scores and the mask of which this is the softmax.
+    fn weights(&mut self, value: ValueId) -> Option<(Scores, Option<ValueId>)> {
+        self.take(value, |run, node| {
+            let (masked, axis) = (node.inputs[0], run.graph.shape(node.output).len() - 1);
             (node.op == Op::Softmax { axis }).then_some(())?;
             run.scores(masked).map(|scores| (scores, None)).or_else(|| {
                 run.take(masked, |run, node| {
                     run.operands(node, Binary::Add).find_map(|(x, mask)| Some((run.scores(x)?, Some(mask))))
                 })
             })
-        })?;
-        let has_kernel =
-            [queries.0, last.output].iter().all(|&id| graph.shape(id).last().is_some_and(|&n| has_kernel(n)));
-        (has_kernel && scale.is_normal()).then_some(Fusion::Attention {
-            matrices: [queries, keys, values],
-            scale,
-            mask,
         })
     }
 
-    /// The queries and keys whose product this is, and its scale.
-    fn scores(&mut self, value: ValueId) -> Option<([(ValueId, bool); 2], f32)> {
+    fn transposed_weights(&mut self, value: ValueId) -> Option<(Scores, Option<ValueId>)> {
+        self.take(value, |run, node| {
+            let order = last_two_swapped(run.graph.shape(node.output).len());
+            (node.op == Op::Transpose { order }).then(|| run.weights(node.inputs[0]))?
+        })
+    }
+
+    fn scores(&mut self, value: ValueId) -> Option<Scores> {
         let product = |run: &mut Self, node: &'a Node, scale: f32| {
             let Op::MatMul { transpose_b } = node.op else { return None };
             let [(queries, of_queries), (keys, of_keys)] = [0, 1].map(|index| {
@@ -165,20 +184,22 @@ impl Lowering<'_> {
                 let inputs = vec![self.view(input), self.view(scale).broadcast(shape), shift.broadcast(shape)];
                 self.general(last, work, inputs, Epilogue::default())
             }
-            Fusion::Attention { matrices, scale, mask } => {
+            Fusion::Attention { matrices, scale, mask, is_transposed } => {
                 let (batch, real) = (&shape[..shape.len() - 2], Storage::real(self.layouts, self.precision));
                 let mut inputs = Vec::new();
                 for (id, must_swap) in matrices {
                     let view = matrix_batch(&self.view_that(id, Order::RowMajor, real, |view| real.holds(view)), batch);
                     inputs.push(if must_swap { swapped(&view) } else { view });
                 }
-                let scores = [&shape[..shape.len() - 1], &[inputs[1].shape[batch.len()]]].concat();
+                let scores = [batch, &[0, 1].map(|i| inputs[i].shape[batch.len()])].concat();
                 inputs.extend(mask.map(|mask| self.view(mask).broadcast(&scores)));
                 // With its heads interleaved as those of the queries are, joining them again needs no copy.
                 let mut axes = inputs[0].memory_order();
                 axes.sort_by_key(|&axis| axis == shape.len() - 1);
+                let order = if is_transposed { last_two_swapped(shape.len()) } else { (0..shape.len()).collect() };
+                axes.iter_mut().for_each(|axis| *axis = order[*axis]);
                 let output = self.places.target_in(last.output, &axes);
-                self.emit(Work::Attention { scale }, inputs, output.clone(), Epilogue::default());
+                self.emit(Work::Attention { scale }, inputs, output.transposed(&order), Epilogue::default());
                 output
             }
         }

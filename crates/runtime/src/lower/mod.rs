@@ -1,6 +1,7 @@
 //! Turns an optimised graph into a plan. Nodes that only rearrange data become views, and the rest become steps.
 
 mod fusion;
+mod join;
 mod picture;
 
 use std::collections::HashMap;
@@ -56,7 +57,8 @@ pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisio
     let Lowering { places: Placement { buffers, .. }, steps, checkpoints, .. } = lowering;
     let precision = precisions.iter().copied().min_by_key(|precision| precision.bits()).unwrap_or_default();
     let mut plan = Plan { precision, steps, buffers, inputs, outputs, checkpoints, arena_bytes: 0 };
-    arena::allocate(&mut plan);
+    join::join_steps(&mut plan, layouts.joins);
+    arena::allocate(&mut plan, layouts.kept_bytes);
     Ok(plan)
 }
 
@@ -104,10 +106,12 @@ fn matrix_batch(view: &View, batch: &[usize]) -> View {
     view.broadcast(&[batch, &view.shape[view.shape.len() - 2..]].concat())
 }
 
-/// With its last two axes exchanged.
+fn last_two_swapped(rank: usize) -> Vec<usize> {
+    (0..rank - 2).chain([rank - 1, rank - 2]).collect()
+}
+
 fn swapped(view: &View) -> View {
-    let rank = view.shape.len();
-    view.transposed(&(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
+    view.transposed(&last_two_swapped(view.shape.len()))
 }
 
 struct Lowering<'a> {
@@ -168,7 +172,8 @@ impl Lowering<'_> {
             let workspace = sorts.then(|| self.places.buffer(Role::Scratch, &entries, Order::RowMajor));
             // The output's view says how it is rounded.
             let epilogue = Epilogue { grid: None, ..epilogue };
-            self.steps.push(Step { work, inputs, output, workspace, epilogue, layers: self.layers.clone() });
+            let (layers, parts) = (self.layers.clone(), Vec::new());
+            self.steps.push(Step { work, inputs, output, workspace, epilogue, layers, parts });
         }
     }
 

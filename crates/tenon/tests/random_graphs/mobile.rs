@@ -55,6 +55,42 @@ fn bottleneck(seed: u64) -> Option<Graph> {
     Some(generator.finish())
 }
 
+/// Bottlenecks whose wide tensors are large enough to be kept from memory, and their halves.
+fn chained(seed: u64) -> Graph {
+    // The input, the wide channels, the depthwise kernel and stride, and whether a layer comes before and after it.
+    let (shape, wide, kernel, stride, [before, after]) = [
+        ([1, 2, 61, 131], 35, 3, 1, [true, true]),
+        ([2, 3, 50, 67], 41, 5, 2, [true, true]),
+        ([1, 1, 171, 203], 8, 7, 1, [true, false]),
+        ([3, 19, 37, 127], 19, 3, 1, [false, true]),
+        ([1, 1, 49, 90], 64, 3, 2, [true, false]),
+    ][seed as usize];
+    let padded =
+        |kernel| Window { pad_before: [kernel / 2; 2], pad_after: [kernel / 2; 2], ..Window::new([kernel; 2]) };
+    let mut generator = Generator::new(Rng::with_seed(seed), shape);
+    let x = generator.pictures[0];
+    let y =
+        if before { convolution(&mut generator, x, padded(1 + seed as usize % 2 * 2), 1, wide).unwrap() } else { x };
+    let window = Window { stride: [stride; 2], ..padded(kernel) };
+    let y = generator.weighted(Op::Conv(Conv { window, groups: wide }), y, [wide, 1, kernel, kernel], wide).unwrap();
+    let y = activated(&mut generator, y);
+    let y = if after { convolution(&mut generator, y, padded(1), 1, 2).unwrap() } else { y };
+    let y = if seed == 0 { generator.node(Op::Binary(Binary::Add), &[y, x]).unwrap() } else { y };
+    generator.pictures.push(y);
+    generator.finish()
+}
+
+#[test]
+fn cpu_matches_the_reference_on_chains() {
+    (0..5).into_par_iter().for_each(|seed| {
+        let case = Case::new(format!("chain {seed}"), chained(seed));
+        for set in InstructionSet::available() {
+            let tactics = case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32);
+            assert_covers(&tactics, &[if seed < 2 { "chain.3" } else { "chain.2" }]);
+        }
+    });
+}
+
 /// A 7x5 window in which only every third row and second column is not zero, apart from any `stray` weight.
 pub fn stuffed(groups: usize, stray: Option<usize>) -> Graph {
     let mut generator = Generator::new(Rng::with_seed(1), [1, 8, 11, 12]);

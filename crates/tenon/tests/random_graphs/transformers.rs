@@ -51,7 +51,16 @@ pub fn network(seed: u64) -> Graph {
         let scores = net.scores(q?, k?, seed)?;
         let masked = net.masked(scores, k?, seed)?;
         let weights = net.node(Op::Softmax { axis: 3 }, &[masked])?;
-        let mixed = net.node(Op::MatMul { transpose_b: false }, &[weights, v?])?;
+        let mixed = match seed {
+            // As networks on pictures write it.
+            1 | 2 | 4 | 7 => {
+                let weights = if seed < 4 { net.transpose(weights, &[0, 1, 3, 2])? } else { weights };
+                let values = net.transpose(v?, &[0, 1, 3, 2])?;
+                let columns = net.node(Op::MatMul { transpose_b: seed >= 4 }, &[values, weights])?;
+                net.transpose(columns, &[0, 1, 3, 2])?
+            }
+            _ => net.node(Op::MatMul { transpose_b: false }, &[weights, v?])?,
+        };
         // An output is written in FP32 and in its own layout.
         if seed % 2 == 1 {
             return Some(mixed);

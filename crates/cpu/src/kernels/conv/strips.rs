@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use tenon_runtime::{Convolution, Plan, Step, View};
 
-use super::{Chunk, Direct, MAX_CHUNK, Panel};
+use super::{Chunk, Direct, MAX_CHUNK, Panel, even_parts};
 use crate::kernels::epilogue::{self, Finish};
 use crate::kernels::lookahead::Lookahead;
 use crate::kernels::tile::TileShape;
@@ -58,15 +58,19 @@ struct Shared<'a> {
     ahead: &'a Lookahead,
 }
 
+pub(in crate::kernels) fn is_pointwise(conv: &Convolution) -> bool {
+    let has_one_tap = conv.phases[0].iter().all(|axis| axis.taps == 1 && axis.first_offset == 0);
+    has_one_tap && [conv.input_step, conv.output_step] == [[1; 2]; 2]
+}
+
 fn is_one_row(step: &Step, conv: &Convolution) -> bool {
-    let is_pointwise = conv.phases[0].iter().all(|axis| axis.taps == 1 && axis.first_offset == 0);
     let continues = |view: &View| {
         let row = view.shape[3] as isize * view.strides[3];
         let pitches = [(2, row), (0, row * view.shape[2] as isize)];
         view.shape[2..] == step.output.shape[2..]
             && pitches.into_iter().all(|(axis, pitch)| view.shape[axis] == 1 || view.strides[axis] == pitch)
     };
-    is_pointwise && [conv.input_step, conv.output_step] == [[1; 2]; 2] && step.views().all(continues)
+    is_pointwise(conv) && step.views().all(continues)
 }
 
 /// Whether the kernel can run the step, and if so whether it should beat the general one.
@@ -82,9 +86,24 @@ impl<S: Simd> Strips<S> {
         Self { direct: Direct::new(Floats(s), plan, step, conv, tile), is_one_row: is_one_row(step, conv) }
     }
 
+    /// One output row of a convolution, in a chain whose input and output lie in these two arenas.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`].
+    pub unsafe fn run_row(&self, image: usize, row: usize, arenas: [*mut u8; 2], memory: Memory) {
+        let [_, _, height, width] = self.direct.output.shape;
+        let (first, tile) = ((image * height + row) * width, self.direct.tile.pixels);
+        let tiles = width.div_ceil(tile);
+        for part in even_parts(tiles, width.div_ceil(MAX_CHUNK)) {
+            let pixels = first + part.start * tile..first + width.min(part.end * tile);
+            // SAFETY: passed on from the caller.
+            unsafe { self.run_task(&Chunk { phase: 0, pixels }, &self.direct.panels, arenas, memory) };
+        }
+    }
+
     /// The strip that starts at this pixel of a phase, and ends with `pixels` at the latest.
     #[inline(always)]
-    fn strip(&self, phase: usize, pixels: Range<usize>, memory: Memory) -> Strip {
+    fn strip(&self, phase: usize, pixels: Range<usize>, arenas: [*mut u8; 2], memory: Memory) -> Strip {
         let Direct { conv, input, output, residual, phases, .. } = &self.direct;
         let ([rows, columns], interior) = (&phases[phase].axes, &phases[phase].interior[1]);
         let (image, row, column, count, taps) = if self.is_one_row {
@@ -109,8 +128,8 @@ impl<S: Simd> Strips<S> {
         let joined = if taps_touch { taps[1].len().max(1) } else { 1 };
         Strip {
             pixels: count,
-            input: input.pixel(memory, image, from[0], from[1]),
-            output: output.pixel(memory, image, y as isize, x as isize),
+            input: input.pixel(Memory { arena: arenas[0], ..memory }, image, from[0], from[1]),
+            output: output.pixel(Memory { arena: arenas[1], ..memory }, image, y as isize, x as isize),
             residual: residual.pixel(memory, image, y as isize, x as isize),
             skipped: (taps[0].start * columns.taps + taps[1].start) * conv.depth,
             runs: [taps[0].len(), if taps_touch { taps[1].len().min(1) } else { taps[1].len() }],
@@ -118,12 +137,12 @@ impl<S: Simd> Strips<S> {
         }
     }
 
-    unsafe fn run_task(&self, chunk: &Chunk, panels: &[Panel], memory: Memory) {
+    unsafe fn run_task(&self, chunk: &Chunk, panels: &[Panel], arenas: [*mut u8; 2], memory: Memory) {
         let direct @ Direct { conv, input, output, residual, tile, .. } = &self.direct;
         let (phase, mut strips, mut count) = (&direct.phases[chunk.phase], [MaybeUninit::uninit(); MAX_CHUNK], 0);
         let (mut pixels, [rows, columns]) = (chunk.pixels.clone(), &phase.axes);
         while !pixels.is_empty() {
-            pixels.start += strips[count].write(self.strip(chunk.phase, pixels.clone(), memory)).pixels;
+            pixels.start += strips[count].write(self.strip(chunk.phase, pixels.clone(), arenas, memory)).pixels;
             count += 1;
         }
         // SAFETY: so many were just written.
@@ -306,7 +325,7 @@ impl<S: Simd> Kernel for Strips<S> {
     unsafe fn run(&self, task: usize, memory: Memory) {
         let (chunk, panels) = self.direct.task(task);
         // SAFETY: passed on from the caller.
-        unsafe { self.run_task(chunk, panels, memory) };
+        unsafe { self.run_task(chunk, panels, [memory.arena; 2], memory) };
     }
 
     fn weight_count(&self) -> usize {

@@ -12,8 +12,8 @@ use crate::kernels::{Kernel, Memory, Picture};
 use crate::simd::{Simd, math};
 
 /// Output rows in a task. With more, their lines would not fit one set of the cache when the pitch is a power of two.
-const ROWS: usize = 2;
-const MAX_INPUT_ROWS: usize = 7 + 2 * (ROWS - 1);
+pub(in crate::kernels) const ROWS: usize = 2;
+pub(in crate::kernels) const MAX_INPUT_ROWS: usize = 7 + 2 * (ROWS - 1);
 /// The most vectors in a wide pixel.
 const WIDE_VECTORS: usize = 8;
 /// Floats of a row that are summed before the rest of the epilogue runs on them, within the first-level cache.
@@ -32,8 +32,7 @@ pub(in crate::kernels) struct Rows<S> {
     output: Picture,
     residual: Picture,
     finish: Finish,
-    /// Between the output rows of a task.
-    spacing: usize,
+    /// Of each task. Its other rows follow a dilation apart.
     first_rows: Vec<usize>,
     runs: Vec<Run>,
     /// The pixels that are taken as one.
@@ -42,7 +41,7 @@ pub(in crate::kernels) struct Rows<S> {
     zeros: Vec<f32>,
 }
 
-/// Where a task's rows start. Its last output row repeats if the picture ends.
+/// Where a task's rows start. Its first output row repeats if the picture ends.
 #[derive(Clone, Copy)]
 struct Starts {
     inputs: [*const f32; MAX_INPUT_ROWS],
@@ -84,7 +83,7 @@ impl<S: Simd> Rows<S> {
             output,
             residual: step.inputs.get(1).map_or(output, |view| Picture::new(plan, view)),
             finish,
-            spacing: rows.offset_step,
+
             first_rows: (0..rows.positions).filter(|row| (row / rows.offset_step).is_multiple_of(ROWS)).collect(),
             runs,
             joined,
@@ -98,24 +97,51 @@ impl<S: Simd> Rows<S> {
         (1 + rows.taps * columns.taps) * S::LANES
     }
 
-    /// `TAPS` are those of a column, and `STRIDE` the input rows from one output row to the next.
-    #[inline(never)]
-    unsafe fn run_task<const TAPS: usize, const STRIDE: usize>(&self, image: usize, first: usize, memory: Memory) {
-        let ([rows, columns], channels) = (&self.conv.phases[0], self.conv.groups);
-        let count = (rows.positions - first).div_ceil(self.spacing).min(ROWS);
-        let row = |picture: &Picture, index: usize| {
-            picture.pixel(memory, image, (first + index.min(count - 1) * self.spacing) as isize, 0)
-        };
+    /// The image and the output rows of a task.
+    pub fn rows_of(&self, task: usize) -> (usize, impl Iterator<Item = usize> + Clone + use<S>) {
+        let (rows, first) = (&self.conv.phases[0][0], self.first_rows[task % self.first_rows.len()]);
+        (task / self.first_rows.len(), (first..rows.positions).step_by(rows.offset_step).take(ROWS))
+    }
+
+    /// Runs a task on rows that start where `input` and `output` say.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`], and the rows must be laid out as in the step's views.
+    pub unsafe fn run_between(
+        &self,
+        task: usize,
+        input: impl Fn(usize) -> *mut f32,
+        output: impl Fn(usize) -> *mut f32,
+        memory: Memory,
+    ) {
+        let ((image, own), rows, stride) = (self.rows_of(task), &self.conv.phases[0][0], self.conv.input_step[0]);
+        let (count, mut own) = (own.clone().count(), own.cycle());
+        let own: [_; ROWS] = std::array::from_fn(|_| own.next().unwrap_or_default());
         let starts = Starts {
-            inputs: std::array::from_fn(|tap| match (first * STRIDE) as isize + rows.offset(tap) {
-                y if (0..self.input.shape[2] as isize).contains(&y) => {
-                    self.input.pixel(memory, image, y, 0).cast_const()
-                }
+            inputs: std::array::from_fn(|tap| match usize::try_from((own[0] * stride) as isize + rows.offset(tap)) {
+                Ok(y) if y < self.input.shape[2] && tap < rows.taps + (count - 1) * stride => input(y).cast_const(),
                 _ => self.zeros.as_ptr(),
             }),
-            outputs: std::array::from_fn(|index| row(&self.output, index)),
-            residuals: std::array::from_fn(|index| row(&self.residual, index).cast_const()),
+            outputs: own.map(output),
+            residuals: own.map(|y| self.residual.pixel(memory, image, y as isize, 0).cast_const()),
         };
+        let run = match (rows.taps, stride) {
+            (3, 1) => Self::run_task::<3, 1>,
+            (3, 2) => Self::run_task::<3, 2>,
+            (5, 1) => Self::run_task::<5, 1>,
+            (5, 2) => Self::run_task::<5, 2>,
+            (7, 1) => Self::run_task::<7, 1>,
+            (7, 2) => Self::run_task::<7, 2>,
+            _ => unreachable!("`suits` allows no other"),
+        };
+        // SAFETY: passed on from the caller.
+        unsafe { run(self, starts, count, memory) };
+    }
+
+    /// `TAPS` are those of a column, and `STRIDE` the input rows from one output row to the next.
+    #[inline(never)]
+    unsafe fn run_task<const TAPS: usize, const STRIDE: usize>(&self, starts: Starts, count: usize, memory: Memory) {
+        let ([_, columns], channels) = (&self.conv.phases[0], self.conv.groups);
         let pitches = [&self.input, &self.output, &self.residual].map(|picture| picture.strides[3] / 4);
         let (s, joined, per_vector) = (self.s, self.joined, self.floats_per_vector());
         let (next_tap, finish) = (columns.offset_step as isize * pitches[0], self.finish);
@@ -236,18 +262,11 @@ impl<S: Simd> Kernel for Rows<S> {
     }
 
     unsafe fn run(&self, task: usize, memory: Memory) {
-        let (image, first) = (task / self.first_rows.len(), self.first_rows[task % self.first_rows.len()]);
-        let run = match (self.conv.phases[0][0].taps, self.conv.input_step[0]) {
-            (3, 1) => Self::run_task::<3, 1>,
-            (3, 2) => Self::run_task::<3, 2>,
-            (5, 1) => Self::run_task::<5, 1>,
-            (5, 2) => Self::run_task::<5, 2>,
-            (7, 1) => Self::run_task::<7, 1>,
-            (7, 2) => Self::run_task::<7, 2>,
-            _ => unreachable!("`suits` allows no other"),
-        };
+        let image = self.rows_of(task).0;
+        let [input, output] =
+            [&self.input, &self.output].map(|picture| move |y| picture.pixel(memory, image, y as isize, 0));
         // SAFETY: passed on from the caller.
-        unsafe { run(self, image, first, memory) };
+        unsafe { self.run_between(task, input, output, memory) };
     }
 
     fn weight_count(&self) -> usize {

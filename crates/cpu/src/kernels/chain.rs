@@ -1,0 +1,180 @@
+//! A depthwise convolution with the convolutions before and after it, a few rows at a time. The wide tensors between
+//! them stay in each thread's own cache.
+//!
+//! A thread keeps the rows that its next task shares with its last. If another thread takes that task, it computes
+//! them again, to the same bits.
+
+use tenon_runtime::{Convolution, Plan, Precision, Step, View, Work};
+
+use super::conv::strips::{self, Strips};
+use super::tile::TileShape;
+use super::window::rows::{self, MAX_INPUT_ROWS, ROWS, Rows};
+use super::{Kernel, Memory, Picture, Scratch, winograd};
+use crate::simd::{MAX_LANES, Simd};
+
+/// A smaller tensor stays in the second-level caches anyway.
+const MIN_TENSOR_BYTES: usize = 1 << 20;
+/// The rows and the weights together must stay there too.
+const MAX_WORKING_BYTES: usize = 512 << 10;
+/// With fewer rows, several threads would compute too many of the first convolution's twice.
+const MIN_SHARED_ROWS: usize = 48;
+/// Each slot's label is a `usize`: 0, or one more than the number of the row that it holds.
+const LABEL_FLOATS: usize = (2 * MAX_INPUT_ROWS).next_multiple_of(MAX_LANES);
+
+pub(super) struct Chain<S> {
+    before: Option<Strips<S>>,
+    depthwise: Rows<S>,
+    after: Option<Strips<S>>,
+    /// Of the depthwise convolution.
+    input: Picture,
+    output: Picture,
+    /// Where its output is shown to checks.
+    shown: Option<Picture>,
+    slots: usize,
+}
+
+fn conv(step: &Step) -> Option<&Convolution> {
+    if let Work::Conv(conv) = &step.work { Some(conv) } else { None }
+}
+
+fn tile<S: Simd>(conv: &Convolution) -> TileShape {
+    TileShape::ranked(conv.width.div_ceil(S::LANES), S::ACCUMULATORS)[0]
+}
+
+/// The depthwise part, between the others.
+fn split(step: &Step) -> Option<(Option<&Step>, &Step, Option<&Step>)> {
+    let middle = step.parts.iter().position(|part| conv(part).is_some_and(|conv| rows::suits(part, conv)))?;
+    let (before, after) = (&step.parts[..middle], &step.parts[middle + 1..]);
+    (before.len() < 2 && after.len() < 2).then(|| (before.first(), &step.parts[middle], after.first()))
+}
+
+/// With an odd number of cache lines, so that the rows do not meet in one set of the cache.
+fn row_floats(shape: &[usize]) -> usize {
+    ((shape[1] * shape[3]).div_ceil(MAX_LANES) | 1) * MAX_LANES
+}
+
+pub(crate) fn suits<S: Simd>(step: &Step) -> bool {
+    let Some((before, depthwise, after)) = split(step) else { return false };
+    let Some(convs) = step.parts.iter().map(conv).collect::<Option<Vec<_>>>() else { return false };
+    let (input, output, window) = (&depthwise.inputs[0], &depthwise.output, &convs[usize::from(before.is_some())]);
+    let runs_in_strips = |part: &Step| {
+        conv(part).is_some_and(|conv| {
+            let is_plain = conv.groups == 1 && conv.output_step == [1; 2] && conv.kind == "conv";
+            is_plain
+                && strips::wins::<S>(part, conv, tile::<S>(conv)).is_some()
+                && winograd::tactics::<S>(part, conv)[0].is_empty()
+        })
+    };
+    let is_pointwise =
+        |part: &Step| conv(part).is_some_and(strips::is_pointwise) && part.output.shape[2..] == output.shape[2..];
+    let hidden = [before.map(|_| input), after.map(|_| output)];
+    let rows = [window.phases[0][0].taps + window.input_step[0], ROWS];
+    let working: usize =
+        hidden.iter().zip(rows).filter_map(|(view, rows)| Some(row_floats(&(*view)?.shape) * rows)).sum();
+    let weights: usize = convs.iter().map(|conv| conv.weight_count()).sum();
+    convs.iter().all(|conv| conv.precision == Precision::Fp32)
+        && window.phases[0][0].offset_step == 1
+        && before.is_none_or(|part| runs_in_strips(part) && input.shape[2] >= MIN_SHARED_ROWS)
+        && after.is_none_or(|part| runs_in_strips(part) && is_pointwise(part))
+        && hidden.iter().flatten().any(|view| view.elements() * size_of::<f32>() >= MIN_TENSOR_BYTES)
+        && (working + weights) * size_of::<f32>() <= MAX_WORKING_BYTES
+}
+
+/// A picture whose rows all lie in one place.
+fn one_row(view: &View) -> View {
+    View { offset: 0, strides: vec![0, 1, 0, view.shape[1] as isize], ..view.clone() }
+}
+
+/// Where an arena would start in which such a picture lies at `row`.
+fn arena_with(picture: &Picture, row: *mut f32) -> *mut u8 {
+    row.cast::<u8>().wrapping_sub(picture.address)
+}
+
+impl<S: Simd> Chain<S> {
+    pub fn new(s: S, plan: &Plan, step: &Step) -> Self {
+        let mut hidden = step.clone();
+        for part in 1..hidden.parts.len() {
+            let between = one_row(&hidden.parts[part].inputs[0]);
+            (hidden.parts[part - 1].output, hidden.parts[part].inputs[0]) = (between.clone(), between);
+        }
+        let (before, depthwise, after) = split(&hidden).expect("`suits` found the parts");
+        let conv = |part| conv(part).expect("`suits` found only convolutions");
+        let strips = |part| Strips::new(s, plan, part, conv(part), tile::<S>(conv(part)));
+        let window = conv(depthwise);
+        Self {
+            before: before.map(strips),
+            depthwise: Rows::new(s, plan, depthwise, window),
+            after: after.map(strips),
+            input: Picture::new(plan, &depthwise.inputs[0]),
+            output: Picture::new(plan, &depthwise.output),
+            shown: step.workspace.as_ref().map(|view| Picture::new(plan, view)),
+            slots: before.map_or(0, |_| window.phases[0][0].taps + window.input_step[0] * (ROWS - 1)),
+        }
+    }
+
+    fn weight_counts(&self) -> [usize; 3] {
+        let [before, after] = [&self.before, &self.after].map(|part| part.as_ref().map_or(0, Kernel::weight_count));
+        [before, self.depthwise.weight_count(), after]
+    }
+}
+
+impl<S: Simd> Kernel for Chain<S> {
+    fn tasks(&self) -> usize {
+        self.depthwise.tasks()
+    }
+
+    unsafe fn run(&self, task: usize, memory: Memory) {
+        let [first, second, _] = self.weight_counts();
+        let skipping = |floats: usize| Memory { weights: memory.weights.wrapping_add(floats), ..memory };
+        let [input_pitch, output_pitch] = [&self.input, &self.output].map(|picture| row_floats(&picture.shape));
+        let (labels, ring) = (memory.own.cast::<usize>(), memory.own.wrapping_add(LABEL_FLOATS));
+        let (image, rows) = self.depthwise.rows_of(task);
+        let held = |y: usize| ring.wrapping_add(self.slots * input_pitch + y % ROWS * output_pitch);
+        // SAFETY: passed on from the caller. `scratch` asked for the labels and the rows, and the rows that one task
+        // reads fall into different slots.
+        unsafe {
+            let input = |y: usize| {
+                let Some(before) = &self.before else { return self.input.pixel(memory, image, y as isize, 0) };
+                let (slot, label) = (y % self.slots, 1 + image * self.input.shape[2] + y);
+                let row = ring.add(slot * input_pitch);
+                if labels.add(slot).replace(label) != label {
+                    before.run_row(image, y, [memory.arena, arena_with(&self.input, row)], memory);
+                }
+                row
+            };
+            let output =
+                |y| if self.after.is_some() { held(y) } else { self.output.pixel(memory, image, y as isize, 0) };
+            self.depthwise.run_between(task, input, output, skipping(first));
+            let Some(after) = &self.after else { return };
+            for y in rows {
+                after.run_row(image, y, [arena_with(&self.output, held(y)), memory.arena], skipping(first + second));
+                if let Some(shown) = self.shown.as_ref().filter(|_| memory.is_watched) {
+                    held(y).copy_to_nonoverlapping(
+                        shown.pixel(memory, image, y as isize, 0),
+                        shown.shape[1] * shown.shape[3],
+                    );
+                }
+            }
+        }
+    }
+
+    fn scratch(&self) -> Scratch {
+        let held = if self.after.is_some() { ROWS * row_floats(&self.output.shape) } else { 0 };
+        Scratch { shared: 0, own: LABEL_FLOATS + self.slots * row_floats(&self.input.shape) + held }
+    }
+
+    fn cleared_floats(&self) -> usize {
+        LABEL_FLOATS
+    }
+
+    fn weight_count(&self) -> usize {
+        self.weight_counts().iter().sum()
+    }
+
+    fn pack(&self, packed: &mut [f32]) {
+        let [first, second, _] = self.weight_counts();
+        self.before.iter().for_each(|before| before.pack(&mut packed[..first]));
+        self.depthwise.pack(&mut packed[first..][..second]);
+        self.after.iter().for_each(|after| after.pack(&mut packed[first + second..]));
+    }
+}
