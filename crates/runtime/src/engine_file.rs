@@ -42,6 +42,9 @@ pub struct Durable {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dla: Option<dla::Settings>,
     pub self_test: Recipe,
+    /// Text that the program which built the engine keeps with it, by subject. It changes no run.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -38,6 +38,7 @@ pub struct Builder {
     pub(crate) timing_cache: Option<TimingCache>,
     pub(crate) threads: Option<usize>,
     pub(crate) self_test: Option<bool>,
+    pub(crate) annotations: std::collections::BTreeMap<String, String>,
     pub(crate) custom_layers: CustomLayers,
     pub(crate) progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
 }
@@ -113,6 +114,13 @@ impl Builder {
         Self { self_test: Some(run), ..self }
     }
 
+    /// Keeps text in the engine, for [`crate::EngineInfo::annotations`].
+    #[doc(hidden)]
+    pub fn annotate(mut self, subject: &str, text: String) -> Self {
+        self.annotations.insert(subject.into(), text);
+        self
+    }
+
     /// Supplies an operator to the engines that are loaded. A network keeps those that it was loaded with.
     pub fn custom_layer(mut self, operator: &str, layer: Arc<dyn CustomLayer>) -> Self {
         self.custom_layers.0.insert(operator.into(), layer);
@@ -133,6 +141,7 @@ impl Builder {
                 Some(target) => self.durable_for_dla(network, target, scales)?,
                 None => self.durable(network, scales)?,
             };
+            let durable = Durable { annotations: self.annotations.clone(), ..durable };
             let (planned, disposable) = self.plan(&durable, self.gpu_arch.as_deref(), &Disposable::default())?;
             let foreign = self.gpu_arch.as_deref().and_then(|arch| tenon_cuda::can_run(arch).err());
             let tests = self.self_test.unwrap_or(true);

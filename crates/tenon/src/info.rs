@@ -1,6 +1,6 @@
 //! What an engine is, without loading it onto a device.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use tenon_dla_rules::Hardware;
@@ -43,6 +43,8 @@ pub struct EngineInfo {
     pub arena_bytes: usize,
     /// If the device is the DLA. It is for the first of `shapes`; [`crate::Context::dla`] serves the others.
     pub dla: Option<DlaInfo>,
+    #[doc(hidden)]
+    pub annotations: BTreeMap<String, String>,
 }
 
 /// How an engine uses a DLA.
@@ -112,6 +114,7 @@ impl EngineInfo {
             steps: disposable.steps.first().cloned().unwrap_or_default(),
             tuned_steps: disposable.tuned_steps,
             arena_bytes: disposable.arena_bytes,
+            annotations: durable.annotations.clone(),
             dla: durable.dla.as_ref().map(|settings| {
                 DlaInfo::new(settings, disposable.dla.as_ref().map(|layout| layout.summary.clone()).unwrap_or_default())
             }),

@@ -1,6 +1,6 @@
 //! The layers of a model as its author wrote them, for the crate that draws reports.
 
-use tenon_ir::SourceLayer;
+use tenon_ir::{Graph, SourceLayer};
 
 use crate::dla::Part;
 use crate::{Engine, Network, ShapeSet};
@@ -17,6 +17,12 @@ impl Engine {
     #[doc(hidden)]
     pub fn written_layers(&self, shapes: &ShapeSet) -> &[SourceLayer] {
         &self.original(shapes.variant).source.layers
+    }
+
+    /// What those layers were lowered to, before any pass.
+    #[doc(hidden)]
+    pub fn written_graph(&self, shapes: &ShapeSet) -> &Graph {
+        self.original(shapes.variant)
     }
 }
 
