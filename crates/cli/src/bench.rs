@@ -235,12 +235,18 @@ fn batch(ShapeSet { inputs, outputs, .. }: &ShapeSet) -> usize {
     }
 }
 
-/// The median time of each step, in milliseconds.
-fn profile(context: &mut Context) -> Result<Vec<f64>> {
+/// The time of each step, in each of a few runs.
+pub fn profile_rounds(context: &mut Context) -> Result<Vec<Vec<Duration>>> {
     let (steps, mut rounds, start) = (context.steps().len(), Vec::new(), Instant::now());
     while steps > 0 && (rounds.len() < MIN_RUNS || rounds.len() < MAX_PROFILES && start.elapsed() < PROFILE_BUDGET) {
         rounds.push(context.profile()?);
     }
+    Ok(rounds)
+}
+
+/// The median time of each step, in milliseconds.
+fn profile(context: &mut Context) -> Result<Vec<f64>> {
+    let (steps, rounds) = (context.steps().len(), profile_rounds(context)?);
     Ok((0..steps).map(|step| percentiles(rounds.iter().map(|round| round[step]), [50])[0]).collect())
 }
 

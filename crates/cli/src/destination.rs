@@ -1,7 +1,8 @@
 //! Checks on the files that a command will write, made before it writes any.
 
+use std::collections::HashSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tenon::{Error, Result};
 
@@ -26,6 +27,22 @@ pub fn check<'a>(path: &Path, read: impl IntoIterator<Item = &'a Path>) -> Resul
             "check that the folder exists, and can be written",
         ),
     }
+}
+
+/// Where a file would be. It need not exist, but its folder must.
+pub fn place(path: &Path) -> Option<PathBuf> {
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path)).ok()?;
+    Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+}
+
+/// As [`check`] for each of `written`, which must also be different files.
+pub fn check_all(written: &[PathBuf], read: &[PathBuf]) -> Result<()> {
+    let mut places = HashSet::new();
+    written.iter().try_for_each(|path| {
+        check(path, read.iter().map(PathBuf::as_path))?;
+        let clash = || Error::input("file.write", "two results would go to this one file").file(path);
+        Error::all((!places.insert(place(path))).then(|| clash().help("choose another name for one")))
+    })
 }
 
 pub fn check_extension(path: &Path, flag: &str, extension: &str) -> Result<()> {

@@ -8,6 +8,7 @@ mod check;
 mod check_command;
 mod classes;
 mod compare;
+mod completions;
 mod console;
 mod convert;
 mod describe;
@@ -20,6 +21,7 @@ mod html;
 mod inputs;
 mod inspect;
 mod loadable;
+mod nvidia;
 mod open;
 mod options;
 mod placement;
@@ -40,7 +42,7 @@ use describe::Report;
 
 /// Turns a trained network into an engine, and runs it on a CPU, an NVIDIA GPU or a simulated DLA.
 #[derive(Parser)]
-#[command(name = "tenon", version, max_term_width = 120)]
+#[command(name = "tenon", version, max_term_width = 120, subcommands = nvidia::commands())]
 #[command(after_help = "Exit status: 0 success, 1 negative verdict, 2 bad usage or input, 3 device unavailable.")]
 struct Cli {
     #[command(subcommand)]
@@ -81,6 +83,8 @@ enum Command {
     Bundle(bundle::Bundle),
     /// Say what this machine can run, and what is wrong with it
     Doctor(doctor::Doctor),
+    /// Print a script that makes a shell complete tenon's commands and options
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -100,11 +104,15 @@ impl Command {
             Self::Scrub(command) => command.execute(),
             Self::Bundle(command) => command.execute(),
             Self::Doctor(command) => command.execute(),
+            Self::Completions(command) => Ok(command.execute()),
         }
     }
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = nvidia::run_if_named(&Vec::from_iter(std::env::args_os())) {
+        return status;
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(usage) => return explain_usage(&usage),
@@ -149,7 +157,7 @@ fn fail(error: &Error, json: bool) -> ExitCode {
 }
 
 /// A fault in tenon still ends with a documented exit status and, if asked for, a JSON document.
-fn without_panics(work: impl FnOnce() -> Result<Report> + panic::UnwindSafe) -> Result<Report> {
+fn without_panics<T>(work: impl FnOnce() -> Result<T> + panic::UnwindSafe) -> Result<T> {
     static FIRST: OnceLock<String> = OnceLock::new();
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         panic::set_hook(Box::new(|fault| _ = FIRST.set(fault.to_string().replace('\n', " "))));

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{ArgAction, Args};
+use clap::{ArgAction, Args, Command, FromArgMatches};
 use tenon::int8::Scales;
 use tenon::{Builder, Device, EngineInfo, Error, InstructionSet, LoadOptions, Port, Precision, Result, ShapeSet};
 use tenon_ir::format_shape;
@@ -217,6 +217,15 @@ pub struct EngineOptions {
 }
 
 impl EngineOptions {
+    /// With only what the `TENON_` variables set.
+    pub fn from_environment() -> Result<Self> {
+        let matches = Self::augment_args(Command::new("tenon")).try_get_matches_from(["tenon"]);
+        matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(|fault| {
+            let cause = fault.to_string().trim_start_matches("error: ").lines().next().unwrap_or_default().to_owned();
+            Error::input("option", cause).help("correct or unset the `TENON_` variable that gives it")
+        })
+    }
+
     pub fn load_options(&self) -> LoadOptions {
         let set = |options: LoadOptions, [min, opt, max]: [usize; 3]| options.batch_range(min, opt, max);
         self.batch.into_iter().fold(self.model.load_options(), set)

@@ -28,13 +28,8 @@ impl TuningOptions {
     pub fn check_destination<'a>(&self, engine: &Path, read: impl IntoIterator<Item = &'a Path>) -> Result<()> {
         let Some(path) = self.written() else { return Ok(()) };
         destination::check(path, read)?;
-        // Neither need exist yet, but their folders do.
-        let place = |path: &Path| {
-            let path = std::path::absolute(path).ok()?;
-            Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
-        };
         let clash = Error::input("file.write", "cannot be both the engine and the timing cache").file(path);
-        Error::all((place(path) == place(engine)).then(|| clash.help("choose another name")))
+        Error::all((destination::place(path) == destination::place(engine)).then(|| clash.help("choose another name")))
     }
 
     /// The caches, merged. Only the one that is to be written may be absent.

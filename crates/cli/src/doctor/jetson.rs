@@ -31,7 +31,9 @@ pub struct Jetson {
     kernel: Option<String>,
     nodes: Vec<Node>,
     power: Option<PowerMode>,
-    target: Option<Target>,
+    pub target: Option<Target>,
+    /// Those of its DLA, if the module is known.
+    pub cores: Option<usize>,
 }
 
 struct PowerMode {
@@ -41,7 +43,7 @@ struct PowerMode {
 
 impl Jetson {
     /// `None` on any other machine.
-    pub fn examine(tree: &Tree, findings: &mut Findings) -> Option<Self> {
+    pub(super) fn examine(tree: &Tree, findings: &mut Findings) -> Option<Self> {
         let compatible = tree.device_tree("compatible").unwrap_or_default();
         if !compatible.contains("nvidia,tegra") && !tree.path("etc/nv_tegra_release").exists() {
             return None;
@@ -53,7 +55,8 @@ impl Jetson {
         let chip = chips.into_iter().find(|(name, _)| compatible.contains(name)).map(|(_, chip)| chip);
         let is_nano = board.as_ref().is_some_and(|board| board.contains("Orin Nano"));
         let lacks_dla = is_nano || (chip.is_none() && !compatible.is_empty());
-        let cores = module.map(|&(.., cores)| cores).or(lacks_dla.then_some(0)).or(chip.map(|_| 1));
+        let known_cores = module.map(|&(.., cores)| cores).or(lacks_dla.then_some(0));
+        let cores = known_cores.or(chip.map(|_| 1));
 
         let l4t = examine_release(tree, findings);
         let packaged = tree.package(|name| name == "nvidia-jetpack").map(leading_version);
@@ -67,6 +70,7 @@ impl Jetson {
             nodes: nodes::examine(tree, cores, findings),
             power: examine_power(tree, findings),
             target: None,
+            cores: known_cores.map(|cores| cores as usize),
         };
         match (cores, chip) {
             (Some(0), _) => findings.add(

@@ -16,7 +16,7 @@ use tenon::{Error, Result};
 use tenon_ir::count;
 
 use crate::describe::Report;
-use jetson::Jetson;
+pub use jetson::Jetson;
 use tree::Tree;
 
 #[derive(Args)]
@@ -68,6 +68,11 @@ impl Findings {
         report.extend(json!({"healthy": faults == 0, "findings": listed}));
         report.is_negative = faults > 0;
     }
+}
+
+/// The Jetson whose files are under `root`, if there is one.
+pub fn find_jetson(root: &Path) -> Option<Jetson> {
+    Jetson::examine(&Tree::new(root), &mut Findings::default())
 }
 
 impl Doctor {

@@ -1,6 +1,6 @@
 //! `tenon fit`: from a model that the DLA refuses to ONNX files that it takes.
 
-mod text;
+pub mod text;
 
 use std::path::{Path, PathBuf};
 

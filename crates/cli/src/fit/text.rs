@@ -16,10 +16,9 @@ const FEW: usize = 3;
 pub fn describe(report: &mut Report, fit: &Fit, paths: &[PathBuf], may_split: bool, in_full: bool) {
     let shown = if in_full { usize::MAX } else { FEW };
     report.field("target", format!("{}, {}; {BASIS}", fit.target, fit.precision));
-    let kinds = group(fit.rewrites.iter().enumerate(), |&(index, it)| (&it.rules, &it.steps, in_full.then_some(index)));
     // Where nothing is written, what stands in the way matters more than what does not.
-    for same in kinds.into_iter().filter(|_| in_full || !paths.is_empty()) {
-        rewrites(report, &Vec::from_iter(same.into_iter().map(|(_, rewrite)| rewrite)), shown);
+    if in_full || !paths.is_empty() {
+        list_rewrites(report, fit, in_full);
     }
     remaining(report, fit, shown);
     report.line("");
@@ -28,6 +27,14 @@ pub fn describe(report: &mut Report, fit: &Fit, paths: &[PathBuf], may_split: bo
         fit.parts.iter().zip(paths).for_each(|(it, path)| part(report, it, path, paths.len() > 1, shown));
     }
     verdict(report, fit, may_split);
+}
+
+pub fn list_rewrites(report: &mut Report, fit: &Fit, in_full: bool) {
+    let shown = if in_full { usize::MAX } else { FEW };
+    for same in group(fit.rewrites.iter().enumerate(), |&(index, it)| (&it.rules, &it.steps, in_full.then_some(index)))
+    {
+        rewrites(report, &Vec::from_iter(same.into_iter().map(|(_, rewrite)| rewrite)), shown);
+    }
 }
 
 fn rewrites(report: &mut Report, same: &[&Rewrite], shown: usize) {

@@ -7,11 +7,11 @@ use serde_json::Value;
 use crate::onnx;
 use crate::sandbox::Sandbox;
 
-const SCALE: &str = "input: 'x' input_shape { dim: [1, 2] }
+pub const SCALE: &str = "input: 'x' input_shape { dim: [1, 2] }
 layer { name: 'scale' type: 'Scale' bottom: 'x' top: 'y' }";
 
 /// Weights of 2 and 3 for `scale`. The numbers are the field tags of a caffemodel.
-fn scale_weights() -> Vec<u8> {
+pub fn scale_weights() -> Vec<u8> {
     let field = |tag, content: Vec<u8>| {
         let mut encoded = Vec::new();
         bytes::encode(tag, &content, &mut encoded);
