@@ -165,7 +165,10 @@ impl<S: Simd> Rows<S> {
                         };
                         // SAFETY: the vectors cover the pixels' channels, and the run has only taps inside the picture.
                         unsafe {
-                            for _ in 0..width / (2 * S::LANES) {
+                            for _ in 0..width / (4 * S::LANES) {
+                                spot.sum::<S, TAPS, STRIDE, 4>(s, &starts, S::LANES);
+                            }
+                            if width % (4 * S::LANES) >= 2 * S::LANES {
                                 spot.sum::<S, TAPS, STRIDE, 2>(s, &starts, S::LANES);
                             }
                             if width % (2 * S::LANES) >= S::LANES {
