@@ -113,7 +113,7 @@ unsafe fn activate<S: Simd>(s: S, op: Unary, rows: &[*mut f32], columns: Range<u
             Unary::Sigmoid => sweep!(TOGETHER, |x| math::gates(s, [s.splat(1.0); TOGETHER], x)),
             Unary::HardSwish => sweep!(1, |x| [math::unary(s, Unary::HardSwish, x[0])]),
             Unary::LeakyRelu { slope } => sweep!(1, |x| [math::unary(s, Unary::LeakyRelu { slope }, x[0])]),
-            Unary::Gelu => sweep!(1, |x| [math::unary(s, Unary::Gelu, x[0])]),
+            Unary::Gelu => sweep!(TOGETHER, |x| math::gelus(s, x)),
             op => sweep!(1, |x| [math::unary(s, op, x[0])]),
         }
     }

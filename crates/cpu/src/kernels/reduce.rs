@@ -50,7 +50,7 @@ impl<S: Simd> Term<S> {
     fn of(self, s: S, x: S::Vector) -> S::Vector {
         match self {
             Self::Itself => x,
-            Self::ExpBelow(peak) => softmax::exp_below(s, x, peak),
+            Self::ExpBelow(peak) => math::exp_below(s, x, peak),
             Self::Deviation(mean) => s.sub(x, mean),
             Self::SquaredDeviation(mean) => s.mul(s.sub(x, mean), s.sub(x, mean)),
         }

@@ -24,14 +24,6 @@ pub(super) fn across_lanes<S: Simd>(s: S, op: Binary, x: S::Vector, start: S::Ve
     total
 }
 
-/// `exp(x - peak)`
-#[inline(always)]
-pub(super) fn exp_below<S: Simd>(s: S, x: S::Vector, peak: S::Vector) -> S::Vector {
-    // A masked score gives 0. Reaching that by underflow takes x86 a hundred times as long.
-    let (below, least, zero) = (s.sub(x, peak), s.splat(-104.0), s.splat(0.0));
-    s.if_at_most(below, least, zero, math::exp(s, s.if_at_most(below, least, zero, below)))
-}
-
 /// Runs `$body` for each vector of a range. The whole ones get a loop of their own, in which `$lanes` is a constant.
 macro_rules! for_each_vector {
     ($simd:ty, $range:expr, |$at:ident, $lanes:ident| $body:expr) => {{
@@ -65,7 +57,7 @@ pub(super) unsafe fn line<S: Simd>(s: S, to: *mut f32, from: *const f32, len: us
         for first in (0..len).step_by(VECTORS_PER_PART * S::LANES) {
             let mut part = zero;
             for_each_vector!(S, first..len.min(first + VECTORS_PER_PART * S::LANES), |at, lanes| {
-                let term = exp_below(s, s.load_first(from.add(at), lanes), peak);
+                let term = math::exp_below(s, s.load_first(from.add(at), lanes), peak);
                 s.store_first(to.add(at), term, lanes);
                 part = s.add(padded(s, term, lanes, zero), part);
             });

@@ -1,4 +1,5 @@
 //! The element-wise operators on vectors. All of them keep a NaN.
+#![expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the vectors in registers")]
 
 use tenon_ir::{Binary, Unary};
 
@@ -42,33 +43,57 @@ pub(crate) fn exp<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     s.scale(polynomial(s, r, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]), n)
 }
 
-/// `numerator * sigmoid(x)` for several vectors, stage by stage, so that they hide each other's latency.
+/// `e^-x` as a series and a power of two, for several vectors. Going stage by stage, they hide each other's latency.
 ///
-/// As in `exp`, but the sum with 1 forgives a rougher `r`, and makes tiny powers needless.
+/// It is quicker than `exp`, but up to 3e-7 off far from 0. Below -88.4 the power is infinite, and above 87.7 it is 0.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the vectors in registers")]
-pub(crate) fn gates<S: Simd, const N: usize>(s: S, numerators: [S::Vector; N], x: [S::Vector; N]) -> [S::Vector; N] {
+fn decays<S: Simd, const N: usize>(s: S, x: [S::Vector; N], limit: f32) -> [[S::Vector; N]; 2] {
     use std::f32::consts::{LN_2, LOG2_E};
     // A sum with this keeps no fraction.
     const ROUNDER: f32 = (3 << 22) as f32;
     const EXPONENT_ONE: f32 = (1 << 23) as f32;
-    let (mut r, mut powers, mut sums) = (x, x, [s.splat(1.0 / 720.0); N]);
+    let (mut r, mut powers, mut series) = (x, x, [s.splat(1.0 / 720.0); N]);
     for i in 0..N {
-        // At the lower bound the power is infinite, and the gate shut.
-        let x = clip(s, x[i], -88.7, 40.0);
+        let x = clip(s, x[i], -88.7, limit);
         let n = s.sub(polynomial(s, x, [-LOG2_E, ROUNDER]), s.splat(ROUNDER));
         r[i] = s.mul_add(n, s.splat(LN_2), x);
         powers[i] = s.round_to_integers(polynomial(s, n, [EXPONENT_ONE, 127.0 * EXPONENT_ONE]));
     }
     for coefficient in [-1.0 / 120.0, 1.0 / 24.0, -1.0 / 6.0, 0.5, -1.0, 1.0] {
         for i in 0..N {
-            sums[i] = s.mul_add(sums[i], r[i], s.splat(coefficient));
+            series[i] = s.mul_add(series[i], r[i], s.splat(coefficient));
         }
     }
+    [series, powers]
+}
+
+/// `e^(x - peak)`. A masked score gives 0 without an underflow, which would take x86 a hundred times as long.
+#[inline(always)]
+pub(crate) fn exp_below<S: Simd>(s: S, x: S::Vector, peak: S::Vector) -> S::Vector {
+    let [[series], [power]] = decays(s, [s.sub(peak, x)], 88.0);
+    s.mul(series, power)
+}
+
+/// `numerator * sigmoid(x)`
+#[inline(always)]
+pub(crate) fn gates<S: Simd, const N: usize>(s: S, numerators: [S::Vector; N], x: [S::Vector; N]) -> [S::Vector; N] {
+    let [mut results, powers] = decays(s, x, 40.0);
     for i in 0..N {
-        sums[i] = s.div(numerators[i], s.mul_add(sums[i], powers[i], s.splat(1.0)));
+        results[i] = s.div(numerators[i], s.mul_add(results[i], powers[i], s.splat(1.0)));
     }
-    sums
+    results
+}
+
+/// The normal distribution is the sigmoid of an odd function. This minimax fit of it is good to 6e-8.
+#[inline(always)]
+pub(crate) fn gelus<S: Simd, const N: usize>(s: S, x: [S::Vector; N]) -> [S::Vector; N] {
+    const FIT: [f32; 7] =
+        [2.880_664_4e-9, -2.404_895_8e-7, 7.604_904_6e-6, -1.086_769e-4, -7.034_51e-5, 7.267_16e-2, 1.595_768_3];
+    let mut logits = x;
+    for i in 0..N {
+        logits[i] = s.mul(x[i], polynomial(s, s.mul(x[i], x[i]), FIT));
+    }
+    gates(s, x, logits)
 }
 
 #[inline(always)]
@@ -150,10 +175,7 @@ pub(crate) fn unary<S: Simd>(s: S, op: Unary, x: S::Vector) -> S::Vector {
         Unary::Floor => s.floor(x),
 
         Unary::Ceil => neg(s, s.floor(neg(s, x))),
-        Unary::Gelu => {
-            let tail = s.mul(x, normal_tail(s, s.at_least(neg(s, x), x)));
-            s.if_at_most(x, s.splat(0.0), tail, s.sub(x, tail))
-        }
+        Unary::Gelu => gelus(s, [x])[0],
         Unary::Erf => erf(s, x),
         _ => s.vector(by_lane(op, s.lanes(x), S::LANES)),
     }
@@ -175,5 +197,43 @@ pub(crate) fn binary<S: Simd>(s: S, op: Binary, a: S::Vector, b: S::Vector) -> S
         Binary::Min => s.if_at_most(a, a, s.at_most(a, b), a),
         Binary::Prelu => s.if_at_most(s.splat(0.0), a, a, s.mul(a, b)),
         _ => s.vector(pairs_by_lane(op, s.lanes(a), s.lanes(b), S::LANES)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::isa::{InstructionSet, with_simd};
+
+    fn check<S: Simd>(s: S) {
+        let near = (-12_000..12_000).map(|step| step as f32 / 128.0);
+        for x in near.chain([1e-20, -1e3, 1e3, -3e38, 3e38]) {
+            let (exact, vector) = (f64::from(x), s.splat(x));
+            let sigmoid = 1.0 / (1.0 + (-exact).exp());
+            let normal = libm::erfc(-exact / std::f64::consts::SQRT_2) / 2.0;
+            for (name, found, expected, floor) in [
+                ("sigmoid", unary(s, Unary::Sigmoid, vector), sigmoid, 1e-38),
+                ("silu", unary(s, Unary::Silu, vector), exact * sigmoid, 1e-36),
+                ("gelu", unary(s, Unary::Gelu, vector), exact * normal, 4e-7),
+                ("exp", exp_below(s, s.splat(-x.abs()), s.splat(0.0)), (-exact.abs()).exp(), 2e-38),
+            ] {
+                // Without a fused multiply-add, the reduction by multiples of ln 2 rounds.
+                let (found, share) = (f64::from(s.lanes(found)[0]), 6e-7 + 6e-8 * exact.abs().min(90.0));
+                assert!(
+                    (found - expected).abs() <= share * expected.abs() + floor,
+                    "{name}({x}): {found}, not {expected}"
+                );
+            }
+        }
+        for op in [Unary::Sigmoid, Unary::Silu, Unary::Gelu] {
+            assert!(s.lanes(unary(s, op, s.splat(f32::NAN)))[0].is_nan());
+        }
+        assert!(s.lanes(exp_below(s, s.splat(f32::NAN), s.splat(0.0)))[0].is_nan());
+        assert_eq!(s.lanes(exp_below(s, s.splat(f32::NEG_INFINITY), s.splat(0.0)))[0], 0.0);
+    }
+
+    #[test]
+    fn quick_exponentials_hold_over_the_whole_range() {
+        InstructionSet::available().into_iter().for_each(|set| with_simd!(set, |s| check(s)).unwrap());
     }
 }
