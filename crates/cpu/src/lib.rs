@@ -44,6 +44,7 @@ impl<S: Simd> Backend for Cpu<S> {
             converted_channels: 0,
             scales_normalized: false,
             attends: |_, _| false,
+            joins: |_| false,
         }
     }
 

@@ -34,12 +34,6 @@ INLINE f32 weight(f32 score, f32 peak) {
     return power;
 }
 
-INLINE u32 pair_of_halves(const f32* pair) {
-    u32 word;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(pair[1]), "f"(pair[0]));
-    return word;
-}
-
 // As tensor cores deal them out, a thread has two neighbouring columns of every eight, in two rows that are 8 apart.
 INLINE int own_column(int i) { return i / 4 * 8 + lane() % 4 * 2 + i % 2; }
 INLINE int own_half(int i) { return i / 2 % 2; }
@@ -67,7 +61,7 @@ struct Partial {
         UNROLL for (int i = 0; i < 32; i++) totals[own_half(i)] += scores[i] = weight(scores[i], peaks[own_half(i)]);
         UNROLL for (int k = 0; k < 4; k++) {
             u32 weights[4], values[4];
-            UNROLL for (int i = 0; i < 4; i++) weights[i] = pair_of_halves(&scores[8 * k + 2 * i]);
+            UNROLL for (int i = 0; i < 4; i++) weights[i] = two_halves(scores[8 * k + 2 * i], scores[8 * k + 2 * i + 1]);
             UNROLL for (int n = 0; n < WIDTH_SQUARES; n++) {
                 asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                              : "=r"(values[0]), "=r"(values[1]), "=r"(values[2]), "=r"(values[3])

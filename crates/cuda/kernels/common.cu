@@ -123,6 +123,10 @@ template <class T, int L, int H, u32 S, u32 I, int N> INLINE void assign_run(Pac
 }
 #endif
 
+#if __CUDA_ARCH__ >= 800
+INLINE u32 two_halves(f32 low, f32 high) { u32 pair; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low)); return pair; }
+#endif
+
 template <class T, int N> INLINE Pack<T, N> rounded(const f32 (&values)[N]) {
     Pack<T, N> run;
     assign_run(run, values);
@@ -138,9 +142,10 @@ template <int HEIGHT, int WIDTH, int IMAGE, int CHANNEL, int ROW, int COLUMN, in
     template <int N, class T> static INLINE Pack<T, N> load(const T* from, int count) {
         return load_run<N, CHANNEL, (ALIGNMENT < N ? ALIGNMENT : N)>(from, count);
     }
-    template <int N, class T> static INLINE void store_floats(T* to, const f32 (&values)[N], int count) {
-        store_run<N, CHANNEL, (ALIGNMENT < N ? ALIGNMENT : N)>(to, rounded<T>(values), count);
+    template <int N, class T> static INLINE void store(T* to, const Pack<T, N>& run, int count) {
+        store_run<N, CHANNEL, (ALIGNMENT < N ? ALIGNMENT : N)>(to, run, count);
     }
+    template <int N, class T> static INLINE void store_floats(T* to, const f32 (&values)[N], int count) { store(to, rounded<T>(values), count); }
 };
 
 // As `PhaseAxis` in the planner.

@@ -47,12 +47,14 @@ struct Tile {
         weights = constants + BIAS_BYTES + (u64(phase.first_weight) + group * all_steps + first_step) * WEIGHT_STEP_BYTES + u64(first_channel) * ROW_BYTES;
     }
 
-    // The image, row and column, within the phase, of one of the tile's rows.
+    // The image, row and column, within the phase, of one of the tile's rows. A pool's window is four rows on end.
     INLINE bool position(int row, int& image, int& y, int& x) const {
-        const u32 pixel = first_pixel + row, line = pixel / u32(phase.x.positions);
-        x = pixel - line * phase.x.positions;
-        image = line / u32(phase.y.positions);
-        y = line - image * phase.y.positions;
+        constexpr u32 SIDE = POOLS ? 2 : 1;
+        const u32 pixel = first_pixel + row, window = pixel / (SIDE * SIDE);
+        const u32 across = phase.x.positions / SIDE, down = phase.y.positions / SIDE, line = window / across;
+        image = line / down;
+        x = (window - line * across) * SIDE + pixel % SIDE;
+        y = (line - image * down) * SIDE + pixel / SIDE % SIDE;
         return pixel < pixels;
     }
 
@@ -115,6 +117,10 @@ struct Item {
         const int index = number * THREADS + threadIdx.x;
         row = Output::planar ? index % OWN_ROWS : index / RUNS_PER_ROW;
         column = (Output::planar ? index / OWN_ROWS : threadIdx.x % RUNS_PER_ROW) * 8;
+        if (POOLS) {
+            row = index / (4 * RUNS_PER_ROW) * 4 + threadIdx.x % 4;
+            column = threadIdx.x / 4 % RUNS_PER_ROW * 8;
+        }
         if (DIRECT) {
             row = square_row(number / 2 % SQUARES_M) + pair_row(number % 2);
             column = square_column(number / 2 / SQUARES_M * 2) + lane() % 4 * 8;
@@ -125,7 +131,7 @@ struct Item {
         y = tile.phase.y.origin + y * OUTPUT_STEP_Y;
         x = tile.phase.x.origin + x * OUTPUT_STEP_X;
         count = run_length<8, WIDTH>(channel);
-        output = Output::offset(image, tile.group * WIDTH + channel, y, x);
+        output = Output::offset(image, tile.group * WIDTH + channel, y >> POOLS, x >> POOLS);
         residual = Residual::offset(image, tile.group * WIDTH + channel, y, x);
     }
 
@@ -226,7 +232,7 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
     #pragma unroll (DIRECT || RESIDUAL || ITEMS <= 8 ? ITEMS : 4)
     for (int index = 0; index < ITEMS; index++) {
         const Item item(tile, index);
-        if (!item.exists) continue;
+        if (POOLS ? !__any_sync(~0u, item.exists) : !item.exists) continue;
         const Held<B, 8> residual = residuals[RESIDUAL ? index : 0];
         const Pack<f32, 8>* scales = (const Pack<f32, 8>*)(shared + SCALES_START) + item.column / 8;
 #if INTEGERS
@@ -249,6 +255,11 @@ KERNEL(CLUSTER __launch_bounds__(THREADS, RESIDENT_BLOCKS)) {
 #endif
         f32 results[8];
         UNROLL for (int i = 0; i < 8; i++) results[i] = epilogue(real(i), residual.at(i));
-        Output::store_floats(out + item.output, results, item.count);
+        if constexpr (POOLS) {
+            Maxima<8> maxima(results);
+            maxima.add_lane(DIRECT ? 4 : 1);
+            maxima.add_lane(DIRECT ? 8 : 2);
+            if (item.exists && item.row % 4 == 0) maxima.store(out + item.output, item.count);
+        } else Output::store_floats(out + item.output, results, item.count);
     }
 }

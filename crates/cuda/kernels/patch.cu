@@ -15,9 +15,15 @@ INLINE constexpr int column_offset(u32 x) {
     return (IN_CHUNKS ? x % INPUT_STEP_X * ((PATCH_X + INPUT_STEP_X - 1) / INPUT_STEP_X) + x / INPUT_STEP_X : x) * PIXEL_BYTES;
 }
 
+// Which of a rectangle's positions a row of the tile is. For a pool, a thread's two rows are one above the other.
+INLINE u32 position_of(u32 row) {
+    const u32 pair = row / 16 * 8 + row % 8;
+    return POOLS ? (pair / TILE_X * 2 + row / 8 % 2) * TILE_X + pair % TILE_X : row;
+}
+
 // Of the first pixel that a row of the tile reads. Spare rows repeat the last.
 INLINE int row_offset(u32 row) {
-    row = min(row, TILE_Y * TILE_X - 1);
+    row = min(position_of(row), TILE_Y * TILE_X - 1);
     return row / TILE_X * INPUT_STEP_Y * PATCH_ROW_BYTES + row % TILE_X * column_offset(INPUT_STEP_X);
 }
 
@@ -183,7 +189,7 @@ KERNEL(__launch_bounds__(WORKERS * 128, 1)) {
         const Rectangle rectangle(in_turn(tile, TILES, backwards));
         Results left;
         for_each_phase([&](auto phase, int number) {
-            const auto locate = [&](int row) { return phase.pixel(rectangle, own_row(row)); };
+            const auto locate = [&](int row) { return phase.pixel(rectangle, position_of(own_row(row))); };
             Results results;
             results.start(numbers, b, panel, locate);
             if (number == 0 && CONVERTS) { unconverted.store(patch_at(0)); fetch(tile + stride, 0); }
@@ -195,7 +201,8 @@ KERNEL(__launch_bounds__(WORKERS * 128, 1)) {
             await_products<0>(results.sums);
             if (number == PHASE_COUNT - 1) meet();
             if (number == PHASE_COUNT - 1 && !CONVERTS) fetch(tile + BUFFERS * stride, buffer);
-            if constexpr (!IN_PAIRS) results.store(numbers, out, panel, locate);
+            if constexpr (POOLS) results.store_pooled<1>(numbers, out, panel, locate);
+            else if constexpr (!IN_PAIRS) results.store(numbers, out, panel, locate);
             else if (number % 2 == 0) left = results;
             else left.store_beside(results, numbers, out - 1, panel, locate);
         });

@@ -3,7 +3,10 @@
 // share each tile, or TAKE_TURNS with whole tiles, so that one stores while the other multiplies.
 
 constexpr int SHARERS = TAKE_TURNS ? 1 : WORKERS, TILE_M = SHARERS * SQUARES * 64;
-constexpr int PIXELS = IMAGES * Output::height * Output::width, TILES = (PIXELS + TILE_M - 1) / TILE_M * PANELS;
+// For a pool, a tile is two LAYERS: pixels of the picture's even rows, and those under them. A worker has a square of each.
+constexpr int LAYERS = POOLS ? 2 : 1, LAYER_M = TILE_M / LAYERS, SQUARES_APART = POOLS ? LAYER_M : 64;
+constexpr int LINES = phase_at(0).y.positions / LAYERS, LINE = phase_at(0).x.positions;
+constexpr int PIXELS = IMAGES * LINES * LINE, TILES = (PIXELS + LAYER_M - 1) / LAYER_M * PANELS;
 constexpr int PIXEL_TILE_BYTES = TILE_M * ROW_BYTES, STAGE_BYTES = PIXEL_TILE_BYTES + TILE_N * ROW_BYTES;
 constexpr int TILE_K = ROW_BYTES / sizeof(Term), STEPS_PER_TAP = (DEPTH + TILE_K - 1) / TILE_K;
 constexpr int TAP_ROWS = phase_at(0).y.taps, TAP_COLUMNS = phase_at(0).x.taps, STEPS = TAP_ROWS * TAP_COLUMNS * STEPS_PER_TAP;
@@ -34,7 +37,7 @@ struct Tile {
     // The rows of taps that count. With a wide dilation, others may read only padding for the whole tile.
     int first_tap_row = 0, tap_rows = TAP_ROWS;
 
-    INLINE Tile(u32 number) : panel(number % PANELS), first_pixel(number / PANELS * TILE_M) {
+    INLINE Tile(u32 number) : panel(number % PANELS), first_pixel(number / PANELS * LAYER_M) {
         constexpr PhaseAxis down = phase_at(0).y;
         const Pixel first = pixel(0), last = pixel(TILE_M - 1);
         if (!SKIPS_TAPS || first.image != last.image) return;
@@ -52,8 +55,8 @@ struct Tile {
     INLINE u32 slice(u32 step) const { return step / (tap_rows * TAP_COLUMNS); }
 
     INLINE Pixel pixel(u32 row) const {
-        const u32 pixel = first_pixel + row, line = pixel / Output::width;
-        return {int(line / Output::height), int(line % Output::height), int(pixel % Output::width), pixel < PIXELS};
+        const u32 pixel = first_pixel + row, line = pixel / LINE;
+        return {int(line / LINES), int(line % LINES * LAYERS), int(pixel % LINE), pixel < PIXELS};
     }
 
     INLINE const char* weights(const char* constants, int step) const {
@@ -73,11 +76,13 @@ struct Tile {
     INLINE void copy_pixels(const TensorMap& input, u32 step, Stage stage) const {
         constexpr PhaseAxis down = phase_at(0).y, across = phase_at(0).x;
         const Pixel first = pixel(0);
-        asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
-                     ::"r"(shared_address(stage.start())), "l"(&input), "r"(panel.group * DEPTH + slice(step) * TILE_K),
-                     "r"(first.x * INPUT_STEP_X + across.first_offset), "r"(first.y * INPUT_STEP_Y + down.first_offset), "r"(first.image),
-                     "r"(stage.full()), "h"(u16(tap(step) % TAP_COLUMNS * across.offset_step)), "h"(u16(tap(step) / TAP_COLUMNS * down.offset_step))
-                     : "memory");
+        UNROLL for (int layer = 0; layer < LAYERS; layer++) {
+            asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
+                         ::"r"(shared_address(stage.start() + layer * LAYER_M * ROW_BYTES)), "l"(&input), "r"(panel.group * DEPTH + slice(step) * TILE_K),
+                         "r"(first.x * INPUT_STEP_X + across.first_offset), "r"(first.y * INPUT_STEP_Y + down.first_offset), "r"(first.image),
+                         "r"(stage.full()), "h"(u16(tap(step) % TAP_COLUMNS * across.offset_step)), "h"(u16(tap(step) / TAP_COLUMNS * down.offset_step + layer * INPUT_STEP_Y))
+                         : "memory");
+        }
     }
 };
 
@@ -118,7 +123,7 @@ INLINE void multiply(Results& results, Stage stage, int first_row) {
     const u64 pixels = describe_tile(stage.start() + first_row * ROW_BYTES), weights = describe_tile(stage.start() + PIXEL_TILE_BYTES);
     begin_product_group();
     UNROLL for (int i = 0; i < 4 * SQUARES; i++) {
-        wgmma(results.sums[i % SQUARES], pixels + i % SQUARES * (64 * ROW_BYTES / 16) + i / SQUARES * 2, weights + i / SQUARES * 2);
+        wgmma(results.sums[i % SQUARES], pixels + i % SQUARES * (SQUARES_APART * ROW_BYTES / 16) + i / SQUARES * 2, weights + i / SQUARES * 2);
     }
     end_product_group();
 }
@@ -142,7 +147,7 @@ KERNEL(__launch_bounds__((WORKERS + 1) * 128, 1), , const __grid_constant__ Tens
         if (lane() == 0) fill_stages(input, constants, backwards, warp);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
-        const int first_row = TAKE_TURNS ? 0 : own * SQUARES * 64;
+        const int first_row = TAKE_TURNS ? 0 : own * SQUARES * 64 / LAYERS;
         Stage stage(0);
         if (PREFETCH) prefetch_weights(constants);
         await_previous_step();
@@ -170,7 +175,8 @@ KERNEL(__launch_bounds__((WORKERS + 1) * 128, 1), , const __grid_constant__ Tens
             await_products<0>(results.sums);
             release(stage.free());
             stage.advance();
-            results.store(tile.panel.numbers(constants), out, tile.panel, locate);
+            if constexpr (POOLS) results.store_pooled<2>(tile.panel.numbers(constants), out, tile.panel, locate);
+            else results.store(tile.panel.numbers(constants), out, tile.panel, locate);
         }
     }
 }

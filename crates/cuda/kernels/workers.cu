@@ -81,6 +81,22 @@ struct Results {
         });
     }
 
+    // The pixel under one of a thread's rows is its row BELOW further on, and the one on its right is in the lane 4 on.
+    template <int BELOW, class Locate> INLINE void store_pooled(Numbers numbers, Out* out, Panel panel, Locate locate) {
+        UNROLL for (int row = 0; row < OWN_ROWS; row++) {
+            if (row & BELOW) continue;
+            const Pixel pixel = locate(row);
+            Out* to = out + Output::offset(pixel.image, panel.channel() + own_channel(0), pixel.y / 2, pixel.x / 2);
+            UNROLL for (int run = 0; run < RUNS; run++) {
+                Maxima<RUN> maxima(finished(numbers, row, run).at);
+                maxima.add(Maxima<RUN>(finished(numbers, row + BELOW, run).at));
+                maxima.add_lane(4);
+                const bool is_own = lane() / 4 % 2 == run % 2;
+                if (is_own && pixel.exists && panel.has(own_channel(run))) maxima.store(to + Output::offset(0, run * 4 * RUN, 0, 0), panel.count(run));
+            }
+        }
+    }
+
     // With the results of the pixels on their right, which follow them in a planar output.
     template <class Locate> INLINE void store_beside(Results& right, Numbers numbers, Out* out, Panel panel, Locate locate) {
         for_each_run(out, panel, locate, [&](Out* to, int row, int run) {

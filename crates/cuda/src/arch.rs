@@ -10,6 +10,8 @@ use tenon_ir::{Error, Result};
 pub(crate) struct Arch(pub u32);
 
 impl Arch {
+    pub const HOPPER: Self = Self(90);
+
     pub fn parse(name: &str) -> Result<Self> {
         match name.strip_prefix("sm_").and_then(|digits| digits.trim_end_matches('a').parse().ok()) {
             Some(number @ 70..=199) => Ok(Self(number)),
@@ -25,7 +27,7 @@ impl Arch {
 
     /// Hopper's warpgroup instructions, which no other architecture has.
     pub fn has_wgmma(self) -> bool {
-        self.0 == 90
+        self == Self::HOPPER
     }
 
     /// Clusters of blocks, and kernels that start before their predecessor ends.

@@ -82,6 +82,8 @@ impl Backend for Cuda {
             converted_channels: if self.arch.has_wgmma() { 4 } else { 0 },
             scales_normalized: true,
             attends: if self.arch.has_mma() { codegen::attention::has_kernel } else { |_, _| false },
+            // Only there was it measured to gain.
+            joins: if self.arch.has_wgmma() { |step| codegen::gains_by_joining(Arch::HOPPER, step) } else { |_| false },
         }
     }
 

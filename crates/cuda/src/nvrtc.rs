@@ -103,7 +103,7 @@ impl Nvrtc {
             call!(self.library, "nvrtcGetSupportedArchs", supported.as_mut_ptr() => *mut c_int)?;
             supported
         };
-        if !supported.contains(&(self.arch.0 as c_int)) || (self.arch.has_clusters() && major < 12) {
+        if !supported.contains(&(self.arch.0 as c_int)) || (self.arch.has_clusters() && (major, minor) < (12, 1)) {
             return Err(format!("version {major}.{minor} cannot compile for {}", self.arch));
         }
         if Gpu::get().is_ok_and(|gpu| gpu.arch == self.arch && gpu.driver_version / 1000 < major) {

@@ -210,7 +210,8 @@ impl Convolution {
 /// so that they can still share one packed copy of the weights.
 pub fn align_taps(plans: &mut [Plan]) {
     let mut uses: HashMap<_, Vec<&mut Convolution>> = HashMap::new();
-    for step in plans.iter_mut().flat_map(|plan| &mut plan.steps) {
+    // The back end agreed to join steps as they are.
+    for step in plans.iter_mut().flat_map(|plan| &mut plan.steps).filter(|step| step.parts.is_empty()) {
         if let Work::Conv(conv) = &mut step.work {
             uses.entry(conv.weights_key().addresses).or_default().push(conv);
         }

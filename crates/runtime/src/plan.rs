@@ -26,6 +26,8 @@ pub struct Layouts {
     pub scales_normalized: bool,
     /// Whether there is a kernel for [`Work::Attention`] on heads of this size.
     pub attends: fn(Precision, usize) -> bool,
+    /// Whether there is a kernel for a step with [`Step::parts`], which is quicker than they are.
+    pub joins: fn(&Step) -> bool,
 }
 
 /// The first five read a channels-last picture, but see `converted_channels`. The others take any strides.
@@ -89,11 +91,15 @@ pub struct Step {
     pub inputs: Vec<View>,
     /// Never empty, and shares no element with an input.
     pub output: View,
-    /// Memory that only this step uses.
+    /// Memory that only this step uses. Of three `parts` it is the last one's input, which only
+    /// [`Executor::run_step`] must store: checks then need not compute three layers for each element.
     pub workspace: Option<View>,
     pub epilogue: Epilogue,
     /// The source layers that the step computes or serves. Never empty.
     pub layers: Vec<String>,
+    /// If the back end [`Layouts::joins`] steps, each that this one stands for. What one passes to the next has no
+    /// place in the arena. `work`, `epilogue` and any residual are those of the last convolution among them.
+    pub parts: Vec<Step>,
 }
 
 impl Step {
@@ -153,6 +159,7 @@ impl Step {
     /// Multiply-adds, for the steps that are sums of products.
     pub fn multiply_adds(&self) -> usize {
         match &self.work {
+            _ if !self.parts.is_empty() => self.parts.iter().map(Self::multiply_adds).fold(0, usize::saturating_add),
             Work::Conv(conv) => conv.multiply_adds().saturating_mul(self.output.shape[0]),
             Work::MatMul => self.output.elements() * self.inputs[0].shape.last().unwrap_or(&1),
             Work::Attention { .. } => {

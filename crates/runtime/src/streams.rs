@@ -14,8 +14,8 @@ pub struct Binding {
 }
 
 pub trait StreamExecutor {
-    /// Puts the copies and the run on `stream`, after the executor's earlier work and before its later work. A smaller
-    /// input is repeated to fill its port.
+    /// Puts the run on `stream`, after the executor's earlier work and before its later work. Memory that kernels cannot
+    /// use as it lies is copied to or from the arena, and a smaller input is repeated to fill its port.
     ///
     /// # Safety
     /// The stream and the memory must be valid, and the memory left alone, until the stream has passed the run.

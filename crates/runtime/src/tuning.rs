@@ -70,7 +70,8 @@ fn describe(step: &Step) -> String {
     };
     let layout = |view: &View| (view.dtype, view.zero(), view.offset % 16, view.shape.clone(), view.strides.clone());
     let layouts: Vec<_> = step.views().map(layout).collect();
-    let hash = xxh3_64(format!("{work} {layouts:?} {:?}", step.epilogue).as_bytes());
+    let parts: String = step.parts.iter().map(describe).collect();
+    let hash = xxh3_64(format!("{work} {layouts:?} {:?}{parts}", step.epilogue).as_bytes());
     let [input, output] = [&step.inputs[0], &step.output].map(|view| format_shape(&view.shape));
     format!("{} {input} to {output} {hash:016x}", step.kind())
 }

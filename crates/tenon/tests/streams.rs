@@ -10,6 +10,7 @@ use cudarc::driver::result::{self as cuda, stream::StreamKind};
 use tenon::{Builder, Context, Device, Engine, LoadOptions, Network, Port, Precision, ShapeSet, Tensor, TensorType};
 use tenon_ir::text;
 use tenon_runtime::self_test::seeded_tensor;
+use tenon_runtime::{Binding, Chosen, lower};
 
 const ROAD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/road/road.onnx");
 const GUARD: [u8; 64] = [0xa5; 64];
@@ -45,11 +46,18 @@ impl Memory {
                 pinned as u64
             } else {
                 let address = cuda::malloc_sync(guarded.len()).unwrap();
-                cuda::memcpy_htod_sync(address, &guarded).and_then(|()| cuda::ctx::synchronize()).unwrap();
+                // The driver refuses to wait for the whole context while another test records a graph.
+                cuda::memcpy_htod_sync(address, &guarded).and_then(|()| cuda::stream::synchronize(null_mut())).unwrap();
                 address
             }
         };
         Self { address, bytes: data.len() }
+    }
+
+    /// Device memory that starts this many bytes after an aligned address.
+    fn shifted(data: &[u8], shift: usize) -> Self {
+        let whole = Self::holding(&[&vec![0; shift], data].concat(), false);
+        Self { address: whole.address + shift as u64, bytes: data.len() }
     }
 
     fn read(self) -> Vec<u8> {
@@ -118,8 +126,9 @@ fn device_memory_on_the_callers_stream_gives_the_same_bits_at_every_batch() {
 fn runs_in_flight_on_several_contexts_and_streams_do_not_disturb_each_other() {
     let Some(engine) = on_gpu("several runs in flight", &road(LoadOptions::new())) else { return };
     let mut contexts = [(); 3].map(|()| engine.context().unwrap());
+    // Each context's kernels are pointed elsewhere while its earlier runs are still queued.
     let jobs: Vec<_> =
-        (0..60).map(|seed| Job::new(&mut contexts[0], &engine.info().shapes[0], seed, seed % 2 == 0)).collect();
+        (0..60).map(|seed| Job::new(&mut contexts[0], &engine.info().shapes[0], seed, seed % 5 < 2)).collect();
     assert!(jobs[0].expected != jobs[1].expected);
     // Each context meets each stream in turn, with nothing but its own ordering between its runs.
     let streams = [new_stream(), new_stream(), new_stream(), null_mut()];
@@ -138,6 +147,79 @@ fn runs_in_flight_on_several_contexts_and_streams_do_not_disturb_each_other() {
             scope.spawn(move || (0..100).for_each(|_| assert!(context.infer(&input).unwrap()[0] == *expected)));
         }
     });
+}
+
+/// The arena's own ports are filled with a mark, which a copy would overwrite and a kernel would read as NaN.
+#[test]
+fn kernels_use_aligned_device_memory_as_it_lies_and_the_rest_is_copied() {
+    let Ok(arch) = tenon_cuda::device_arch().inspect_err(|cause| devices::skip("gpu", "runs with no copy", cause))
+    else {
+        return;
+    };
+    let backend = tenon_cuda::backend(&arch, Default::default()).unwrap();
+    // The input has two readers, and the output two writers. In FP16, Hopper's copy engine reads the input.
+    let graph = text::parse(
+        "%x = input : f16[1,8192,128]
+         %r = cast(f32) %x
+         %w = const : f32[128,128]
+         %h = matmul(transpose_b:false) %r %w
+         %p = softmax(axis:2) %r
+         %y = concat(axis:1) %h %p
+         output \"y\" %y",
+    );
+    let graph = tenon_opt::optimise(&graph.unwrap()).unwrap();
+    let plan = lower(&graph, backend.layouts(Precision::Fp16), &vec![0; graph.values.len()], &Default::default());
+    let mut chosen = Chosen::best(plan.unwrap());
+    let (plan, mut gathers) = (chosen.plan.clone(), false);
+    for (step, choice) in plan.steps.iter().zip(&mut chosen.choices) {
+        let streamed = backend.tactics(step).unwrap().iter().position(|tactic| tactic.name.contains("stream"));
+        gathers |= streamed.is_some() && step.inputs[0].buffer == plan.inputs[0].buffer;
+        *choice = streamed.unwrap_or(0);
+    }
+    assert_eq!(gathers, arch == "sm_90");
+    let plans = [chosen];
+    let program = backend.load(&plans, &backend.compile(&plans, &[], &|_| {}).unwrap()).unwrap();
+    let (mut executor, stream) = (program.executor(1).unwrap(), new_stream());
+    let ports = [&plan.inputs[0], &plan.outputs[0]].map(|view| plan.byte_range(view));
+
+    let aligned = |data: &[u8]| Memory::shifted(data, 0);
+    let [just_aligned, misaligned] = [16, 4].map(|shift| move |data: &[u8]| Memory::shifted(data, shift));
+    let pinned = |data: &[u8]| Memory::holding(data, true);
+    // Each with whether it is copied.
+    type Kind<'a> = (&'a dyn Fn(&[u8]) -> Memory, bool);
+    let kinds: [Kind<'_>; 4] = [(&aligned, false), (&misaligned, true), (&just_aligned, false), (&pinned, true)];
+    for (seed, pair) in kinds.iter().flat_map(|input| kinds.iter().map(move |output| [input, output])).enumerate() {
+        let input = seeded_tensor(&graph[graph.inputs[0]].ty, seed as u64);
+        executor.input_mut(0).copy_from_slice(input.bytes());
+        executor.run().unwrap();
+        let expected = executor.output(0).to_vec();
+        ports.iter().for_each(|port| executor.write_arena(port.start, &vec![0xff; port.len()]).unwrap());
+
+        let memory = [pair[0].0(input.bytes()), pair[1].0(&vec![0; expected.len()])];
+        let [from, to] = memory.map(|Memory { address, bytes }| [Binding { port: 0, address, bytes }]);
+        let streams = executor.streams().unwrap();
+        // SAFETY: neither the memory nor the stream is ever freed.
+        unsafe { streams.enqueue(&from, &to, stream) }.and_then(|()| streams.wait(&[])).unwrap();
+        assert!(memory[0].read() == input.bytes() && memory[1].read() == expected, "pair {seed}");
+        let copied = ports.clone().map(|port| executor.read_arena(port).unwrap().iter().any(|&byte| byte != 0xff));
+        assert_eq!(copied, pair.map(|kind| kind.1), "pair {seed}");
+    }
+}
+
+#[test]
+fn an_output_may_take_the_place_of_its_input() {
+    let network = exported(
+        "%x = input : f32[700,900]
+         %y = transpose(order:[1,0]) %x
+         output \"y\" %y",
+    );
+    let Some(engine) = on_gpu("running in place", &network) else { return };
+    let mut context = engine.context().unwrap();
+    let job = Job::new(&mut context, &engine.info().shapes[0], 1, false);
+    let job = Job { memory: [job.memory[0]; 2], ..job };
+    job.enqueue(&mut context, new_stream());
+    context.wait().unwrap();
+    job.check();
 }
 
 fn exported(source: &str) -> Network {

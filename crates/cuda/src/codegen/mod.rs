@@ -1,6 +1,7 @@
 //! Turns a step into CUDA source, launch dimensions and packed constants. Only numbers enter the source, never names.
 
 pub(crate) mod attention;
+mod bottleneck;
 pub(crate) mod custom;
 mod lines;
 mod patch;
@@ -18,6 +19,7 @@ use tenon_runtime::{Precision, Step, Tactic, View, Work};
 use crate::arch::Arch;
 use crate::driver::{Dimensions, Gather};
 use attention::Team;
+use bottleneck::{Bottleneck, Slabs};
 use patch::Patching;
 use pixels::Strip;
 use product::Product;
@@ -55,6 +57,8 @@ pub(crate) enum Choice {
     Tiled(Tiling),
     Patched(Patching),
     Streamed(Streaming),
+    /// For a depthwise convolution that is joined to its pointwise neighbours.
+    Bottleneck(Slabs),
     /// For depthwise convolution and pooling.
     Strip(Strip),
     Attending(Team),
@@ -67,14 +71,8 @@ pub(crate) enum Choice {
 /// The best comes first.
 pub(crate) fn choices(arch: Arch, step: &Step) -> Vec<Choice> {
     match &step.work {
-        Work::Conv(conv) if !conv.is_depthwise() => {
-            let product = &Product::new(arch, step, conv);
-            let mut all: Vec<_> =
-                Tiling::all(product).into_iter().map(|way| (way.cycles(product), Choice::Tiled(way))).collect();
-            all.extend(Patching::all(product).into_iter().map(|way| (way.cycles(product), Choice::Patched(way))));
-            all.extend(Streaming::all(product).into_iter().map(|way| (way.cycles(product), Choice::Streamed(way))));
-            all.sort_by(|a, b| a.0.total_cmp(&b.0));
-            all.into_iter().map(|(_, choice)| choice).collect()
+        Work::Conv(conv) if !conv.is_depthwise() || !step.parts.is_empty() => {
+            estimates(arch, step).into_iter().map(|(_, choice)| choice).collect()
         }
         Work::Conv(_) | Work::Pool(_) => Strip::ranked(arch, step).into_iter().map(Choice::Strip).collect(),
         Work::Attention { .. } => Team::ranked(arch, step).into_iter().map(Choice::Attending).collect(),
@@ -83,13 +81,40 @@ pub(crate) fn choices(arch: Arch, step: &Step) -> Vec<Choice> {
     }
 }
 
+/// The ways to run a step on tensor cores, each with its time in cycles, the quickest first.
+fn estimates(arch: Arch, step: &Step) -> Vec<(f64, Choice)> {
+    let mut all = Vec::new();
+    if let Some(layers) = &Bottleneck::new(arch, step) {
+        all.extend(Slabs::all(layers).into_iter().map(|way| (way.cycles(layers), Choice::Bottleneck(way))));
+    } else if let Work::Conv(conv) = &step.work
+        && !conv.is_depthwise()
+        && let product = &Product::new(arch, step, conv)
+        && (step.parts.is_empty() || product.can_pool())
+    {
+        all.extend(Tiling::all(product).into_iter().map(|way| (way.cycles(product), Choice::Tiled(way))));
+        all.extend(Patching::all(product).into_iter().map(|way| (way.cycles(product), Choice::Patched(way))));
+        all.extend(Streaming::all(product).into_iter().map(|way| (way.cycles(product), Choice::Streamed(way))));
+    }
+    all.sort_by(|a, b| a.0.total_cmp(&b.0));
+    all
+}
+
+/// Whether a step has a kernel that should be quicker than those of its parts together, by more than a near tie.
+pub(crate) fn gains_by_joining(arch: Arch, step: &Step) -> bool {
+    let quickest = |step| estimates(arch, step).first().map(|(cycles, _)| *cycles);
+    let alone = |part| quickest(part).unwrap_or_else(|| pixels::window_cycles(part));
+    quickest(step).is_some_and(|joined| joined < 0.98 * step.parts.iter().map(alone).sum::<f64>())
+}
+
 impl Choice {
     pub fn tactic(self, step: &Step) -> Tactic {
         let (kind, bytes) = (step.kind(), if step.inputs[0].grid.is_some() { ".int8" } else { "" });
+        let pooled = if step.parts.is_empty() { "" } else { ".pooled" };
         let (name, tensor_cores) = match self {
-            Self::Tiled(way) => (format!("{kind}{bytes}.{way}"), way.core != Core::Fma),
-            Self::Patched(way) => (format!("{kind}{bytes}.wgmma.{way}"), true),
-            Self::Streamed(way) => (format!("{kind}{bytes}.wgmma.{way}"), true),
+            Self::Bottleneck(way) => (format!("{kind}.bottleneck.{way}"), true),
+            Self::Tiled(way) => (format!("{kind}{bytes}{pooled}.{way}"), way.core != Core::Fma),
+            Self::Patched(way) => (format!("{kind}{bytes}{pooled}.wgmma.{way}"), true),
+            Self::Streamed(way) => (format!("{kind}{bytes}{pooled}.wgmma.{way}"), true),
             Self::Strip(Strip { rows, channels }) => (format!("{}.{rows}x{channels}", step.special_name()), false),
             Self::Attending(team) => (format!("{kind}.{team}"), true),
             Self::Warp => (format!("{kind}.warp"), false),
@@ -103,6 +128,7 @@ pub(crate) fn launch(arch: Arch, step: &Step, choice: Choice) -> Result<Launch<'
     let source = source::Source::new(arch, step);
     Ok(match (&step.work, choice) {
         (Work::Custom(custom), _) => custom::launch(arch, custom)?,
+        (_, Choice::Bottleneck(way)) => way.launch(Bottleneck::new(arch, step).expect("it had this choice")),
         (Work::Conv(conv), Choice::Tiled(way)) => way.launch(Product::new(arch, step, conv)),
         (Work::Conv(conv), Choice::Patched(way)) => way.launch(Product::new(arch, step, conv)),
         (Work::Conv(conv), Choice::Streamed(way)) => way.launch(Product::new(arch, step, conv)),
@@ -131,6 +157,15 @@ pub(crate) fn launch(arch: Arch, step: &Step, choice: Choice) -> Result<Launch<'
 pub(crate) fn arguments(step: &Step) -> [&View; 4] {
     let input = |index: usize| &step.inputs[index.min(step.inputs.len() - 1)];
     [input(0), input(1), step.workspace.as_ref().unwrap_or(input(2)), &step.output]
+}
+
+fn bytes_of(view: &View) -> f64 {
+    (view.elements() * view.dtype.size()) as f64
+}
+
+/// To move this many bytes. Up to 32 MiB stay in the second-level cache.
+fn memory_cycles(bytes: f64) -> f64 {
+    bytes / if bytes > f64::from(32 << 20) { 1740.0 } else { 3250.0 }
 }
 
 fn weight_dtype(step: &Step) -> DType {

@@ -65,6 +65,7 @@ impl Patching {
             || copy_bytes(product) < 4
             || conv.phases.len() > MAX_PHASES
             || (0..2).any(skips_pixels)
+            || (product.pools() && conv.phases[0].iter().any(|axis| axis.offset_step > 1))
         {
             return Vec::new();
         }
@@ -159,14 +160,22 @@ fn best_sides(product: &Product<'_>, area: usize) -> [Side; 2] {
         let covered = area * (2 * pixel_bytes(product) + 2 * product.conv.width) + down.positions * row_cost;
         down.tiles * across.tiles * (fetched + covered)
     };
+    // It holds whole windows of a pool.
+    let window = 1 + usize::from(product.pools());
     let sides = |columns: usize| {
-        let (rows, tallest) = (product.conv.phases[0][0].positions, Side::new(product, 0, area / columns));
-        [Side::new(product, 0, rows.div_ceil(tallest.tiles)), Side::new(product, 1, columns)]
+        let (rows, tallest) =
+            (product.conv.phases[0][0].positions, Side::new(product, 0, area / columns / window * window));
+        [Side::new(product, 0, rows.div_ceil(tallest.tiles).next_multiple_of(window)), Side::new(product, 1, columns)]
     };
     let starts_sectors = |columns: &usize| {
         is_channels_last || columns.is_multiple_of(8) || *columns == product.conv.phases[0][1].positions
     };
-    (1..=area).filter(starts_sectors).map(sides).min_by_key(cost).expect("a tile has pixels")
+    (window..=area / window)
+        .step_by(window)
+        .filter(starts_sectors)
+        .map(sides)
+        .min_by_key(cost)
+        .expect("a tile has pixels")
 }
 
 fn copy_bytes(product: &Product<'_>) -> usize {

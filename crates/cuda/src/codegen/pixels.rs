@@ -5,7 +5,7 @@ use tenon_runtime::resample::samples;
 use tenon_runtime::{Convolution, Phase, Step, Work, window_phase};
 
 use super::source::{Source, float, pixel_alignment};
-use super::{Launch, put_weight, weight_dtype};
+use super::{Launch, bytes_of, memory_cycles, put_weight, weight_dtype};
 use crate::arch::Arch;
 
 const THREADS: usize = 128;
@@ -62,6 +62,16 @@ impl Strip {
         ranked.push(Self::of_one_row(step));
         [ranked, others].concat()
     }
+}
+
+/// Of the best strip for depthwise convolution or pooling in FP16. Fitted to an H100's times.
+pub(super) fn window_cycles(step: &Step) -> f64 {
+    let memory = memory_cycles(step.views().map(bytes_of).sum());
+    if matches!(step.work, Work::Pool(_)) {
+        return (1900.0 * 1900.0 + memory * memory).sqrt();
+    }
+    let ragged = if step.output.shape[1].is_multiple_of(4) { 1.0 } else { 1.8 };
+    ragged * (2460.0 + 0.58 * memory + step.multiply_adds() as f64 / 6800.0)
 }
 
 /// `grid` is the rows and columns of the largest of the `phases`.

@@ -1,11 +1,11 @@
 //! A convolution as a matrix product: the constants that its kernels share, and its packed weights.
 
 use rayon::prelude::*;
-use tenon_ir::DType;
-use tenon_runtime::{Convolution, Phase, Step, View};
+use tenon_ir::{DType, PoolKind, Window};
+use tenon_runtime::{Convolution, Phase, Step, Work};
 
 use super::source::{Source, input_sign, pixel_alignment};
-use super::{Launch, put_weight, weight_dtype};
+use super::{Launch, bytes_of, memory_cycles, put_weight, weight_dtype};
 use crate::arch::Arch;
 
 /// Of the sum, in each row of a tile.
@@ -20,8 +20,6 @@ pub(super) const THIN_WIDTH: usize = 48;
 pub(super) const HALF_MMA: &str = r#""m16n8k16.row.col.f32.f16.f16.f32""#;
 /// Larger weights would push each other out of the second-level cache before they are used.
 const MAX_PREFETCH_BYTES: usize = 12 << 20;
-/// Tensors up to this size stay in the second-level cache.
-const CACHED_BYTES: f64 = (32 << 20) as f64;
 
 /// Where `wgmma` finds the pixels.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,6 +84,24 @@ impl<'a> Product<'a> {
         self.dtype == DType::F16 && self.step.inputs[0].dtype == DType::F32
     }
 
+    /// Whether the kernel stores only the maximum of each 2 by 2 pixels.
+    pub fn pools(&self) -> bool {
+        !self.step.parts.is_empty()
+    }
+
+    /// Whether a joined step is this convolution and such a pool, with no window cut short by an edge.
+    pub fn can_pool(&self) -> bool {
+        let [first, last] = &self.step.parts[..] else { return false };
+        let halves = Window { stride: [2; 2], ..Window::new([2; 2]) };
+        matches!(last.work, Work::Pool(pool) if pool.kind == PoolKind::Max && pool.window == halves)
+            && last.epilogue.is_empty()
+            && !first.epilogue.residual
+            && (2..4).all(|axis| first.output.shape[axis] == 2 * last.output.shape[axis])
+            && (self.dtype, first.output.dtype, last.output.dtype) == (DType::F16, DType::F16, DType::F16)
+            && self.in_runs
+            && self.conv.output_step == [1; 2]
+    }
+
     /// Whether the kernels built on `workers.cu` apply. They pad with zero bytes.
     pub fn suits_workers(&self) -> bool {
         self.arch.has_wgmma() && self.dtype != DType::F32 && self.conv.zero == 0
@@ -103,9 +119,8 @@ impl<'a> Product<'a> {
     pub fn with_memory(&self, cycles: f64, blocks_stay: bool) -> f64 {
         let ([rows, columns], [down, across]) = (self.conv.phases[0], self.conv.input_step);
         let share_read = (rows.taps.min(down) * columns.taps.min(across)) as f64 / (down * across) as f64;
-        let size = |view: &View| (view.elements() * view.dtype.size()) as f64;
-        let bytes = self.step.views().map(size).sum::<f64>() - (1.0 - share_read) * size(&self.step.inputs[0]);
-        let memory = bytes / if bytes > CACHED_BYTES { 1740.0 } else { 3250.0 } * if blocks_stay { 1.1 } else { 1.0 };
+        let bytes = self.step.views().map(bytes_of).sum::<f64>() - (1.0 - share_read) * bytes_of(&self.step.inputs[0]);
+        let memory = memory_cycles(bytes) * if blocks_stay { 1.1 } else { 1.0 };
         // Unlike `powf`, these round alike on every machine, so builds repeat.
         let fourth = |x: f64| x * x * x * x;
         (fourth(cycles) + fourth(memory)).sqrt().sqrt()
@@ -129,6 +144,7 @@ impl<'a> Product<'a> {
         ]);
         source.line(if self.converts() { "typedef f16 Term;" } else { "typedef A Term;" });
         source.flag("CONVERTS", self.converts());
+        source.flag("POOLS", self.pools());
         source.flag("IN_RUNS", self.in_runs);
         source.flag("PREFETCH", conv.weight_count() * self.dtype.size() <= MAX_PREFETCH_BYTES);
         source
@@ -139,6 +155,7 @@ impl<'a> Product<'a> {
         let shared = [
             include_str!("../../kernels/background.cu"),
             include_str!("../../kernels/convert.cu"),
+            include_str!("../../kernels/pooled.cu"),
             include_str!("../../kernels/residual.cu"),
         ];
         let text = source.finish(&[&shared[..], &files].concat());

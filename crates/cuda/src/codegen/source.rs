@@ -33,7 +33,8 @@ pub(super) fn input_sign(step: &Step) -> char {
     if step.inputs[0].dtype == DType::U8 { 'u' } else { 's' }
 }
 
-fn unary(op: Option<Unary>) -> String {
+/// An expression in `x`.
+pub(super) fn unary(op: Option<Unary>) -> String {
     match op {
         None => "x".into(),
         Some(Unary::Relu) => "larger(x, 0.f)".into(),
@@ -170,18 +171,20 @@ impl Source {
     /// Defines `Input`, `Residual` and `Output`, for groups of `depth` input and `width` output channels.
     pub fn pictures(&mut self, step: &Step, depth: usize, width: usize) {
         let residual = if step.epilogue.residual { &step.inputs[1] } else { &step.output };
-        for (name, view, group_size) in
-            [("Input", &step.inputs[0], depth), ("Residual", residual, width), ("Output", &step.output, width)]
-        {
-            let ([.., height, width], [image, channel, row, column]) = (&view.shape[..], &view.strides[..]) else {
-                unreachable!("the planner gives these steps pictures");
-            };
-            let alignment = pixel_alignment(view, group_size);
-            self.line(format_args!(
-                "typedef Picture<{height}, {width}, {image}, {channel}, {row}, {column}, {alignment}> {name};"
-            ));
-        }
+        self.picture("Input", &step.inputs[0], depth);
+        self.picture("Residual", residual, width);
+        self.picture("Output", &step.output, width);
         self.ints([("IMAGES", step.output.shape[0])]);
+    }
+
+    pub fn picture(&mut self, name: &str, view: &View, group_size: usize) {
+        let ([.., height, width], [image, channel, row, column]) = (&view.shape[..], &view.strides[..]) else {
+            unreachable!("the planner gives these steps pictures");
+        };
+        let alignment = pixel_alignment(view, group_size);
+        self.line(format_args!(
+            "typedef Picture<{height}, {width}, {image}, {channel}, {row}, {column}, {alignment}> {name};"
+        ));
     }
 
     /// Defines `phase_at` and the steps between positions. `weights` measures a phase's weights in the kernel's unit.

@@ -48,20 +48,23 @@ fn gather(product: &Product<'_>, pixels: usize) -> Option<Gather> {
         let given = if input.shape[axis] == 1 { inner_span } else { input.strides[axis].try_into().ok()? };
         (*stride, inner_span) = ((given >= inner_span).then_some((size * given) as u64)?, given * input.shape[axis]);
     }
+    // For a pool, the even rows and the odd rows are gathered in turn.
+    let apart = [1 + usize::from(product.pools()), 1];
     let corners = |axis: usize| {
         let (along, step) = (phase[axis], conv.input_step[axis]);
-        let beyond =
-            along.first_offset + ((along.positions - 1) * step) as isize - (input.shape[2 + axis] - 1) as isize;
+        let last = (along.positions - apart[axis]) * step;
+        let beyond = along.first_offset + last as isize - (input.shape[2 + axis] - 1) as isize;
         let corners = [i8::try_from(along.first_offset).ok()?, i8::try_from(beyond).ok()?].map(i32::from);
-        (step <= 8 && (along.taps - 1) * along.offset_step < 256).then_some(corners)
+        let reach = (along.taps - 1) * along.offset_step + (apart[axis] - 1) * step;
+        (apart[axis] * step <= 8 && reach < 256).then_some(corners)
     };
     let ([top, bottom], [left, right]) = (corners(0)?, corners(1)?);
     Some(Gather {
         extents: [channels, width, height, images].map(|extent| extent as u64),
         strides,
         corners: [[left, top], [right, bottom]],
-        steps: [1, conv.input_step[1] as u32, conv.input_step[0] as u32, 1],
-        tile: [(ROW_BYTES / size) as u32, pixels as u32],
+        steps: [1, conv.input_step[1] as u32, (apart[0] * conv.input_step[0]) as u32, 1],
+        tile: [(ROW_BYTES / size) as u32, (pixels / apart[0]) as u32],
         of_bytes: size == 1,
     })
 }
@@ -89,6 +92,7 @@ impl Streaming {
         product.held_registers(self.squares, self.channels) + SPARE_REGISTERS <= self.registers()
             && self.channels / 2 + SPARE_REGISTERS <= 512 / (self.workers + 1)
             && STAGES.contains(&self.stages)
+            && (self.squares == 2 || !product.pools())
     }
 
     fn pixels(self) -> usize {
@@ -133,7 +137,7 @@ impl Streaming {
         ]);
         source.flag("TAKE_TURNS", self.take_turns);
         // Workers that take turns count on every tile having as many steps.
-        source.flag("SKIPS_TAPS", !self.take_turns && product.conv.phases[0][0].offset_step > 1);
+        source.flag("SKIPS_TAPS", !self.take_turns && !product.pools() && product.conv.phases[0][0].offset_step > 1);
         product.define_wgmma(&mut source, self.channels, PixelsIn::SharedMemory);
         let files = [include_str!("../../kernels/workers.cu"), include_str!("../../kernels/stream.cu")];
         let size = [self.tiles(&product), 128 * (self.workers + 1), self.stages * self.stage_bytes()];

@@ -10,16 +10,19 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 use tenon_ir::{Error, Result};
-use tenon_runtime::{Chosen, CompiledKernel, Executor, Plan, Program, Step, StreamExecutor, View, Work};
+use tenon_runtime::{Chosen, CompiledKernel, Executor, Plan, Program, Role, Step, StreamExecutor, View, Work};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::arch::Arch;
 use crate::codegen::{self, Launch};
-use crate::driver::{self, Arguments, DeviceMemory, Dimensions, Event, Gather, Gpu, Graph, Kernel, Pinned, Stream};
+use crate::driver::{
+    self, Arguments, DeviceMemory, Dimensions, Event, Gather, Gpu, Graph, Kernel, Node, Pinned, Stream, Template,
+};
+use streams::BoundGraph;
 
 /// One launch is too short for events to time, so a profile times this many in a row.
 const PROFILE_REPEATS: u32 = 10;
-const IS_CAPTURED: &str = "a plan is captured when it is selected";
+const IS_RECORDED: &str = "a plan is recorded when it is selected";
 
 struct LoadedStep {
     kernel: Arc<Kernel>,
@@ -99,6 +102,24 @@ impl CudaProgram {
         Ok(Self { gpu, plans, constants, constant_bytes: end, overlaps_steps: arch.has_clusters() })
     }
 
+    /// `place` gives a buffer's address. With `is_watched`, a joined step also stores what lies between its parts.
+    fn call(
+        &self,
+        plan: usize,
+        step: usize,
+        place: impl Fn(usize) -> u64,
+        is_watched: bool,
+    ) -> (&LoadedStep, Arguments) {
+        let (plan, loaded) = &self.plans[plan];
+        let (step, loaded) = (&plan.steps[step], &loaded[step]);
+        let address = |view: &View| place(view.buffer) + (view.offset * view.dtype.size()) as u64;
+        let [a, b, c, out] = codegen::arguments(step).map(address);
+        let c = if step.parts.is_empty() || is_watched { c } else { 0 };
+        let addresses = [a, b, c, out, self.constants.address(loaded.constants)];
+        let fourth_input = matches!(step.work, Work::Attention { .. }).then(|| step.inputs.get(3).map_or(a, address));
+        (loaded, Arguments { addresses, backwards: loaded.backwards, gather: loaded.gather, fourth_input })
+    }
+
     /// For each of a plan's `ports`, host memory that holds it at any shape.
     fn mirrors(&self, ports: fn(&Plan) -> &[View]) -> Result<Vec<Pinned>> {
         let largest = |index| {
@@ -133,10 +154,30 @@ impl Program for CudaProgram {
     }
 }
 
+/// Where a launch stands among others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    First,
+    Following,
+    /// Alone, for a check.
+    Watched,
+}
+
+/// The launches of a plan.
+struct Recorded {
+    /// On the arena.
+    graph: Graph,
+    /// On an application's memory, once that has been given.
+    bound: Option<BoundGraph>,
+    template: Template,
+    /// The steps that use an input or an output.
+    port_nodes: Vec<(usize, Node)>,
+}
+
 /// The graphs come first, so that they are dropped before what they refer to.
 struct CudaExecutor {
     /// For each plan that has been selected.
-    graphs: Vec<Option<Graph>>,
+    graphs: Vec<Option<Recorded>>,
     /// Made for the selected plan's first profile.
     step_graphs: Vec<Graph>,
     selected: usize,
@@ -156,20 +197,25 @@ impl CudaExecutor {
         &self.program.plans[self.selected].0
     }
 
-    /// Launches steps of a plan one after the other.
-    fn launch(&self, plan: usize, steps: impl Iterator<Item = usize>) -> Result<()> {
-        let (plan, loaded) = &self.program.plans[plan];
-        for (position, index) in steps.enumerate() {
-            let (step, loaded) = (&plan.steps[index], &loaded[index]);
-            let address = |view: &View| self.arena.address(plan.address(view));
-            let [a, b, c, out] = codegen::arguments(step).map(address);
-            let addresses = [a, b, c, out, self.program.constants.address(loaded.constants)];
-            let fourth_input =
-                matches!(step.work, Work::Attention { .. }).then(|| step.inputs.get(3).map_or(a, address));
-            let arguments = Arguments { addresses, backwards: loaded.backwards, gather: loaded.gather, fourth_input };
-            self.stream.launch(&loaded.kernel, loaded.size, arguments, self.program.overlaps_steps && position > 0)?;
-        }
-        Ok(())
+    fn record(&self, index: usize) -> Result<Recorded> {
+        let (plan, mut port_nodes) = (&self.program.plans[index].0, Vec::new());
+        let template = self.stream.record(|| {
+            for (position, step) in plan.steps.iter().enumerate() {
+                self.launch(index, position, if position > 0 { Turn::Following } else { Turn::First })?;
+                if step.views().any(|view| plan.buffers[view.buffer].role == Role::Port) {
+                    port_nodes.push((position, self.stream.last_node()?));
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Recorded { graph: template.instantiate()?, bound: None, template, port_nodes })
+    }
+
+    fn launch(&self, plan: usize, step: usize, turn: Turn) -> Result<()> {
+        let place = |buffer: usize| self.arena.address(self.program.plans[plan].0.buffers[buffer].start);
+        let (loaded, arguments) = self.program.call(plan, step, place, turn == Turn::Watched);
+        let early = self.program.overlaps_steps && turn == Turn::Following;
+        self.stream.launch(&loaded.kernel, loaded.size, arguments, early)
     }
 }
 
@@ -177,7 +223,7 @@ impl Executor for CudaExecutor {
     fn select(&mut self, index: usize) -> Result<()> {
         let plan = &self.program.plans[index].0;
         if self.graphs[index].is_none() {
-            self.graphs[index] = Some(self.stream.capture(|| self.launch(index, 0..plan.steps.len()))?);
+            self.graphs[index] = Some(self.record(index)?);
         }
         self.stream.transfer(
             plan.constants().map(|(start, bytes)| (self.arena.address(start), bytes)),
@@ -200,7 +246,7 @@ impl Executor for CudaExecutor {
 
     fn run(&mut self) -> Result<Duration> {
         let plan = &self.program.plans[self.selected].0;
-        let graph = self.graphs[self.selected].as_ref().expect(IS_CAPTURED);
+        let graph = &self.graphs[self.selected].as_ref().expect(IS_RECORDED).graph;
         let place = |view: &View| (self.arena.address(plan.address(view)), plan.byte_range(view).len());
         let uploads =
             plan.inputs.iter().map(place).zip(&self.inputs).map(|((at, len), host)| (at, &host.bytes()[..len]));
@@ -212,8 +258,9 @@ impl Executor for CudaExecutor {
 
     fn profile(&mut self) -> Result<Vec<Duration>> {
         for index in self.step_graphs.len()..self.plan().steps.len() {
-            let repeats = std::iter::repeat_n(index, PROFILE_REPEATS as usize);
-            self.step_graphs.push(self.stream.capture(|| self.launch(self.selected, repeats))?);
+            let mut turns = (0..PROFILE_REPEATS).map(|repeat| if repeat > 0 { Turn::Following } else { Turn::First });
+            let template = self.stream.record(|| turns.try_for_each(|turn| self.launch(self.selected, index, turn)))?;
+            self.step_graphs.push(template.instantiate()?);
         }
         let time = |graph| {
             // The first replay keeps the GPU busy while the second, which is timed, is being enqueued.
@@ -224,7 +271,7 @@ impl Executor for CudaExecutor {
     }
 
     fn run_step(&mut self, index: usize) -> Result<()> {
-        self.stream.transfer([], || self.launch(self.selected, index..index + 1), [])
+        self.stream.transfer([], || self.launch(self.selected, index, Turn::Watched), [])
     }
 
     fn read_arena(&mut self, range: Range<usize>) -> Result<Vec<u8>> {

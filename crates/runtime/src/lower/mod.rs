@@ -1,6 +1,7 @@
 //! Turns an optimised graph into a plan. Nodes that only rearrange data become views, and the rest become steps.
 
 mod fusion;
+mod join;
 mod picture;
 
 use std::collections::HashMap;
@@ -56,6 +57,7 @@ pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisio
     let Lowering { places: Placement { buffers, .. }, steps, checkpoints, .. } = lowering;
     let precision = if precisions.contains(&Precision::Fp16) { Precision::Fp16 } else { Precision::Fp32 };
     let mut plan = Plan { precision, steps, buffers, inputs, outputs, checkpoints, arena_bytes: 0 };
+    join::join_steps(&mut plan, layouts.joins);
     arena::allocate(&mut plan);
     Ok(plan)
 }
@@ -168,7 +170,8 @@ impl Lowering<'_> {
             let workspace = sorts.then(|| self.places.buffer(Role::Scratch, &entries, Order::RowMajor));
             // The output's view says how it is rounded.
             let epilogue = Epilogue { grid: None, ..epilogue };
-            self.steps.push(Step { work, inputs, output, workspace, epilogue, layers: self.layers.clone() });
+            let (layers, parts) = (self.layers.clone(), Vec::new());
+            self.steps.push(Step { work, inputs, output, workspace, epilogue, layers, parts });
         }
     }
 

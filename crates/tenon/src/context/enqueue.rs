@@ -14,6 +14,9 @@ impl Context {
     ///
     /// `shapes` is one of [`crate::EngineInfo::shapes`]. `inputs` and `outputs` have an address for each of its ports,
     /// in their order: row-major memory on the GPU, or pinned on the host. `stream` is a `CUstream` or `cudaStream_t`.
+    /// Kernels use a tensor where it lies if that is on the GPU, aligned to 16 bytes, and its batch is not padded.
+    /// Otherwise it is copied on the stream, as is an output that overlaps an input.
+    ///
     /// A context's runs take turns even on different streams, so use several contexts to overlap them.
     ///
     /// Afterwards the context's own inputs are unset, and it has no outputs.

@@ -1,5 +1,5 @@
-//! The devices that a test can use here. `TENON_TEST_REQUIRE` may list `nvrtc` and `gpu`, whose absence is then a
-//! failure instead of a skip.
+//! The devices that a test can use here. `TENON_TEST_REQUIRE` may list `nvrtc`, `gpu` and `hopper`, whose absence is
+//! then a failure instead of a skip.
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::io::Write;

@@ -16,7 +16,7 @@ const LEAST_NORM: f64 = 0.1;
 const GUARD_BYTES: usize = 4096;
 
 pub struct Case {
-    name: String,
+    pub name: String,
     graph: Graph,
     optimised: Graph,
     input: Tensor,

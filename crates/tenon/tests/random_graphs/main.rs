@@ -9,6 +9,7 @@ mod export;
 mod generator;
 mod harness;
 mod integers;
+mod joined;
 mod transformers;
 mod winograd;
 
@@ -243,6 +244,7 @@ fn every_cuda_kernel_family_compiles() {
     let (mut floats, mut integers) = (cases(40), integer_cases(30));
     floats.push(large_picture(3, Precision::Fp16));
     floats.insert(0, transformer(0));
+    floats.extend([joined::pooled(0), joined::bottleneck(0)]);
     integers.push(large_picture(3, Precision::Int8));
     for (arch, core, on_bytes) in
         [("sm_72", "quadmma", "int8.dp4a"), ("sm_87", "mma", "int8.mma"), ("sm_90", "wgmma", "int8.wgmma")]
@@ -285,6 +287,7 @@ fn every_cuda_kernel_family_compiles() {
             assert_covers(&seen, &KINDS);
             assert_covers(&seen, &[if precision == Precision::Int8 { on_bytes } else { core }, "depthwise"]);
             assert_covers(&seen, hopper_kinds(arch, precision));
+            assert_covers(&seen, if arch == "sm_90" { &["pooled", "bottleneck"] } else { &[] });
             assert_covers(&seen, transformer_kinds(arch, precision));
         }
     }

@@ -55,6 +55,9 @@ handle!(Stream(sys::CUstream), cuStreamDestroy_v2);
 handle!(Event(sys::CUevent), cuEventDestroy_v2);
 handle!(Graph(sys::CUgraphExec), cuGraphExecDestroy);
 
+mod graph;
+pub(crate) use graph::{Node, Template};
+
 /// The first visible device, with the primary context that other CUDA libraries in the process use too.
 pub(crate) struct Gpu {
     pub arch: Arch,
@@ -130,6 +133,17 @@ impl Gpu {
         let mut raw = 0;
         // SAFETY: the pointer is to a local.
         unsafe { driver!(cuMemAlloc_v2(&mut raw, bytes.max(1))) }.map(|()| DeviceMemory { gpu: self, raw })
+    }
+
+    /// Whether an address is in this GPU's own memory, and not the host's.
+    pub fn holds(&self, address: u64) -> bool {
+        use sys::CUpointer_attribute::{CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_MEMORY_TYPE};
+        let mut asked = [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL];
+        let mut answers = [0u32; 2];
+        let mut places = answers.each_mut().map(|answer| from_mut(answer).cast());
+        // SAFETY: both answers have 32 bits, and the address is only looked up.
+        let found = unsafe { driver!(cuPointerGetAttributes(2, asked.as_mut_ptr(), places.as_mut_ptr(), address)) };
+        found.is_ok() && answers == [sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32, 0]
     }
 
     pub fn pin(&'static self, bytes: usize) -> Result<Pinned> {
@@ -256,6 +270,20 @@ pub(crate) struct Arguments {
     pub fourth_input: Option<u64>,
 }
 
+impl Arguments {
+    fn map(&self) -> Result<Option<sys::CUtensorMap>> {
+        self.gather.map(|gather| gather.describe(self.addresses[0])).transpose()
+    }
+
+    /// As the driver takes them.
+    fn pointers(&mut self, map: &mut Option<sys::CUtensorMap>) -> [*mut c_void; 7] {
+        let [a, b, c, out, constants] = self.addresses.each_mut().map(|address| from_mut(address).cast());
+        let fourth_input = self.fourth_input.as_mut().map_or(null_mut(), |address| from_mut(address).cast());
+        let last = map.as_mut().map_or(fourth_input, |map| from_mut(map).cast());
+        [a, b, c, out, constants, from_mut(&mut self.backwards).cast(), last]
+    }
+}
+
 /// Between any two places that the GPU can reach.
 pub(crate) struct Transfer {
     pub from: u64,
@@ -290,12 +318,9 @@ impl Stream {
 
     /// With `early`, the kernel may start before the previous one ends, and must wait for it itself.
     pub fn launch(&self, kernel: &Kernel, size: Dimensions, mut arguments: Arguments, early: bool) -> Result<()> {
-        let mut map = arguments.gather.map(|gather| gather.describe(arguments.addresses[0])).transpose()?;
-        let mut pointers = arguments.addresses.each_mut().map(|address| from_mut(address).cast::<c_void>()).to_vec();
-        pointers.push(from_mut(&mut arguments.backwards).cast());
-        pointers.extend(map.as_mut().map(|map| from_mut(map).cast()));
-        pointers.extend(arguments.fourth_input.as_mut().map(|address| from_mut(address).cast()));
-        let (function, pointers) = (kernel.function as sys::CUfunction, pointers.as_mut_ptr());
+        let (mut map, function) = (arguments.map()?, kernel.function as sys::CUfunction);
+        let mut pointers = arguments.pointers(&mut map);
+        let pointers = pointers.as_mut_ptr();
         let (blocks, threads, shared) = (size.blocks as u32, size.threads as u32, size.shared_bytes as u32);
         // SAFETY: every kernel takes these arguments or the first of them, and all zeroes is a valid launch attribute.
         unsafe {
@@ -330,21 +355,6 @@ impl Stream {
                 numAttrs: 1,
             };
             driver!(cuLaunchKernelEx(&config, function, pointers, null_mut()))
-        }
-    }
-
-    /// Records the launches that `work` makes, instead of running them.
-    pub fn capture(&self, work: impl FnOnce() -> Result<()>) -> Result<Graph> {
-        let (mut graph, mut raw) = (null_mut(), null_mut());
-        self.gpu.bind()?;
-        // SAFETY: the pointers are to locals, the capture is always ended, and the template is destroyed once.
-        unsafe {
-            driver!(cuStreamBeginCapture_v2(self.raw, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))?;
-            let recorded = work();
-            let ended = driver!(cuStreamEndCapture(self.raw, &mut graph));
-            let made = recorded.and(ended).and_then(|()| driver!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)));
-            sys::cuGraphDestroy(graph);
-            made.map(|()| Graph { gpu: self.gpu, raw })
         }
     }
 
