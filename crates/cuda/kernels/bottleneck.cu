@@ -196,12 +196,14 @@ struct Projection {
     static INLINE u32 barrier() { return shared_address(SUMS_START + SLABS * OWN_ITEMS * 16); }
 
     INLINE Projection(const Tile& tile, const char* constants) {
-        if (SLABS > 1 && threadIdx.x == 0) {
+        if (SLABS > 1) {
             const int items = min(max(TILE * RUNS - tile.slab * OWN_ITEMS, 0), OWN_ITEMS);
-            asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                         "fence.mbarrier_init.release.cluster;" ::"r"(barrier()), "r"(items * SLABS * 16) : "memory");
+            if (threadIdx.x == 0) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(barrier()) : "memory");
+            // The compiler may give the initialisation to any lane of the warp.
+            __syncwarp();
+            if (threadIdx.x == 0) asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier()), "r"(items * SLABS * 16) : "memory");
+            asm volatile("barrier.cluster.arrive.relaxed;");
         }
-        if (SLABS > 1) asm volatile("barrier.cluster.arrive.relaxed;");
         UNROLL for (int i = 0; i < OWN_SQUARES * BANDS; i++) {
             const int band = min(tile.slab * BANDS + i % BANDS, ALL_BANDS - 1), square = min(own_square(i / BANDS), WIDTH_SQUARES - 1);
             weights[i / BANDS][i % BANDS] = fetch<4>(constants + band * BAND_BYTES + PROJECTION_START + square * SQUARE_BYTES + lane() * 16);
