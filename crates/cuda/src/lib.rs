@@ -85,6 +85,7 @@ impl Backend for Cuda {
             // Only there was it measured to gain.
             joins: if self.arch.has_wgmma() { |step| codegen::gains_by_joining(Arch::HOPPER, step) } else { |_| false },
             kept_bytes: 0,
+            skips_zero_taps: true,
         }
     }
 

@@ -124,6 +124,7 @@ impl Convolution {
         [weights, bias]: [Tensor; 2],
         precision: Precision,
         shifts: [i32; 2],
+        skips_zero_taps: bool,
     ) -> Self {
         let multipliers = if let Op::Integer(integer) = op { Some(integer.multipliers.clone()) } else { None };
         let (op, zero, input, output) = (op.inner(), input.zero(), &input.shape, &output.shape);
@@ -133,9 +134,10 @@ impl Convolution {
             _ => (Window::new([1, 1]), 1),
         };
         let spreads = matches!(op, Op::Deconv(_));
+        let spacing = |axis| if skips_zero_taps { tap_spacing(&weights, &window, axis) } else { 1 };
         let [rows, columns] = [0, 1].map(|axis| match spreads {
             true => spreading_phases(&window, axis, output[2 + axis]),
-            false => vec![gathering_phase(&window, axis, output[2 + axis], tap_spacing(&weights, &window, axis))],
+            false => vec![gathering_phase(&window, axis, output[2 + axis], spacing(axis))],
         });
         let input_step = if spreads { [1; 2] } else { window.stride };
         let whole_phases: Vec<_> =

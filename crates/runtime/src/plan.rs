@@ -31,6 +31,8 @@ pub struct Layouts {
     /// How much freed memory may wait for a tensor of the same size. Threads share two such tensors out alike, so each
     /// writes lines that it already owns, and takes none from another core's cache.
     pub kept_bytes: usize,
+    /// Whether to drop the zero weights that spell out a dilation, which would make NaN of an infinite input.
+    pub skips_zero_taps: bool,
 }
 
 /// The first five read a channels-last picture, but see `converted_channels`. The others take any strides.

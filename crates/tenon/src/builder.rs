@@ -247,11 +247,12 @@ impl Builder {
     /// Runs `graph` as it is on the CPU, for work that looks at the tensors between steps.
     pub(crate) fn fp32_executor(&self, graph: &Graph) -> Result<(Arc<Plan>, Box<dyn Executor>)> {
         let (backend, shifts) = (tenon_cpu::backend(self.instruction_set), vec![0; graph.values.len()]);
-        // A fused step would hide the tensors within it.
+        // A fused step would hide the tensors within it, and a skipped tap the reference's NaNs.
         let layouts = Layouts {
             scales_normalized: false,
             attends: |_, _| false,
             joins: |_| false,
+            skips_zero_taps: false,
             ..backend.layouts(Precision::Fp32)
         };
         let plan = Arc::new(lower(graph, layouts, &shifts, &LayerPrecisions::default())?);
@@ -365,7 +366,7 @@ impl Builder {
         test: bool,
     ) -> Result<Engine> {
         notices.extend_from_slice(&durable.variants[0].graph.source.notices);
-        notices.extend(self.imitation_notice(&durable));
+        notices.extend(self.imitation_notices(&durable));
         if durable.placeholder_scales {
             notices.push("the INT8 scales are placeholders: the times hold, but the outputs mean nothing".into());
         }

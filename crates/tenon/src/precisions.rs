@@ -46,19 +46,23 @@ impl Builder {
     }
 
     /// What to say if the CPU lacks the instructions for an engine's precision.
-    pub(crate) fn imitation_notice(&self, durable: &Durable) -> Option<String> {
-        let notice = match durable.precision {
-            _ if durable.device != Device::Cpu => return None,
-            precision if tenon_cpu::has_arithmetic(self.instruction_set, precision) => return None,
-            Precision::Fp16 => {
-                "without Arm's FP16 instructions, fp16 on the CPU rounds weights and activations to FP16 and sums in FP32; it is no faster than fp32"
-            }
-            Precision::Bf16 => {
-                "without AVX-512 BF16, bf16 rounds the weights and inputs of layers to BF16 and multiplies in FP32; it is usually slower than fp32"
-            }
-            _ => return None,
+    pub(crate) fn imitation_notices(&self, durable: &Durable) -> Vec<String> {
+        let is_imitated = |precision| {
+            durable.device == Device::Cpu
+                && durable.layer_precisions.uses(precision, durable.precision)
+                && !tenon_cpu::has_arithmetic(self.instruction_set, precision)
         };
-        Some(notice.into())
+        let notices = [
+            (
+                Precision::Fp16,
+                "without Arm's FP16 instructions, fp16 on the CPU rounds weights and activations to FP16 and sums in FP32; it is no faster than fp32",
+            ),
+            (
+                Precision::Bf16,
+                "without AVX-512 BF16, bf16 rounds the weights and inputs of layers to BF16 and multiplies in FP32; it is usually slower than fp32",
+            ),
+        ];
+        notices.into_iter().filter(|&(precision, _)| is_imitated(precision)).map(|(_, notice)| notice.into()).collect()
     }
 
     pub(crate) fn resolve_precisions(&self, graph: &Graph) -> Result<LayerPrecisions> {

@@ -157,7 +157,10 @@ fn bf16_rounds_says_so_survives_a_file_and_is_only_for_the_cpu() {
     let (engine, exact) = (builder.build(&network).unwrap(), Builder::new().build(&network).unwrap());
     let error = relative_error(&answer(&engine), &answer(&exact));
     assert!((1e-4..3e-2).contains(&error), "{error}");
-    assert!(engine.notices().iter().any(|notice| notice.contains("without AVX-512 BF16")));
+    let by_layer = builder.clone().precision(Precision::Fp32).layer_precision("*", Precision::Bf16);
+    for engine in [&engine, &by_layer.build(&network).unwrap()] {
+        assert!(engine.notices().iter().any(|notice| notice.contains("without AVX-512 BF16")));
+    }
 
     engine.save(&path).unwrap();
     let loaded = Builder::new().max_instruction_set(tenon::InstructionSet::Avx2).self_test(true).load(&path).unwrap();

@@ -59,7 +59,8 @@ impl Lowering<'_> {
             _ => {
                 let shifts = [node.inputs[0], node.output].map(|id| self.shifts[id.0].into());
                 let constants = [1, 2].map(|i| self.graph.constant(node.inputs[i]).expect("checked first").clone());
-                Work::Conv(Convolution::new(&node.op, &inputs[0], &output, constants, self.precision, shifts).into())
+                let (precision, skips) = (self.precision, layouts.skips_zero_taps);
+                Work::Conv(Convolution::new(&node.op, &inputs[0], &output, constants, precision, shifts, skips).into())
             }
         };
         self.emit(work, inputs, output, node.epilogue);
