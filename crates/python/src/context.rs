@@ -83,7 +83,10 @@ pub struct Context {
 
 impl Context {
     pub fn new(engine: &Engine) -> Result<Self> {
-        Ok(Self { engine: engine.clone(), state: Mutex::new(State { inner: engine.context()?, loans: Loans::default() }) })
+        Ok(Self {
+            engine: engine.clone(),
+            state: Mutex::new(State { inner: engine.context()?, loans: Loans::default() }),
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -128,7 +131,8 @@ impl Context {
 impl Context {
     fn run<'py>(&self, inputs: &Bound<'py, PyAny>, out: Option<&Bound<'py, PyAny>>) -> Outcome<Bound<'py, PyDict>> {
         let (py, info) = (inputs.py(), self.engine.info());
-        let places = out.map(|out| tensors::in_order(out, &info.outputs, Role::Output)).transpose()?.unwrap_or_default();
+        let places =
+            out.map(|out| tensors::in_order(out, &info.outputs, Role::Output)).transpose()?.unwrap_or_default();
         let (shapes, mut tensors) = self.borrow(inputs, &places, DEFAULT_STREAM)?;
         let results = if tensors.iter().any(|tensor| tensor.place == Place::Gpu) {
             self.check_for_stream(shapes, &tensors)?;

@@ -72,7 +72,8 @@ pub fn borrow(tensor: &Bound<'_, PyAny>, stream: usize) -> Outcome<Borrowed> {
         return Err(refuse("its capsule and its `__dlpack_device__` name different devices").into());
     }
     let rank = usize::try_from(description.rank).ok().filter(|&rank| rank <= MAX_RANK);
-    let rank = rank.ok_or_else(|| refuse(format!("it has {} dimensions; the limit is {MAX_RANK}", description.rank)))?;
+    let rank =
+        rank.ok_or_else(|| refuse(format!("it has {} dimensions; the limit is {MAX_RANK}", description.rank)))?;
     // SAFETY: a list that is present has one number for each dimension, and lives as long as the capsule.
     let list = |start: *const i64| (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, rank) });
     let extents = if rank == 0 { Some(&[][..]) } else { list(description.shape) };
@@ -99,7 +100,9 @@ fn place(device_type: i32, device_id: i32) -> tenon::Result<Place> {
         (CUDA | CUDA_MANAGED, 0) => Ok(Place::Gpu),
         (CUDA | CUDA_MANAGED, _) => Err(refuse(format!("it is on GPU {device_id}, but engines run on GPU 0"))
             .help("move it there, or choose the GPU with CUDA_VISIBLE_DEVICES")),
-        _ => Err(refuse(format!("it is on a device of DLPack's type {device_type}")).help("move it to CUDA or the CPU")),
+        _ => {
+            Err(refuse(format!("it is on a device of DLPack's type {device_type}")).help("move it to CUDA or the CPU"))
+        }
     }
 }
 
@@ -134,7 +137,8 @@ fn open(capsule: &Bound<'_, PyAny>) -> tenon::Result<(Description, u64)> {
             }
         }
     } else {
-        let unversioned = pointer(c"dltensor").ok_or_else(|| refuse("its `__dlpack__` gave no fresh DLPack capsule"))?;
+        let unversioned =
+            pointer(c"dltensor").ok_or_else(|| refuse("its `__dlpack__` gave no fresh DLPack capsule"))?;
         // SAFETY: the name promises a structure that begins with a description.
         Ok((unsafe { unversioned.cast().read() }, 0))
     }

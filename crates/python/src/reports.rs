@@ -29,7 +29,13 @@ fn texts(mut document: Value, page: Page, subject: &str, notices: Vec<String>) -
 }
 
 #[pyfunction]
-pub fn check(py: Python<'_>, network: &Network, subject: &str, target: &str, precision: Option<&str>) -> Outcome<Texts> {
+pub fn check(
+    py: Python<'_>,
+    network: &Network,
+    subject: &str,
+    target: &str,
+    precision: Option<&str>,
+) -> Outcome<Texts> {
     let (network, target) = (&network.0, target.parse::<Hardware>()?);
     let precision = precision.unwrap_or(if target.has_fp16() { "fp16" } else { "int8" }).parse()?;
     if network.shapes().len() > 1 {
@@ -39,7 +45,9 @@ pub fn check(py: Python<'_>, network: &Network, subject: &str, target: &str, pre
     // No rule reads a weight.
     let mut notices = Vec::from_iter(network.notices().iter().filter(|it| *it != RANDOM_WEIGHTS_NOTICE).cloned());
     let typed = target.board().filter(|board| board.since(11, 1));
-    notices.extend(typed.map(|it| format!("{it} is strongly typed, so this holds only if the file itself is in {precision}")));
+    notices.extend(
+        typed.map(|it| format!("{it} is strongly typed, so this holds only if the file itself is in {precision}")),
+    );
     long_work(py, || {
         let (document, page) = match target.board() {
             Some(board) => check_board(network, board, precision),
@@ -203,11 +211,10 @@ pub fn compare(
 }
 
 fn comparison_json(comparison: &Comparison, is_other_side: bool) -> Value {
-    let step = |Step { tensor, layers, error, allowed, passes, .. }: &Step| {
-        json!({"tensor": tensor, "layers": layers, "error": error, "allowed": allowed, "passes": passes})
-    };
+    let step = |Step { tensor, layers, error, allowed, passes, .. }: &Step| json!({"tensor": tensor, "layers": layers, "error": error, "allowed": allowed, "passes": passes});
     let fault = |Fault { tensor, suspects, symptoms, .. }: &Fault| {
-        let symptoms = symptoms.iter().map(|it| json!({"kind": it.kind, "message": it.message, "positions": it.positions}));
+        let symptoms =
+            symptoms.iter().map(|it| json!({"kind": it.kind, "message": it.message, "positions": it.positions}));
         json!({"tensor": tensor, "suspects": suspects, "symptoms": Vec::from_iter(symptoms)})
     };
     json!({

@@ -102,7 +102,9 @@ pub fn in_order<'py>(given: &Bound<'py, PyAny>, ports: &[Port], role: Role) -> O
     let missing = if role == Role::Input { "input.missing" } else { "output.missing" };
     let tensors = if given.is_instance_of::<PyList>() || given.is_instance_of::<PyTuple>() {
         given.extract()?
-    } else if let Some(mapping) = (!given.is_instance_of::<PyUntypedArray>()).then(|| given.cast::<PyMapping>().ok()).flatten() {
+    } else if let Some(mapping) =
+        (!given.is_instance_of::<PyUntypedArray>()).then(|| given.cast::<PyMapping>().ok()).flatten()
+    {
         let mut found = vec![None; ports.len()];
         for item in mapping.items()? {
             let (name, tensor): (String, Bound<'py, PyAny>) = item.extract()?;

@@ -18,7 +18,6 @@ mod wording;
 use std::ffi::OsString;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
-use std::process::ExitCode;
 
 use clap::Command;
 use tenon::Result;
@@ -32,7 +31,7 @@ pub fn commands() -> [Command; 2] {
 }
 
 /// Runs a tool if the program is linked under its name, or if that is the command.
-pub fn run_if_named(words: &[OsString]) -> Option<ExitCode> {
+pub fn run_if_named(words: &[OsString]) -> Option<u8> {
     let (program, mut arguments) = words.split_first().map(|(program, rest)| (program, rest.to_vec()))?;
     let is_tool = |name: &&str| [trtexec::TOOL.name, trtexec::OLDEST_NAME, driveworks::TOOL.name].contains(name);
     let name = match Path::new(program).file_stem().and_then(|name| name.to_str()).filter(is_tool) {
@@ -56,9 +55,9 @@ fn run(
     words: &[OsString],
     arguments: &[OsString],
     execute: fn(&Given, &Log) -> Result<()>,
-) -> ExitCode {
+) -> u8 {
     let parsed = match tool.command().no_binary_name(true).try_get_matches_from(arguments) {
-        Err(help) if !help.use_stderr() => return crate::explain_usage(&help),
+        Err(help) if !help.use_stderr() => return crate::explain_usage(&help, words),
         parsed => parsed,
     };
     let log = Log::new(tool, style, words);
@@ -75,5 +74,5 @@ fn run(
     }));
     outcome.as_ref().err().iter().for_each(|error| log.error(error));
     log.banner(if outcome.is_ok() { "PASSED" } else { "FAILED" });
-    outcome.map_or_else(|error| crate::fail(&error, false), |()| ExitCode::SUCCESS)
+    outcome.map_or_else(|error| crate::fail(&error, false), |()| 0)
 }

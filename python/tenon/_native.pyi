@@ -1,0 +1,99 @@
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias, final
+
+from ._types import File, Tensor, Tensors
+
+_Ports: TypeAlias = list[tuple[str, str, list[int]]]
+_Scales: TypeAlias = dict[str, float]
+# The JSON and the HTML.
+_Texts: TypeAlias = tuple[str, str]
+
+__all__ = [
+    "VERSION",
+    "Calibrator",
+    "Context",
+    "Engine",
+    "Fit",
+    "Network",
+    "build",
+    "check",
+    "compare",
+    "load",
+    "load_scales",
+    "main",
+    "save_scales",
+]
+
+VERSION: str
+
+@final
+class Network:
+    def __new__(
+        cls,
+        model: File | bytes,
+        weights: File | None,
+        shapes: Sequence[tuple[str | None, Sequence[int]]],
+        batch_range: tuple[int, int, int] | None,
+        outputs: list[str],
+        random_weights: bool,
+    ) -> Network: ...
+    def ports(self) -> tuple[_Ports, _Ports]: ...
+    def layers(self) -> list[tuple[str, str, _Ports]]: ...
+    def notices(self) -> list[str]: ...
+    def save_onnx(self, path: File, opset: int | None) -> int: ...
+
+@final
+class Calibrator:
+    def __new__(
+        cls, network: Network, method: str, percentile: float | None, target: str | None, threads: int | None
+    ) -> Calibrator: ...
+    def add(self, sample: Tensors) -> None: ...
+    def finish(self) -> tuple[_Scales, list[str]]: ...
+
+@final
+class Engine:
+    def setting(self) -> tuple[str, str, str]: ...
+    def shapes(self) -> list[tuple[_Ports, _Ports]]: ...
+    def notices(self) -> list[str]: ...
+    def warnings(self) -> list[str]: ...
+    def context(self) -> Context: ...
+    def save(self, path: File) -> None: ...
+    def save_timing_cache(self, path: File) -> None: ...
+    def to_bytes(self) -> bytes: ...
+
+@final
+class Context:
+    def run(self, inputs: Tensors, out: Tensors | None) -> dict[str, Any]: ...
+    def enqueue(self, inputs: Tensors, out: Tensors, stream: int) -> None: ...
+    def wait(self) -> list[list[int]]: ...
+
+@final
+class Fit:
+    def __new__(
+        cls,
+        network: Network,
+        target: str,
+        precision: str | None,
+        calibration: _Scales | None,
+        split: bool,
+        approximate: bool,
+    ) -> Fit: ...
+    def texts(self, subject: str) -> _Texts: ...
+    def parts(self) -> list[tuple[Network, _Scales | None]]: ...
+    def save(self, path: File) -> list[Path]: ...
+
+def build(network: Network, machine: Mapping[str, object], settings: Mapping[str, object]) -> Engine: ...
+def load(engine: File | bytes, machine: Mapping[str, object]) -> Engine: ...
+def load_scales(path: File) -> _Scales: ...
+def save_scales(scales: _Scales, path: File) -> None: ...
+def check(network: Network, subject: str, target: str, precision: str | None) -> _Texts: ...
+def compare(
+    engine: Engine,
+    subject: str,
+    inputs: Tensors | None,
+    against: Engine | File | list[tuple[str, Tensor]] | None,
+    precision: str | None,
+    calibration: _Scales | None,
+) -> _Texts: ...
+def main(arguments: list[str]) -> int: ...
