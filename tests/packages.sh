@@ -35,9 +35,10 @@ main_job() {
 }
 
 # A copy, so that nothing depends on the files that git does not track.
-git_url() {
+clone() {
+    # The last commit would be tested in their place, and its build taken for theirs in the shared target folder.
+    git -C "$root" diff --quiet HEAD || fail "commit the changes first"
     [ -d tenon.git ] || git clone --quiet --bare "$root" tenon.git
-    printf 'file://%s/tenon.git' "$scratch"
 }
 
 test_wheel() {
@@ -57,18 +58,20 @@ test_wheel() {
     # The tests' own needs are added only now, so that the main job cannot have leant on them.
     local site='import sysconfig; print(sysconfig.get_path("purelib"))'
     "$tools/bin/python" -c "$site" >"$(wheel/bin/python -c "$site")/tools.pth"
-    wheel/bin/python -B -m pytest -q -rs -p no:cacheprovider "$root/python/tests"
+    wheel/bin/python -B -m pytest -q -rs --durations=3 -p no:cacheprovider "$root/python/tests"
 }
 
 test_pip() {
+    clone
     python3 -m venv pip
-    MATURIN_PEP517_ARGS="--profile $TENON_PROFILE" pip/bin/pip install --quiet --no-cache-dir "git+$(git_url)"
+    MATURIN_PEP517_ARGS="--profile $TENON_PROFILE" pip/bin/pip install --quiet --no-cache-dir "git+file://$scratch/tenon.git"
     main_job pip/bin/tenon
     pip/bin/python -c 'import tenon; assert tenon.Network("road.onnx").outputs[0].name == "scores"'
 }
 
 test_cargo() {
-    cargo install --quiet --locked --git "$(git_url)" --profile "$TENON_PROFILE" --root cargo tenon-cli
+    clone
+    cargo install --quiet --locked --git "file://$scratch/tenon.git" --profile "$TENON_PROFILE" --root cargo tenon-cli
     main_job cargo/bin/tenon
 }
 

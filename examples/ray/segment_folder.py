@@ -67,6 +67,8 @@ def main() -> None:
         parser.error(f"{options.results} exists already")
 
     ray.init(options.address)
+    # Otherwise the first worker that is ready may take a small job alone.
+    ray.data.DataContext.get_current().wait_for_min_actors_s = 600
     # Reading and writing reserve no CPU, so the workers may hold them all.
     unreserved = {"num_cpus": 0}
     files = ray.data.read_binary_files(

@@ -64,8 +64,8 @@ def test_a_fit_keeps_the_answers(network: tenon.Network, engine: tenon.Engine, t
 
 
 def test_what_cannot_fit_is_an_answer_and_can_be_split(tmp_path: Path) -> None:
-    model = from_text("""g (float[1, 8, 8, 8] x) => (int64[1, 1, 4, 4] z) {
-        [pool] y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
+    model = from_text("""g (float[1, 2, 8, 8] x) => (int64[1, 1, 8, 8] z) <float[2, 2, 1, 1] w = {1, 2, 3, -4}> {
+        [mix] y = Conv(x, w)
         [best] z = ArgMax<axis = 1>(y)
     }""")
     fit = tenon.fit(model, "xavier@7.1")
