@@ -26,11 +26,15 @@ if [ ! -x "$gnu-gcc" ]; then
 fi
 
 export CARGO_TARGET_DIR CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER="$gnu-gcc"
-PATH="$tools/bin:$PATH" cargo build --locked --manifest-path "$root/Cargo.toml" -p tenon-cli \
-    --profile "$profile" --target "$triple"
+# GCC's built-in rules, since conda-forge's make a program look for its libraries in the toolchain's folder.
+mkdir -p "$CARGO_TARGET_DIR"
+"$gnu-gcc" -dumpspecs >"$CARGO_TARGET_DIR/aarch64.specs"
+PATH="$tools/bin:$PATH" cargo rustc --locked --manifest-path "$root/Cargo.toml" -p tenon-cli --bin tenon \
+    --profile "$profile" --target "$triple" -- -C "link-arg=-specs=$CARGO_TARGET_DIR/aarch64.specs"
 if [ "$profile" = dev ]; then folder=debug; else folder="$profile"; fi
 program="$CARGO_TARGET_DIR/$triple/$folder/tenon"
 
+[[ "$("$gnu-readelf" --dynamic "$program")" != *PATH* ]] || fail "$program names a folder of this machine"
 needed="$("$gnu-readelf" --version-info "$program" | sed -n 's/.*Name: GLIBC_\([0-9][0-9.]*\).*/\1/p' | sort -V | tail -n 1)"
 [ -n "$needed" ] || fail "$program names no version of glibc"
 printf '%s\n' "$needed" "$newest_glibc" | sort -CV || fail "$program needs glibc $needed, but JetPack 4 has $newest_glibc"

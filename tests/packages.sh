@@ -78,15 +78,18 @@ test_cargo() {
 test_aarch64() {
     command -v qemu-aarch64 >/dev/null || fail "qemu-aarch64 is not installed"
     cp "$("$root/packaging/aarch64.sh")" tenon-aarch64
+    # Ubuntu has libgcc_s, but the toolchain keeps it outside its system root.
+    local gcc="$TENON_ARM_TOOLS/bin/aarch64-conda-linux-gnu-gcc"
+    mkdir libraries
+    cp "$("$gcc" -print-file-name=libgcc_s.so.1)" libraries
     # The CPU of the oldest Jetsons, and a glibc that is older than theirs.
-    local jetson=(qemu-aarch64 -cpu cortex-a57 -L "$TENON_ARM_TOOLS/aarch64-conda-linux-gnu/sysroot")
+    local jetson=(qemu-aarch64 -cpu cortex-a57 -L "$TENON_ARM_TOOLS/aarch64-conda-linux-gnu/sysroot"
+        -E LD_LIBRARY_PATH="$scratch/libraries")
     main_job "${jetson[@]}" ./tenon-aarch64
 
-    mkdir driver
-    "$TENON_ARM_TOOLS/bin/aarch64-conda-linux-gnu-gcc" -shared -fPIC "$root/tests/old_driver.c" -o driver/libcuda.so.1
+    "$gcc" -shared -fPIC "$root/tests/old_driver.c" -o libraries/libcuda.so.1
     local status=0
-    "${jetson[@]}" -E LD_LIBRARY_PATH="$scratch/driver" ./tenon-aarch64 run road.onnx --input road.png --device cuda \
-        2>errors || status=$?
+    "${jetson[@]}" ./tenon-aarch64 run road.onnx --input road.png --device cuda 2>errors || status=$?
     [ $status = 3 ] && grep -q 'CUDA 10.2' errors && grep -q 'JetPack 5' errors ||
         fail "JetPack 4's driver gave status $status: $(cat errors)"
 }
