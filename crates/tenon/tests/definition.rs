@@ -268,3 +268,18 @@ fn it_can_hold_a_custom_layer() -> Result<()> {
     assert_eq!(run(&Builder::new(), &net.finish()?, &reals(&[2], &[3.0, 4.0])), reals(&[2], &[6.0, 4.0]));
     Ok(())
 }
+
+#[test]
+fn compare_expects_the_nans_of_zero_weights() {
+    let mut net = Definition::new();
+    let image = net.input("image", DType::F32, &[1, 1, 3, 3]).unwrap();
+    let corners = reals(&[1, 1, 3, 3], &[1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 1.0]);
+    let sum = net.add("corners", Op::conv(image, corners, None).padding(&[1, 1])).unwrap();
+    net.output(sum).unwrap();
+    let (network, mut pixels) = (net.finish().unwrap(), [1.0; 9]);
+    pixels[4] = f32::INFINITY;
+    let (inputs, reference) = ([reals(&[1, 1, 3, 3], &pixels)], Builder::new().device(Device::Reference));
+    let recording = reference.build(&network).unwrap().record(&inputs).unwrap();
+    assert!(recording.tensors().any(|(_, tensor)| tensor.to_f32()[4].is_nan()));
+    assert_eq!(network.compare_with(&inputs, &recording).unwrap().fault, None);
+}
