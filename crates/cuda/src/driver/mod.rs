@@ -111,7 +111,8 @@ impl Gpu {
                 return Err(Error::device(
                     "cuda.device",
                     format!("the GPU is {found}; tenon needs sm_70 and CUDA 11.4, or later"),
-                ));
+                )
+                .help("use --device cpu; on a Jetson, --device cuda needs JetPack 5 or later"));
             }
             driver!(cuDevicePrimaryCtxRetain(&mut context, device))?;
         }
