@@ -159,7 +159,8 @@ enum {
 
 /* Rewrites the network until the DLA takes it, proves the result, and writes it to `onnx_path`, unless that is NULL.
  * `calibration_path` names INT8 scales to carry over, or is NULL. The JSON is that of `tenon fit --json`. A network
- * that cannot fit is no error, and has no "parts". */
+ * that cannot fit is no error, and has no "parts". The scales go beside each file, as NAME.cache. If any file
+ * would replace the model, its weights or `calibration_path`, that is an error, and nothing is written. */
 TENON_CHECKED tenon_error *tenon_network_fit(const tenon_network *network, const char *target, const char *precision,
                                              const char *calibration_path, unsigned flags, const char *onnx_path,
                                              char **json);
@@ -177,13 +178,15 @@ void tenon_builder_free(tenon_builder *builder);
 /* Does what the option of the same name does for `tenon build`. A call that fails changes nothing.
  *
  *   device        cpu, cuda, dla or reference        target        xavier, orin@8.6, nvdla-full, ...
- *   precision     fp32, fp16, int8, ...              fallback      cpu or cuda
+ *   precision     fp32, fp16, bf16 or int8           fallback      cpu, cuda or none
  *   calibration   a file of INT8 scales              dla-core      a number, from 0
  *   symmetric     true or false                      fit           true or false
  *   threads       of each context on the CPU         exact         true or false
  *   self-test     true or false                      gpu-arch      sm_87, ...
  *   tune          true or false                      nvrtc         the library, or its folder
- *   timing-cache  a file to read                     kernel-cache  a folder
+ *   timing-cache  a file to read                     kernel-cache  a folder, or off (the default)
+ *
+ * Unless they are set too, "target" makes the device dla, and "calibration" the precision int8. bf16 is for the CPU.
  */
 TENON_CHECKED tenon_error *tenon_builder_set(tenon_builder *builder, const char *setting, const char *value);
 

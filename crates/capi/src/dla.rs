@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tenon::dla::{Board, FitOptions, Part};
 use tenon::int8::Scales;
-use tenon::{Builder, Error, Network};
+use tenon::{Error, Network};
 use tenon_formats::RANDOM_WEIGHTS_NOTICE;
 
 use crate::arguments::{Out, Text, bad_argument, create_json, required};
+use crate::builder::Builder;
 use crate::error::{Status, guard};
 use crate::workers::with_workers;
 
@@ -66,10 +67,12 @@ pub extern "C" fn tenon_network_fit(
             if flags & !(FIT_SPLIT | FIT_APPROXIMATE) != 0 {
                 return Err(bad_argument(format!("the flags {flags:#x} are not known")));
             }
-            let scales = calibration_path.optional_path("calibration_path")?.map(Scales::load).transpose()?;
+            let cache = calibration_path.optional_path("calibration_path")?;
+            let scales = cache.map(Scales::load).transpose()?;
             let options = FitOptions::new().split(flags & FIT_SPLIT != 0).approximate(flags & FIT_APPROXIMATE != 0);
             let options = scales.into_iter().fold(options, FitOptions::scales);
-            let fit = with_workers(|| network.fit(target, precision, options))?;
+            let mut fit = with_workers(|| network.fit(target, precision, options))?;
+            cache.iter().for_each(|cache| fit.protect(cache));
             let files = match path.filter(|_| !fit.parts.is_empty()) {
                 Some(path) => fit.save(path).map(|()| fit.paths(path))?,
                 None => Vec::new(),
@@ -106,7 +109,7 @@ pub extern "C" fn tenon_builder_dla_placement(
     guard(|| {
         create_json(json, || {
             let (builder, network) = (required(builder, "builder")?, required(network, "network")?);
-            Ok(json!({"layers": with_workers(|| builder.dla_placement(network))?}))
+            Ok(json!({"layers": with_workers(|| builder.resolve().dla_placement(network))?}))
         })
     })
 }

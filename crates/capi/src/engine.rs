@@ -4,9 +4,10 @@ use std::ffi::{c_char, c_void};
 
 use serde_json::{Value, json};
 use tenon::dla::DlaInfo;
-use tenon::{Builder, Engine, Network, ShapeSet};
+use tenon::{Engine, Network, ShapeSet};
 
 use crate::arguments::{Out, Text, array, copied, create, create_json, required};
+use crate::builder::Builder;
 use crate::error::{Status, free, guard};
 use crate::workers::with_workers;
 
@@ -19,7 +20,7 @@ pub extern "C" fn tenon_engine_build(
     guard(|| {
         create(engine, "engine", || {
             let (builder, network) = (required(builder, "builder")?, required(network, "network")?);
-            with_workers(|| builder.build(network))
+            with_workers(|| builder.resolve().build(network))
         })
     })
 }
@@ -29,7 +30,7 @@ pub extern "C" fn tenon_engine_load(builder: Option<&Builder>, path: Text, engin
     guard(|| {
         create(engine, "engine", || {
             let path = path.path("path")?;
-            with_workers(|| builder.unwrap_or(&Builder::new()).load(path))
+            with_workers(|| builder.map(Builder::resolve).unwrap_or_default().load(path))
         })
     })
 }
@@ -45,7 +46,7 @@ pub unsafe extern "C" fn tenon_engine_load_bytes(
         create(engine, "engine", || {
             // SAFETY: the header asks for that many bytes.
             let contents = copied(unsafe { array(data.cast(), bytes, "data") }?)?;
-            with_workers(|| builder.unwrap_or(&Builder::new()).load_bytes(contents))
+            with_workers(|| builder.map(Builder::resolve).unwrap_or_default().load_bytes(contents))
         })
     })
 }

@@ -15,6 +15,10 @@ pub fn check<'a>(path: &Path, read: impl IntoIterator<Item = &'a Path>) -> Resul
     if read.into_iter().any(|source| fs::canonicalize(source).is_ok_and(|source| source == target)) {
         return refuse("this command reads that file".into(), "choose another name");
     }
+    if is_stream(path) {
+        let cause = "it is one of this command's open streams, and a result replaces its whole file";
+        return refuse(cause.into(), "give the name of a file that nothing is redirected to");
+    }
     let names_folder = path.to_string_lossy().ends_with(std::path::is_separator);
     if names_folder || fs::metadata(&target).is_ok_and(|found| !found.is_file()) {
         return refuse("it is not a regular file".into(), "give the name of a file");
@@ -27,6 +31,20 @@ pub fn check<'a>(path: &Path, read: impl IntoIterator<Item = &'a Path>) -> Resul
             "check that the folder exists, and can be written",
         ),
     }
+}
+
+/// Whether a path names a descriptor, or leads to the file that the standard output or error goes to.
+fn is_stream(path: &Path) -> bool {
+    let same = |first: &Path, second: &str| {
+        fs::canonicalize(first).is_ok_and(|first| fs::canonicalize(second).is_ok_and(|second| first == second))
+    };
+    path.parent().is_some_and(|folder| same(folder, "/dev/fd"))
+        || ["/dev/stdout", "/dev/stderr"].into_iter().any(|stream| path == stream || same(path, stream))
+}
+
+/// Whether what is written there is thrown away.
+pub fn is_null(path: &Path) -> bool {
+    fs::canonicalize(path).is_ok_and(|path| path == Path::new("/dev/null"))
 }
 
 /// Where a file would be. It need not exist, but its folder must.

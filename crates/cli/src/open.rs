@@ -88,24 +88,8 @@ pub fn model(
 /// An engine of TensorRT's is an error, since no command can do anything with one.
 pub fn is_engine(path: &Path) -> Result<bool> {
     let unreadable = |error: Error| error.help("check the file's path and permissions");
-    if is_of_tensorrt(&tenon_ir::file::read(path).map_err(unreadable)?) {
-        let message = "this is a TensorRT engine, and not a model or an engine of tenon's: its format is closed, and \
-                       only the release of TensorRT that built it can read it";
-        return Err(Error::input("engine.tensorrt", message)
-            .file(path)
-            .help("build again from the ONNX, Caffe or UFF model that it was made of"));
-    }
+    tenon::refuse_tensorrt(&tenon_ir::file::read(path).map_err(unreadable)?).map_err(|error| error.file(path))?;
     EngineInfo::is_engine(path).map_err(unreadable)
-}
-
-fn is_of_tensorrt(bytes: &[u8]) -> bool {
-    let has_magic = |bytes: &[u8]| bytes.starts_with(b"ptrt") || bytes.starts_with(b"ftrt");
-    // Ultralytics puts a length and that much JSON first.
-    let after_notes = bytes.split_first_chunk().filter(|(_, rest)| rest.starts_with(b"{"));
-    has_magic(bytes)
-        || after_notes
-            .and_then(|(length, rest)| rest.get(u32::from_le_bytes(*length) as usize..))
-            .is_some_and(has_magic)
 }
 
 pub fn is_loadable(path: &Path) -> Result<bool> {

@@ -205,6 +205,7 @@ impl Builder {
     fn load_contents(&self, contents: &Bytes, path: &Path) -> Result<Engine> {
         let untimed = self.untimed();
         let load = || {
+            crate::refuse_tensorrt(contents)?;
             let (mut durable, stored) = engine_file::read(contents)?;
             durable.variants.iter_mut().try_for_each(|variant| self.custom_layers.bind(&mut variant.graph))?;
             if let Some(dla) = &mut durable.dla {

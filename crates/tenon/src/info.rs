@@ -79,7 +79,9 @@ impl EngineInfo {
     /// Checks and describes an engine file. Needs no device.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let (durable, disposable) = engine_file::read(&file::read(path)?).map_err(|error| error.file(path))?;
+        let contents = file::read(path)?;
+        let read = crate::refuse_tensorrt(&contents).and_then(|()| engine_file::read(&contents));
+        let (durable, disposable) = read.map_err(|error| error.file(path))?;
         Ok(Self::new(&durable, &disposable.unwrap_or_default()))
     }
 

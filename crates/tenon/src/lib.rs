@@ -31,6 +31,7 @@ mod definition;
 pub mod dla;
 mod engine;
 mod fit;
+mod foreign;
 mod info;
 pub mod int8;
 mod network;
@@ -47,6 +48,8 @@ pub use builder::Builder;
 pub use context::{Context, StepTime};
 pub use definition::{Definition, Op, Value};
 pub use engine::Engine;
+#[doc(hidden)]
+pub use foreign::refuse_tensorrt;
 pub use info::EngineInfo;
 pub use network::{Layer, LoadOptions, Network};
 pub use port::{Port, ShapeSet};

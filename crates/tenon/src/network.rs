@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenon_formats::{DeclaredTensor, ImportOptions};
-use tenon_ir::{CustomLayer, Graph, Result, Tensor, text};
+use tenon_ir::{CustomLayer, Error, Graph, Op, Result, Tensor, TensorType, text};
 use tenon_runtime::Variant;
 
 use crate::origin::{Origin, in_file};
@@ -93,6 +93,8 @@ pub struct Network {
     pub(crate) variants: Vec<Variant>,
     /// Empty if it has no file.
     pub(crate) path: PathBuf,
+    /// The model and its Caffe weights, by paths that hold in any working directory.
+    pub(crate) files: Vec<PathBuf>,
     /// Kept only if there is no file to read them from again.
     pub(crate) declared_inputs: Vec<DeclaredTensor>,
 }
@@ -113,20 +115,61 @@ impl Network {
     }
 
     pub(crate) fn read(origin: &Origin<'_>, options: &LoadOptions) -> Result<Self> {
+        origin.refuse_tensorrt()?;
         let variants = shapes::import(origin, &options.0, options.1)?;
         let declared_inputs = if let Origin::File(_) = origin { Vec::new() } else { origin.declared_inputs()? };
-        Ok(Self { variants, path: origin.path().into(), declared_inputs })
+        let files = [origin.path()].into_iter().chain(options.0.weights.as_deref());
+        let files = files.filter_map(|path| std::path::absolute(path).ok()).collect();
+        Ok(Self { variants, path: origin.path().into(), files, declared_inputs })
     }
 
     /// Other graphs, whose faults are laid to this network's file.
     pub(crate) fn with_variants(&self, variants: Vec<Variant>) -> Self {
-        Self { variants, path: self.path.clone(), declared_inputs: self.declared_inputs.clone() }
+        Self {
+            variants,
+            path: self.path.clone(),
+            files: self.files.clone(),
+            declared_inputs: self.declared_inputs.clone(),
+        }
     }
 
     /// For tenon's own crates; not part of the stable interface.
     #[doc(hidden)]
     pub fn graph(&self) -> &Graph {
         &self.variants[0].graph
+    }
+
+    /// Makes an NHWC input take NCHW. For tenon's own crates; not part of the stable interface.
+    #[doc(hidden)]
+    pub fn take_channels_first(&mut self, input: &str) -> Result<()> {
+        for Variant { graph, .. } in &mut self.variants {
+            let position = graph.inputs.iter().position(|&id| graph[id].name == input);
+            let found = position.map(|position| (position, graph.inputs[position]));
+            let Some((position, last, &[batch, height, width, channels])) =
+                found.map(|(position, id)| (position, id, graph.shape(id)))
+            else {
+                return Err(Error::internal(format!("`{input}` is not an input with four dimensions")));
+            };
+            let first = graph.add_value(input, TensorType::new(graph[last].ty.dtype, [batch, channels, height, width]));
+            graph.inputs[position] = first;
+            graph.values[last.0].name = format!("{input}/nhwc");
+            let op = Op::Transpose { order: vec![0, 2, 3, 1] };
+            let node = tenon_ir::Node {
+                op,
+                inputs: vec![first],
+                output: last,
+                epilogue: Default::default(),
+                layers: Vec::new(),
+            };
+            graph.nodes.insert(0, node);
+        }
+        Ok(())
+    }
+
+    /// Its engines repeat this whenever they are loaded. For tenon's own crates; not part of the stable interface.
+    #[doc(hidden)]
+    pub fn add_notice(&mut self, notice: String) {
+        self.variants[0].graph.source.notices.push(notice);
     }
 
     /// Never empty.

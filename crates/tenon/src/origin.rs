@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use tenon_formats::{DeclaredTensor, Draft, ImportOptions};
-use tenon_ir::{Error, Graph, Result};
+use tenon_ir::{Error, Graph, Result, file};
 
 pub(crate) enum Origin<'a> {
     File(&'a Path),
@@ -17,6 +17,19 @@ impl Origin<'_> {
     /// Empty if there is no file.
     pub fn path(&self) -> &Path {
         if let Self::File(path) = self { path } else { Path::new("") }
+    }
+
+    /// A file that cannot be read is left for the importer to explain.
+    pub fn refuse_tensorrt(&self) -> Result<()> {
+        let contents = match self {
+            Self::File(path) => file::read(path).ok(),
+            Self::Memory(bytes) => Some(bytes.clone()),
+            Self::Draft(_) => None,
+        };
+        contents
+            .iter()
+            .try_for_each(|contents| crate::refuse_tensorrt(contents))
+            .map_err(|error| in_file(error, self.path()))
     }
 
     pub fn declared_inputs(&self) -> Result<Vec<DeclaredTensor>> {

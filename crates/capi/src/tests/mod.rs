@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use std::path::Path;
 
 use serde_json::Value;
-use tenon::{Builder, Engine, LoadOptions, Network};
+use tenon::{Engine, LoadOptions, Network};
 
 use crate::arguments::{Out, Text};
 use crate::builder::*;

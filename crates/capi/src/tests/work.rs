@@ -100,9 +100,8 @@ fn settings_reach_the_engine_and_progress_the_caller() {
         unsafe { &*user.cast::<AtomicUsize>() }.fetch_add(is_sound.into(), Ordering::Relaxed);
     }
     let (folder, network, calls) = (tempfile::tempdir().unwrap(), road(&options()), AtomicUsize::new(0));
-    let (cache, mut calibrator) = (folder.path().join("road.cache"), Calibrator::new(&network).unwrap());
-    calibrator.add(&[pictures(1)]).unwrap();
-    calibrator.scales(Method::MinMax).unwrap().save(&cache).unwrap();
+    let cache = folder.path().join("road.cache");
+    save_scales(&network, &cache);
     let mut builder = builder(&[(c"precision", c"int8"), (c"calibration", &path(&cache))]);
     let described = json(|out| tenon_network_describe(Some(&network), out));
     let first = described["layers"].as_array().unwrap().iter().find(|layer| layer["op"] == "Conv").unwrap()["name"]
@@ -119,6 +118,63 @@ fn settings_reach_the_engine_and_progress_the_caller() {
     assert!(engine.passed_self_test().is_none());
     ok(tenon_engine_save_timing_cache(Some(&engine), text(&times)));
     ok(tenon_builder_set(Some(&mut builder), text(c"timing-cache"), text(&times)));
+}
+
+fn save_scales(network: &Network, cache: &Path) {
+    let mut calibrator = Calibrator::new(network).unwrap();
+    calibrator.add(&[pictures(1)]).unwrap();
+    calibrator.scales(Method::MinMax).unwrap().save(cache).unwrap();
+}
+
+#[test]
+fn settings_imply_what_they_do_on_the_command_line() {
+    let (folder, network) = (tempfile::tempdir().unwrap(), road(&options()));
+    let cache = folder.path().join("road.cache");
+    save_scales(&network, &cache);
+    let built = |settings: &[(&CStr, &CStr)]| {
+        let engine = build(&builder(&[settings, &[(c"self-test", c"false")]].concat()), &network);
+        format!("{} {}", engine.info().device, engine.info().precision)
+    };
+    assert_eq!(built(&[(c"calibration", &path(&cache))]), "cpu int8");
+    assert_eq!(built(&[(c"target", c"orin"), (c"fallback", c"cpu")]), "dla fp16");
+    assert_eq!(built(&[(c"precision", c"bf16"), (c"fallback", c"cpu"), (c"fallback", c"none")]), "cpu bf16");
+    let contrary = builder(&[(c"device", c"cpu"), (c"target", c"orin")]);
+    refused(tenon_engine_build(Some(&contrary), Some(&network), Some(&mut MaybeUninit::uninit())), "the cpu device");
+}
+
+#[test]
+fn a_fit_never_replaces_what_it_was_made_from() {
+    let folder = tempfile::tempdir().unwrap();
+    let [model, cache] = ["road.onnx", "out.cache"].map(|name| folder.path().join(name));
+    fs::copy(ROAD, &model).unwrap();
+    let network = made(|out| tenon_network_load(text(&path(&model)), Some(&options()), out));
+    save_scales(&network, &cache);
+    let contents = || [&model, &cache].map(|file| fs::read(file).unwrap());
+    let (before, scales) = (contents(), path(&cache));
+    for (name, words) in [("out.onnx", "made from"), ("./road.onnx", "made from"), ("new.cache", "this one file")] {
+        let (file, mut slot) = (path(folder.path().join(name)), MaybeUninit::uninit());
+        let (orin, int8) = (text(c"orin"), text(c"int8"));
+        refused(
+            tenon_network_fit(Some(&network), orin, int8, text(&scales), FIT_SPLIT, text(&file), Some(&mut slot)),
+            words,
+        );
+        assert!(contents() == before && fs::read_dir(&folder).unwrap().count() == 2, "{name}");
+    }
+}
+
+#[test]
+fn an_engine_of_tensorrt_is_explained() {
+    let (folder, contents) = (tempfile::tempdir().unwrap(), [&b"ftrt"[..], &[0; 64]].concat());
+    let file = folder.path().join("a.trt");
+    fs::write(&file, &contents).unwrap();
+    let (data, bytes) = (contents.as_ptr().cast(), contents.len());
+    for status in [
+        tenon_engine_load(None, text(&path(&file)), Some(&mut MaybeUninit::uninit())),
+        unsafe { tenon_engine_load_bytes(None, data, bytes, Some(&mut MaybeUninit::uninit())) },
+        tenon_network_load(text(&path(&file)), None, Some(&mut MaybeUninit::uninit())),
+    ] {
+        refused(status, "this is a TensorRT engine");
+    }
 }
 
 #[test]

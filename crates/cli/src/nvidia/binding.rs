@@ -66,8 +66,6 @@ pub struct Format {
     layout: Option<String>,
     /// Of a real tensor that is held as INT8.
     pub scale: Option<f32>,
-    /// Whether the model has this picture channels last, and the user channels first.
-    pub is_turned: bool,
 }
 
 impl Format {
@@ -79,10 +77,6 @@ impl Format {
         Ok(Self { dtype: dtype.map(|dtype| choose(flag, dtype, &TYPES)).transpose()?, layout, ..Self::default() })
     }
 
-    pub fn turned(self, is_turned: bool) -> Self {
-        Self { is_turned, ..self }
-    }
-
     pub fn needs_scale(&self, port: &Port) -> bool {
         port.dtype.is_float() && self.dtype == Some(DType::I8)
     }
@@ -92,11 +86,8 @@ impl Format {
 pub struct Binding {
     pub port: Port,
     pub dtype: DType,
-    /// As the user sees it.
-    pub shape: Vec<usize>,
     layout_name: String,
     scale: Option<f64>,
-    is_turned: bool,
     /// Pictures, channels, rows and pixels, and the elements from one picture, block, row and pixel to the next.
     extents: [usize; 4],
     strides: [usize; 4],
@@ -113,15 +104,12 @@ impl Binding {
         };
         let scale = format.scale.filter(|scale| format.needs_scale(port) && scale.is_normal()).map(f64::from);
         if format.needs_scale(port) && scale.is_none() {
-            return refuse("it has no scale", "give `--int8`, and a `--calib` that names it");
+            return refuse("it has no scale", "give a `--calib` that names it; with a model, that needs `--int8`");
         }
         if dtype.is_float() != port.dtype.is_float() && scale.is_none() {
             return refuse("one is real and the other is not", "name a format for each tensor, in the network's order");
         }
-        let (shape, is_turned) = match port.shape[..] {
-            [batch, height, width, channels] if format.is_turned => (vec![batch, channels, height, width], true),
-            _ => (port.shape.clone(), false),
-        };
+        let shape = &port.shape;
         let layout = match choose("inputIOFormats", layout_name, &LAYOUTS)? {
             Layout::Blocks { lanes: 4, .. } if dla.is_some() && dtype.size() <= 2 => Layout::Dla(IoFormat::Chw4),
             layout => layout,
@@ -129,9 +117,9 @@ impl Binding {
         let extents @ [_, channels, rows, pixels] = match layout {
             Layout::Linear => [1, 1, 1, shape.iter().product()],
             Layout::Blocks { spatial, .. } | Layout::ChannelsLast { spatial, .. } => {
-                as_picture(&shape, spatial, dla.is_some())
+                as_picture(shape, spatial, dla.is_some())
             }
-            Layout::Dla(_) => as_picture(&shape, 2, true),
+            Layout::Dla(_) => as_picture(shape, 2, true),
         };
         let dense = |lanes: usize| {
             (lanes, [channels.div_ceil(lanes) * rows * pixels, rows * pixels, pixels, 1].map(|it| it * lanes))
@@ -154,21 +142,20 @@ impl Binding {
                 (bound.lanes, bound.strides.map(|bytes| bytes / dtype.size()))
             }
         };
-        Ok(Self {
-            port: port.clone(),
-            dtype,
-            shape,
-            layout_name: layout_name.into(),
-            scale,
-            is_turned,
-            extents,
-            strides,
-            lanes,
-        })
+        Ok(Self { port: port.clone(), dtype, layout_name: layout_name.into(), scale, extents, strides, lanes })
     }
 
     pub fn name(&self) -> &str {
         &self.port.name
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.port.shape
+    }
+
+    /// Whether the user's bytes differ from the engine's.
+    pub fn is_converted(&self) -> bool {
+        self.dtype != self.port.dtype || self.layout_name != "chw"
     }
 
     /// Such as `fp16:chw16`.
@@ -189,13 +176,6 @@ impl Binding {
         n * picture + c / self.lanes * block + y * row + x * pixel + c % self.lanes
     }
 
-    /// Which of the user's elements is the model's element `index`.
-    fn user_index(&self, index: usize) -> usize {
-        let (true, [_, channels, height, width]) = (self.is_turned, &self.shape[..]) else { return index };
-        let (pixel, area) = (index / channels, height * width);
-        (pixel / area * channels + index % channels) * area + pixel % area
-    }
-
     /// The model's tensor from the user's bytes, of which there must be [`Self::bytes`].
     pub fn decode(&self, bytes: &[u8]) -> Tensor {
         self.to_model(|index| Scalar::read(self.dtype, bytes, self.place(index)))
@@ -204,21 +184,19 @@ impl Binding {
     /// The model's tensor from the user's elements, counted row-major.
     pub fn to_model(&self, element: impl Fn(usize) -> Scalar) -> Tensor {
         Tensor::from_fn(TensorType::new(self.port.dtype, self.port.shape.clone()), |index| {
-            let value = element(self.user_index(index));
+            let value = element(index);
             self.scale.map_or(value, |scale| Scalar::Float(value.float() * scale)).cast(self.port.dtype)
         })
     }
 
-    /// The model's tensor in the user's type and axes, with no padding. An output may be smaller than its bound.
+    /// The model's tensor in the user's type, with no padding. An output may be smaller than its bound.
     pub fn to_user(&self, tensor: &Tensor) -> Tensor {
-        let shape = if self.is_turned { &self.shape } else { tensor.shape() };
-        let mut elements = vec![Scalar::Int(0); tensor.scalars().len()];
-        for (index, value) in tensor.scalars().enumerate() {
+        Tensor::from_fn(TensorType::new(self.dtype, tensor.shape()), |index| {
+            let value = tensor.get(index);
             let rounded =
                 |scale: f64| Scalar::Int((value.float() / scale).round_ties_even().clamp(-128.0, 127.0) as i128);
-            elements[self.user_index(index)] = self.scale.map_or(value, rounded).cast(self.dtype);
-        }
-        Tensor::from_fn(TensorType::new(self.dtype, shape), |index| elements[index])
+            self.scale.map_or(value, rounded).cast(self.dtype)
+        })
     }
 
     /// The user's bytes from the model's tensor, with zeros for padding.

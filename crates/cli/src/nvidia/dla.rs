@@ -59,8 +59,18 @@ fn find(named: Option<Hardware>, board: Option<Jetson>, usual: &str, core: Core)
 }
 
 impl Dla {
-    /// `None` if there is neither a core nor a `--target`.
-    pub fn read(given: &Given, core: Option<Core>, usual: &str) -> Result<Option<Self>> {
+    /// `None` if there is neither a core nor a `--target`. With no core, `has_core_flag` means that the DLA was declined.
+    pub fn read(
+        given: &Given,
+        core: Option<Core>,
+        has_core_flag: bool,
+        usual: &str,
+        log: &Log,
+    ) -> Result<Option<Self>> {
+        if has_core_flag && core.is_none() {
+            given.ignore("target", "another flag asks for no DLA", log);
+            return Ok(None);
+        }
         let named = given.text("target");
         let Some(core) = core.or(named.as_ref().map(|_| Core::FIRST)) else { return Ok(None) };
         let named = named.map(|target| dla_options::hardware(&target, None)).transpose()?;

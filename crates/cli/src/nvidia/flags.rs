@@ -12,6 +12,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use tenon::{Error, Result};
 
 use super::log::Log;
+use crate::destination;
 
 pub struct Tool {
     pub name: &'static str,
@@ -155,6 +156,29 @@ impl Given {
         self.values(name).pop().map(PathBuf::from)
     }
 
+    /// A file to write. Scripts give `/dev/null` for none.
+    pub fn destination(&self, name: &'static str) -> Option<PathBuf> {
+        self.path(name).filter(|path| !destination::is_null(path))
+    }
+
+    /// Every file that a flag other than the `destinations` names, whether or not the flag has an effect.
+    pub fn sources(&self, destinations: &[&str]) -> Vec<PathBuf> {
+        let mut files = Vec::new();
+        for flag in self.flags().filter(|flag| !destinations.contains(&flag.name())) {
+            let values = self.peek(flag.name()).into_iter();
+            if flag.0.ends_with("=FILE") {
+                files.extend(values.map(PathBuf::from));
+            } else if flag.0.ends_with(":FILE,...") {
+                for text in values.map(|value| value.to_string_lossy()) {
+                    files.extend(split_list(&text).into_iter().filter_map(split_pair).map(|(_, file)| file.into()));
+                }
+            }
+        }
+        let weights = files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "onnx"));
+        let weights: Vec<_> = weights.filter_map(|model| tenon_formats::external_files(model).ok()).flatten().collect();
+        [files, weights].concat()
+    }
+
     pub fn text(&self, name: &'static str) -> Option<String> {
         self.texts(name).pop()
     }
@@ -184,12 +208,15 @@ impl Given {
     /// A list of `NAME:VALUE`. Names may hold colons, and may be in single quotes.
     pub fn pairs(&self, name: &'static str) -> Result<Vec<(String, String)>> {
         let pair = |item: String| {
-            let quoted = item.strip_prefix('\'').and_then(|rest| rest.split_once("':"));
-            let split = quoted.or(item.rsplit_once(':')).map(|(key, value)| (key.into(), value.into()));
+            let split = split_pair(&item).map(|(key, value)| (key.into(), value.into()));
             split.ok_or_else(|| bad_value(name, &item, "write a name, a colon and a value"))
         };
         self.list(name).into_iter().map(pair).collect()
     }
+}
+
+fn split_pair(item: &str) -> Option<(&str, &str)> {
+    item.strip_prefix('\'').and_then(|rest| rest.split_once("':")).or(item.rsplit_once(':'))
 }
 
 /// A comma in a quoted name belongs to the name.

@@ -2,13 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use tenon::dla::Hardware;
-use tenon::{Builder, EngineInfo, Error, Port, Result, ShapeSet, Tensor, TensorType};
+use tenon::{Builder, EngineInfo, Error, Network, Port, Result, ShapeSet, Tensor, TensorType};
 use tenon_ir::{Scalar, format_shape};
 use tenon_runtime::self_test::seeded_tensor;
 
 use super::binding::{Binding, Format};
 use super::log::Log;
-use super::model::Loaded;
 
 const SUBJECT: &str = "trtexec";
 
@@ -29,10 +28,9 @@ pub struct Bindings {
 }
 
 impl Interface {
-    pub fn of_model(Loaded { network, turned }: &Loaded, has_implicit_batch: bool) -> Self {
-        let format = |port: &Port| Format::default().turned(turned.contains(&port.name));
-        let inputs = network.inputs().iter().map(format).collect();
-        Self { has_implicit_batch, inputs, outputs: vec![Format::default(); network.outputs().len()] }
+    pub fn of_model(network: &Network, has_implicit_batch: bool) -> Self {
+        let [inputs, outputs] = [network.inputs(), network.outputs()].map(|ports| vec![Format::default(); ports.len()]);
+        Self { has_implicit_batch, inputs, outputs }
     }
 
     pub fn of_engine(info: &EngineInfo) -> Result<Self> {
@@ -70,10 +68,20 @@ impl Bindings {
         sides.into_iter().flat_map(|(role, side)| side.iter().map(move |binding| (role, binding)))
     }
 
+    /// What the engine must tell those who load it, if only trtexec would convert some tensors.
+    pub fn notice(&self) -> Option<String> {
+        let converted = self.all().filter(|(_, binding)| binding.is_converted());
+        let formats =
+            Vec::from_iter(converted.map(|(_, it)| format!("`{}` as {}", it.name(), it.spelling()))).join(", ");
+        (!formats.is_empty()).then(|| {
+            format!("only trtexec's files hold {formats}; other commands and the APIs use the model's types and order")
+        })
+    }
+
     /// As the old tools do: with no batch, and at least three dimensions.
     pub fn list_samples(&self, log: &Log) {
         for (role, binding) in self.all() {
-            let mut sample = binding.shape.get(1..).unwrap_or_default().to_vec();
+            let mut sample = binding.shape().get(1..).unwrap_or_default().to_vec();
             sample.resize(sample.len().max(3), 1);
             log.info(&format!("{role} \"{}\": {}", binding.name(), format_shape(&sample)));
         }

@@ -21,13 +21,9 @@ pub struct Model {
     pub is_nhwc: bool,
     /// The usual and the largest batch, in place of the file's own.
     pub batches: Option<[usize; 2]>,
+    /// Whether smaller batches than a single one are welcome too, if the model can take them.
+    pub prefers_range: bool,
     pub profile: Profile,
-}
-
-pub struct Loaded {
-    pub network: Network,
-    /// The inputs that the network takes channels last, and the user gives channels first.
-    pub turned: Vec<String>,
 }
 
 impl Model {
@@ -42,15 +38,13 @@ impl Model {
         Ok([self.path.clone()].into_iter().chain(self.weights.clone()).chain(external).collect())
     }
 
-    pub fn load(&self, log: &Log) -> Result<Loaded> {
+    pub fn load(&self, log: &Log) -> Result<Network> {
         let load = || {
             let declared = tenon_formats::outline(&self.path)?.inputs;
-            let mut options = self.profile.apply(LoadOptions::new().random_weights(true), log);
+            let mut options = self.profile.apply(LoadOptions::new().random_weights(true), &declared, log);
             options = self.weights.iter().fold(options, LoadOptions::weights);
             options = self.outputs.iter().fold(options, |options, name| options.output(name));
-            if let Some([usual, most]) = self.batches {
-                options = options.batch_range(if most > usual { 1 } else { usual }, usual, most);
-            }
+            // The file has these channels last, and the user channels first.
             let mut turned = Vec::new();
             for (name, sample) in &self.uff_inputs {
                 let (shape, is_turned) = self.uff_shape(name, sample, &declared)?;
@@ -68,9 +62,24 @@ impl Model {
                 ));
                 options = options.shape_hint(input.name.as_str(), &shape);
             }
-            Ok(Loaded { network: Network::load_with(&self.path, &options)?, turned })
+            let mut network = self.load_batches(options, log)?;
+            turned.iter().try_for_each(|name| network.take_channels_first(name))?;
+            Ok(network)
         };
         load().map_err(failed_build)
+    }
+
+    fn load_batches(&self, options: LoadOptions, log: &Log) -> Result<Network> {
+        let Some([usual, most]) = self.batches else { return Network::load_with(&self.path, &options) };
+        let from = |least| Network::load_with(&self.path, &options.clone().batch_range(least, usual, most));
+        match (most > usual, self.prefers_range && usual > 1) {
+            (true, _) => from(1),
+            (false, false) => from(usual),
+            (false, true) => from(1).or_else(|cause| {
+                let cause = &cause.diagnostics()[0].message;
+                from(usual).inspect(|_| log.warning(&format!("the engine takes no batch below {usual}: {cause}")))
+            }),
+        }
     }
 
     /// The shape in the file's own axes, and whether those differ from the user's.

@@ -8,12 +8,7 @@ use super::flags::{Given, refusal};
 use super::log::{Log, failed_build};
 use crate::describe::Report;
 use crate::open;
-use crate::options::{EngineOptions, PRECISIONS};
-
-/// What `--bf16` selects on a device. `None` if tenon has no such engines there.
-fn bf16_on(device: Device) -> Option<Precision> {
-    PRECISIONS.into_iter().find(|precision| precision.to_string() == "bf16").filter(|_| device == Device::Cpu)
-}
+use crate::options::EngineOptions;
 
 #[derive(Default)]
 pub struct Recipe {
@@ -60,13 +55,34 @@ impl Recipe {
         Device::Cpu
     }
 
+    /// Scripts list every layer of a file. Some, such as a Shape, are folded away here, and need no precision or device.
+    pub fn forget_folded_layers(&mut self, network: &Network, log: &Log) {
+        let graph = network.graph();
+        let working: Vec<_> = graph.nodes.iter().flat_map(|node| graph.layer_names(node)).collect();
+        let is_kept = |wanted: &str| {
+            let is_meant = |name: &String| match wanted.split_once('*') {
+                Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+                None => name == wanted,
+            };
+            let is_folded = !working.iter().any(is_meant) && graph.source.layers.iter().any(|it| is_meant(&it.name));
+            if is_folded {
+                log.note(&format!(
+                    "what is asked for `{wanted}` has no effect: it computes nothing when the engine runs"
+                ));
+            }
+            !is_folded
+        };
+        self.layer_precisions.retain(|(layers, _)| is_kept(layers));
+        self.dla.iter_mut().for_each(|dla| dla.pins.retain(|(layers, _)| is_kept(layers)));
+    }
+
     pub fn uses_int8(&self) -> bool {
         self.int8 || self.layer_precisions.iter().any(|(_, own)| *own == Precision::Int8)
     }
 
     /// TensorRT chooses among the permitted precisions by timing. tenon takes the narrowest.
     fn precision(&self, network: &Network, device: Device, log: &Log) -> Precision {
-        let bf16 = bf16_on(device).filter(|_| self.bf16);
+        let bf16 = (self.bf16 && device == Device::Cpu).then_some(Precision::Bf16);
         if self.bf16 && bf16.is_none() {
             log.note(&format!("`--bf16` has no effect: tenon has no BF16 engines for the {device} device"));
         }

@@ -1,11 +1,15 @@
 //! `--shapes` and its kin, `--batch`, and the choice among an engine's shapes.
 
 use tenon::{Error, LoadOptions, Result, ShapeSet};
+use tenon_formats::DeclaredTensor;
 use tenon_ir::format_shape;
 use tenon_runtime::MAX_BATCH;
 
 use super::flags::{Given, bad_value, clash};
 use super::log::Log;
+
+/// In a range where each batch needs a plan of its own.
+const MAX_LISTED_BATCHES: usize = 32;
 
 type Named = Vec<(String, Vec<usize>)>;
 
@@ -110,29 +114,53 @@ impl Profile {
         self.0.is_empty()
     }
 
-    /// The smallest, usual and largest batch, if the inputs share them and nothing else varies.
+    /// The smallest, usual and largest batch, if the inputs that vary share them and nothing else varies.
     fn batches(&self) -> Option<[usize; 3]> {
         let of_input = |[opt, min, max, _]: &[Vec<usize>; 4]| {
             Some([*min.first()?, *opt.first()?, *max.first()?]).filter(|_| min[1..] == max[1..] && min[0] < max[0])
         };
-        let first = of_input(&self.0.first()?.1)?;
-        self.0.iter().all(|(_, shapes)| of_input(shapes) == Some(first)).then_some(first)
+        let mut varying = self.0.iter().map(|(_, shapes)| shapes).filter(|[_, min, max, _]| min != max).map(of_input);
+        let first = varying.next()??;
+        varying.all(|own| own == Some(first)).then_some(first)
     }
 
-    pub fn apply(&self, options: LoadOptions, log: &Log) -> LoadOptions {
+    /// Whether [`LoadOptions::batch_range`] would change just the inputs that vary.
+    fn suits_batch_range(&self, declared: &[DeclaredTensor]) -> bool {
+        let is_open = |input: &DeclaredTensor| {
+            input.shape.as_ref().is_none_or(|shape| shape.first().is_some_and(|first| first.parse::<usize>().is_err()))
+        };
+        let is_batched = |name: &str| {
+            !declared.iter().any(is_open) || declared.iter().find(|input| input.name == name).is_none_or(is_open)
+        };
+        self.0.iter().all(|(name, [_, min, max, _])| is_batched(name) == (min != max))
+    }
+
+    pub fn apply(&self, options: LoadOptions, declared: &[DeclaredTensor], log: &Log) -> LoadOptions {
         let at = |options: LoadOptions, position: usize| {
             self.0.iter().fold(options, |options, (name, shapes)| options.shape(name.as_str(), &shapes[position]))
         };
         if self.0.iter().all(|(_, [_, min, max, _])| min == max) {
             return at(options, 0);
         }
-        if let Some([min, opt, max]) = self.batches() {
-            return at(options, 0).batch_range(min, opt, max);
-        }
-        log.warning(
-            "more than one batch size varies, or more than the batch, so the engine takes only the shapes that \
-             `--minShapes`, `--optShapes`, `--maxShapes` and `--shapes` name, and none between them",
-        );
+        let at_batch = |options: LoadOptions, batch: usize| {
+            self.0.iter().fold(options, |options, (name, [opt, min, max, _])| {
+                options.shape(name.as_str(), &if min == max { opt.clone() } else { [&[batch], &opt[1..]].concat() })
+            })
+        };
+        let cause = match self.batches() {
+            Some([min, opt, max]) if self.suits_batch_range(declared) => {
+                return at(options, 0).batch_range(min, opt, max);
+            }
+            Some([min, opt, max]) if max - min < MAX_LISTED_BATCHES => {
+                return [opt].into_iter().chain((min..=max).filter(|&batch| batch != opt)).fold(options, at_batch);
+            }
+            Some(_) => format!("only some inputs follow the batch, which has over {MAX_LISTED_BATCHES} sizes"),
+            None => "more than one batch size varies, or more than the batch".into(),
+        };
+        log.warning(&format!(
+            "{cause}, so the engine takes only the shapes that `--minShapes`, `--optShapes`, `--maxShapes` and \
+             `--shapes` name, and none between them"
+        ));
         (0..4).fold(options, at)
     }
 }

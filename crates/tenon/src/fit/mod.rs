@@ -84,6 +84,9 @@ pub struct Fit {
     pub unscaled_tensors: Vec<String>,
     /// What a user should be told.
     pub notices: Vec<String>,
+    /// The files that it was made from.
+    #[serde(skip)]
+    sources: Vec<PathBuf>,
 }
 
 /// One of the model's layers that stays off the DLA.
@@ -143,7 +146,12 @@ impl Part {
 
     /// The part as a network, to build, check or compare without saving it first.
     pub fn network(&self) -> Network {
-        Network { variants: vec![Variant::new(self.graph.clone())], path: PathBuf::new(), declared_inputs: Vec::new() }
+        Network {
+            variants: vec![Variant::new(self.graph.clone())],
+            path: PathBuf::new(),
+            files: Vec::new(),
+            declared_inputs: Vec::new(),
+        }
     }
 
     fn is_refused(&self) -> bool {
@@ -168,16 +176,41 @@ impl Fit {
         self.parts.iter().enumerate().map(numbered).collect()
     }
 
-    /// Writes the parts, and beside each its scales as `NAME.cache`. Fails if there are no parts.
+    /// Adds a file that [`Self::save`] must not replace, such as the cache that the scales were read from.
+    pub fn protect(&mut self, path: impl AsRef<Path>) {
+        self.sources.extend(std::path::absolute(path));
+    }
+
+    /// Writes the parts, and beside each its scales as `NAME.cache`. It fails, and writes nothing, if there are no parts,
+    /// or if it would replace the model, its weights or a file given to [`Self::protect`].
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         if self.parts.is_empty() {
             return Err(Error::input("fit.unfinished", "the network does not fit, so there is nothing to write")
                 .help("see the layers that remain, or allow a split"));
         }
+        for (part, path) in self.parts.iter().zip(self.paths(&path)) {
+            let cache = part.scales.as_ref().map(|_| path.with_extension("cache"));
+            let refuse = |path: &Path, cause: &str| {
+                Err(Error::input("file.write", format!("cannot be written: {cause}"))
+                    .file(path)
+                    .help("choose another name"))
+            };
+            if cache.as_ref() == Some(&path) {
+                return refuse(&path, "the model and its scales would go to this one file");
+            }
+            if let Some(source) = cache.iter().chain([&path]).find(|path| self.was_made_from(path)) {
+                return refuse(source, "the fit was made from that file");
+            }
+        }
         self.parts.iter().zip(self.paths(path)).try_for_each(|(part, path)| {
             part.file.save(&path)?;
             part.scales.iter().try_for_each(|scales| scales.save(path.with_extension("cache")))
         })
+    }
+
+    fn was_made_from(&self, path: &Path) -> bool {
+        let Ok(target) = path.canonicalize() else { return false };
+        self.sources.iter().any(|source| source.canonicalize().is_ok_and(|source| source == target))
     }
 }
 
@@ -211,6 +244,8 @@ impl Network {
             let (network, scales) = scales::unquantised(self, options.scales.take(), cx.limits.opset)?;
             let mut fit = fit(&network, &cx, options)?;
             scales.iter().try_for_each(|scales| scales::carry(&mut fit, &network, scales))?;
+            let external = self.files.first().and_then(|model| tenon_formats::external_files(model).ok());
+            fit.sources = [self.files.clone(), external.unwrap_or_default()].concat();
             if self.is_quantised() {
                 fit.notices.push(
                     "the model's Q/DQ layers were turned into scales; the proof is against the model without them, so use the file in INT8 with its cache"
@@ -285,5 +320,6 @@ fn fit(network: &Network, cx: &Context, options: FitOptions) -> Result<Fit> {
         estimated_scales: Vec::new(),
         unscaled_tensors: Vec::new(),
         notices,
+        sources: Vec::new(),
     })
 }

@@ -1,6 +1,6 @@
 //! From a network and a builder's settings to the durable part of a DLA engine.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tenon_dla_rules::{Hardware, Target};
 use tenon_ir::{Error, Graph, LayerId, Node, Output, Result, ValueId, count, verify};
@@ -8,7 +8,7 @@ use tenon_runtime::dla::Settings;
 use tenon_runtime::engine_file::Durable;
 use tenon_runtime::{Device, Precision, Variant};
 
-use crate::dla::FitOptions;
+use crate::dla::{FitOptions, Part, Placement};
 use crate::int8::{self, Scales};
 use crate::precisions::match_layers;
 use crate::{Builder, Network, fit};
@@ -116,7 +116,7 @@ fn fitted_graph(
     if fit.parts.is_empty() {
         return Ok(None);
     }
-    let mut graph = join(network.graph(), fit.parts.iter().map(|part| &part.graph))?;
+    let mut graph = join(network.graph(), &fit.parts)?;
     graph.source.notices = network.notices().into();
     graph.source.notices.push(format!(
         "fitting made {}, and layers are listed as it left them; `tenon fit` gives the details, and the file for the board",
@@ -127,13 +127,15 @@ fn fitted_graph(
 }
 
 /// Makes one network, with the inputs and outputs of `original`, from parts that chain by name.
-fn join<'a>(original: &Graph, parts: impl Iterator<Item = &'a Graph>) -> Result<Graph> {
+fn join(original: &Graph, parts: &[Part]) -> Result<Graph> {
     let (mut whole, mut known) = (Graph::default(), HashMap::new());
     for &id in &original.inputs {
         known.insert(original[id].name.clone(), whole.add_input(&original[id].name, original[id].ty.clone())?);
     }
     let missing = |name: &str| Error::internal(format!("no part of the fitted network gives `{name}`"));
-    for part in parts {
+    let for_dla = parts.iter().filter(|part| part.device == Placement::Dla);
+    let on_dla: HashSet<_> = for_dla.flat_map(|part| &part.graph.source.layers).map(|layer| &layer.name).collect();
+    for Part { graph: part, device, .. } in parts {
         let mut ids = Vec::from_iter((whole.values.len()..).take(part.values.len()).map(ValueId));
         whole.values.extend_from_slice(&part.values);
         for &input in &part.inputs {
@@ -145,7 +147,12 @@ fn join<'a>(original: &Graph, parts: impl Iterator<Item = &'a Graph>) -> Result<
         for (position, layer) in part.source.layers.iter().enumerate() {
             if !lists_all || part.nodes.iter().any(|node| node.layers.contains(&LayerId(position))) {
                 layers.insert(LayerId(position), LayerId(whole.source.layers.len()));
-                whole.source.layers.push(layer.clone());
+                let mut layer = layer.clone();
+                // A layer's reshape can be left outside its part. Under the same name, it would take the layer off the DLA.
+                if *device != Placement::Dla && on_dla.contains(&layer.name) {
+                    layer.name = format!("{}/{}", layer.name, layer.op);
+                }
+                whole.source.layers.push(layer);
             }
         }
         whole.nodes.extend(part.nodes.iter().map(|node| Node {

@@ -25,19 +25,21 @@ pub fn execute(given: &Given, log: &Log) -> Result<()> {
     recipe::check_gpu_number(given, "cudaDevice", log)?;
     let (model, mut recipe) = (read_model(given, log)?, read_recipe(given, log)?);
     let cache = if recipe.int8 { given.path("calib") } else { None };
-    let (out, test_path) = (given.path("out").unwrap_or("optimized.bin".into()), given.path("testFile"));
+    let (out, test_path) = (
+        if given.has("out") { given.destination("out") } else { Some("optimized.bin".into()) },
+        given.path("testFile"),
+    );
     let pace = Pace::counted(given.number("iterations", 0..=MAX_ITERATIONS)?.unwrap_or(10));
     given.ignore_unread("it is for another `--modelType`, or a flag that it needs is missing", log);
 
-    let read: Vec<_> = model.files()?.into_iter().chain(cache.clone()).chain(test_path.clone()).collect();
-    destination::check_all(std::slice::from_ref(&out), &read)?;
+    destination::check_all(out.as_slice(), &[model.files()?, given.sources(&["out"])].concat())?;
     recipe.scales = cache.map(Scales::load).transpose()?;
-    let loaded = model.load(log)?;
-    let interface = Interface::of_model(&loaded, model.batches.is_some());
-    let bindings = interface.bind(&loaded.network.shapes()[0], None)?;
+    let network = model.load(log)?;
+    let interface = Interface::of_model(&network, model.batches.is_some());
+    let bindings = interface.bind(&network.shapes()[0], None)?;
     let tests = test_path.map(|path| TestFile::open(&path, &bindings)).transpose()?;
 
-    let engine = recipe.build(interface.keep_in(recipe::usual_builder()?), &loaded.network, log)?;
+    let engine = recipe.build(interface.keep_in(recipe::usual_builder()?), &network, log)?;
     recipe::describe(&engine, false, log);
     bindings.list_samples(log);
     if pace.iterations > 0 {
@@ -45,8 +47,10 @@ pub fn execute(given: &Given, log: &Log) -> Result<()> {
         log.info(&trace.average_line(&trace.runs, 99.0));
     }
     tests.iter().try_for_each(|tests| tests.run(&engine, &bindings, log))?;
-    engine.save(&out)?;
-    log.info(&format!("Saved the engine to {}; tenon can load it, and DriveWorks cannot", out.display()));
+    if let Some(out) = out {
+        engine.save(&out)?;
+        log.info(&format!("Saved the engine to {}; tenon can load it, and DriveWorks cannot", out.display()));
+    }
     Ok(())
 }
 
@@ -63,6 +67,9 @@ fn read_model(given: &Given, log: &Log) -> Result<Model> {
         _ => given.ignore("outputBlobs", "an ONNX model names its own outputs", log),
     }
     let (batch, is_explicit) = (given.number("batchSize", 1..=MAX_BATCH)?, given.is_on("explicitBatch")?);
+    if batch.is_some() && is_explicit {
+        given.ignore("explicitBatch", "`--batchSize` replaces the model's own batch", log);
+    }
     model.batches = batch.or((!is_explicit && flag != "onnxFile").then_some(1)).map(|batch| [batch; 2]);
     Ok(model)
 }
@@ -78,8 +85,11 @@ fn read_inputs(given: &Given) -> Result<Vec<(String, Vec<usize>)>> {
 }
 
 fn read_recipe(given: &Given, log: &Log) -> Result<Recipe> {
-    let is_safe = given.is_on("useSafeDLA")?;
-    let mut dla = Dla::read(given, (given.is_on("useDLA")? || is_safe).then_some(Core::FIRST), "xavier")?;
+    let (is_safe, is_plain) = (given.is_on("useSafeDLA")?, given.is_on("useDLA")?);
+    if is_safe && !is_plain {
+        given.ignore("useDLA", "`--useSafeDLA` asks for the DLA", log);
+    }
+    let mut dla = Dla::read(given, (is_plain || is_safe).then_some(Core::FIRST), given.has("useDLA"), "xavier", log)?;
     if is_safe && dla.as_ref().is_some_and(|dla| dla.allows_fallback) {
         return Err(clash("useSafeDLA", "allowGPUFallback"));
     }

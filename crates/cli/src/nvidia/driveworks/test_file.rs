@@ -20,7 +20,7 @@ pub struct TestFile {
 }
 
 fn elements(binding: &Binding) -> usize {
-    binding.shape.iter().product()
+    binding.shape().iter().product()
 }
 
 impl TestFile {
@@ -28,7 +28,8 @@ impl TestFile {
         let (bytes, all) = (file::read(path)?, bindings.inputs.iter().chain(&bindings.outputs));
         let test_bytes = size_of::<f32>() * all.clone().map(elements).sum::<usize>();
         if bytes.is_empty() || !bytes.len().is_multiple_of(test_bytes) {
-            let parts = Vec::from_iter(all.map(|it| format!("`{}` {}", it.name(), format_shape(&it.shape)))).join(", ");
+            let parts =
+                Vec::from_iter(all.map(|it| format!("`{}` {}", it.name(), format_shape(it.shape())))).join(", ");
             return Err(Error::input(
                 "test.size",
                 format!("has {} bytes, but each test takes {test_bytes}", bytes.len()),

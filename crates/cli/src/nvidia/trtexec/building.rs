@@ -14,7 +14,7 @@ use crate::nvidia::log::{Log, Style, failed_build};
 use crate::nvidia::model::Model;
 use crate::nvidia::recipe::Recipe;
 use crate::nvidia::shapes::{Profile, Wanted, parse_shape};
-use crate::placement;
+use crate::{destination, placement};
 
 /// The old tool reads this unasked.
 const USUAL_CACHE: &str = "CalibrationTable";
@@ -41,10 +41,16 @@ impl Building {
         recipe.dla = read_dla(given, core, if is_old { "xavier" } else { "orin" }, log)?;
         let model = read_model(given, format, path, wanted, recipe.dla.as_ref(), log)?;
 
-        let (mut cache, mut cache_file) = (None, None);
+        let (mut cache, mut cache_file) = (None::<PathBuf>, None);
         if recipe.uses_int8() {
             let usual = Some(PathBuf::from(USUAL_CACHE)).filter(|path| log.style != Style::Modern && path.is_file());
-            (cache, cache_file) = (given.path("calib").or(usual), given.path("calibOut"));
+            (cache, cache_file) = (given.path("calib").or(usual), given.destination("calibOut"));
+            let is_read = |path: &mut PathBuf| {
+                cache.as_ref().is_some_and(|cache| destination::place(cache) == destination::place(path))
+            };
+            if cache_file.take_if(is_read).is_some() {
+                given.ignore("calibOut", "that cache is read, and stays as it is; remove it to calibrate again", log);
+            }
         } else {
             ["calib", "calibOut"].into_iter().for_each(|flag| given.ignore(flag, "`--int8` is not given", log));
         }
@@ -52,14 +58,15 @@ impl Building {
         recipe.scales = cache.as_ref().map(Scales::load).transpose()?;
 
         let (engine_file, is_standalone) =
-            (given.path("saveEngine").or(given.path("engine")), given.is_on("buildDLAStandalone")?);
+            (given.destination("saveEngine").or(given.destination("engine")), given.is_on("buildDLAStandalone")?);
         if is_standalone {
-            check_standalone(recipe.dla.as_ref(), engine_file.is_some())?;
+            check_standalone(recipe.dla.as_ref(), is_saved(given))?;
         }
         let sources = model.files()?.into_iter().chain(cache).collect();
-        let loaded = model.load(log)?;
-        let interface = Interface::of_model(&loaded, model.batches.is_some());
-        Ok(Some((Self { network: loaded.network, recipe, sources, engine_file, cache_file, is_standalone }, interface)))
+        let network = model.load(log)?;
+        recipe.forget_folded_layers(&network, log);
+        let interface = Interface::of_model(&network, model.batches.is_some());
+        Ok(Some((Self { network, recipe, sources, engine_file, cache_file, is_standalone }, interface)))
     }
 
     pub fn destinations(&self) -> Vec<PathBuf> {
@@ -100,6 +107,10 @@ impl Building {
     }
 }
 
+fn is_saved(given: &Given) -> bool {
+    given.has("saveEngine") || given.has("engine")
+}
+
 fn read_model(
     given: &Given,
     format: &str,
@@ -127,6 +138,9 @@ fn read_model(
     }
     let usual = wanted.batch.unwrap_or(1);
     model.batches = Some([usual, most.unwrap_or(usual)]);
+    // Only a later run can ask for a smaller batch.
+    model.prefers_range =
+        dla.is_none_or(|dla| dla.target.board().is_none()) && is_saved(given) && !given.has("buildDLAStandalone");
     if let Some(most) = most.filter(|&most| most > usual && dla.is_some_and(|dla| dla.target.board().is_some())) {
         let only = wanted.batch.unwrap_or(most);
         log.warning(&format!("whatever `--maxBatch` says, an engine for this DLA takes one batch size, here {only}"));
@@ -141,7 +155,7 @@ fn read_dla(given: &Given, core: Option<Core>, usual: &str, log: &Log) -> Result
     };
     let mut pins = given.pairs("layerDeviceTypes")?.into_iter().map(pin).collect::<Result<Vec<_>>>()?;
     pins.sort_by_key(|(layer, _)| layer != "*");
-    let mut dla = Dla::read(given, core, usual)?;
+    let mut dla = Dla::read(given, core, given.has("useDLA") || given.has("useDLACore"), usual, log)?;
     for (pool, size) in given.pairs("memPoolSize")? {
         let pools = [
             ("workspace", false),

@@ -48,7 +48,7 @@ impl Inference {
             false => given.number(flag, 0.0..=1e9).map(|number| number.unwrap_or(USUAL_TOLERANCE)),
         };
         Ok(Self {
-            pace: read_pace(given, summary.runs_per_line, log.style)?,
+            pace: read_pace(given, summary.runs_per_line, log)?,
             summary,
             input_files: given.pairs("loadInputs")?,
             tolerances: [tolerance("atol")?, tolerance("rtol")?],
@@ -56,19 +56,15 @@ impl Inference {
             dumps_outputs: given.is_on("dumpOutput")?,
             dumps_profile: given.is_on("dumpProfile")? | given.is_on("dumpLayerTime")?,
             dumps_raw: given.is_on("dumpRawBindingsToFile")?,
-            outputs_file: given.path("exportOutput"),
-            times_file: given.path("exportTimes"),
-            profile_file: given.path("exportProfile"),
+            outputs_file: given.destination("exportOutput"),
+            times_file: given.destination("exportTimes"),
+            profile_file: given.destination("exportProfile"),
         })
-    }
-
-    pub fn sources(&self) -> impl Iterator<Item = PathBuf> {
-        self.input_files.iter().chain(&self.reference_files).map(|(_, path)| path.into())
     }
 
     pub fn destinations(&self, bindings: &Bindings) -> Vec<PathBuf> {
         let sides = [("input", &bindings.inputs), ("output", &bindings.outputs)].into_iter().filter(|_| self.dumps_raw);
-        let raw = sides.flat_map(|(role, side)| side.iter().map(move |it| tensors::raw_file(it, role, &it.shape)));
+        let raw = sides.flat_map(|(role, side)| side.iter().map(move |it| tensors::raw_file(it, role, it.shape())));
         [&self.outputs_file, &self.times_file, &self.profile_file].into_iter().flatten().cloned().chain(raw).collect()
     }
 
@@ -138,25 +134,26 @@ fn read_summary(given: &Given, log: &Log) -> Result<Summary> {
     Ok(Summary { runs_per_line, percents, shows_host_time: given.is_on("hostTime")? })
 }
 
-fn read_pace(given: &Given, runs_per_line: usize, style: Style) -> Result<Pace> {
+fn read_pace(given: &Given, runs_per_line: usize, log: &Log) -> Result<Pace> {
     let time = |flag, per_second: f64| -> Result<Option<Duration>> {
         Ok(given.number(flag, 0.0..=A_WEEK * per_second)?.map(|time| Duration::from_secs_f64(time / per_second)))
     };
-    let runs_per_iteration = if style == Style::Modern { 1 } else { runs_per_line };
+    let runs_per_iteration = if log.style == Style::Modern { 1 } else { runs_per_line };
     let iterations = given.number("iterations", 0..=MAX_ITERATIONS / runs_per_iteration)?;
     let mut usual = Pace::counted((iterations.unwrap_or(10).max(1) * runs_per_iteration).min(MAX_ITERATIONS));
-    if style == Style::Modern {
+    if log.style == Style::Modern {
         (usual.warm_up, usual.duration) = (Duration::from_millis(200), Duration::from_secs(3));
+    }
+    let (streams, older) = (given.number("infStreams", 1..=MAX_STREAMS)?, given.number("streams", 1..=MAX_STREAMS)?);
+    if streams.is_some() && streams != older {
+        given.ignore("streams", "`--infStreams` takes its place", log);
     }
     Ok(Pace {
         warm_up: time("warmUp", 1e3)?.unwrap_or(usual.warm_up),
         duration: time("duration", 1.0)?.unwrap_or(usual.duration),
         delay: time("sleepTime", 1e3)?.unwrap_or_default(),
         idle: time("idleTime", 1e3)?.unwrap_or_default(),
-        streams: given
-            .number("infStreams", 1..=MAX_STREAMS)?
-            .or(given.number("streams", 1..=MAX_STREAMS)?)
-            .unwrap_or(1),
+        streams: streams.or(older).unwrap_or(1),
         counts_transfers: !given.is_on("noDataTransfers")?,
         ..usual
     })

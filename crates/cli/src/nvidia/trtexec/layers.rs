@@ -145,7 +145,7 @@ impl LayerInfo {
             ("default", Verbosity::Names),
             ("verbose", Verbosity::Detailed),
         ];
-        let (is_dumped, export) = (given.is_on("dumpLayerInfo")?, given.path("exportLayerInfo"));
+        let (is_dumped, export) = (given.is_on("dumpLayerInfo")?, given.destination("exportLayerInfo"));
         let verbosity =
             if is_dumped || export.is_some() { given.choice("profilingVerbosity", &choices)? } else { None };
         Ok(Self { is_dumped, export, verbosity: verbosity.unwrap_or(Verbosity::Names) })

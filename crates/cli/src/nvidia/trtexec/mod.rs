@@ -32,6 +32,10 @@ use source::Source;
 
 pub const OLDEST_NAME: &str = "giexec";
 
+/// The flags that name a file to write.
+const DESTINATIONS: [&str; 7] =
+    ["saveEngine", "engine", "calibOut", "exportOutput", "exportTimes", "exportProfile", "exportLayerInfo"];
+
 /// Old if any flag was gone by 6.0, or if a Caffe or UFF model comes with no flag from then on.
 /// This looks only at the words, so that a command line which cannot be parsed has a style too.
 pub fn style(program: &str, arguments: &[OsString]) -> Style {
@@ -60,7 +64,7 @@ pub fn execute(given: &Given, log: &Log) -> Result<()> {
     let (layer_info, wanted, start) = (LayerInfo::read(given)?, Wanted::read(given)?, Instant::now());
 
     // Every mistake in a file or a flag is reported before the long work.
-    let (source, mut interface) = Source::read(given, &wanted, log)?;
+    let (mut source, mut interface) = Source::read(given, &wanted, log)?;
     let shapes = wanted.choose(&source.shapes())?;
     if is_standalone {
         let reason = "a loadable has the hardware's own layout, which is printed when it is saved";
@@ -77,9 +81,10 @@ pub fn execute(given: &Given, log: &Log) -> Result<()> {
     };
     given.ignore_unread(reason, log);
     let bindings = interface.bind(&shapes, source.dla())?;
+    bindings.notice().into_iter().for_each(|notice| source.add_notice(notice));
     let data = inference.as_ref().map(|inference| inference.data(&bindings)).transpose()?;
     let (mut read, mut written) = source.files();
-    read.extend(inference.iter().flat_map(Inference::sources));
+    read.extend(given.sources(&DESTINATIONS));
     written.extend(inference.iter().flat_map(|it| it.destinations(&bindings)).chain(layer_info.export.clone()));
     destination::check_all(&written, &read)?;
 

@@ -61,6 +61,13 @@ impl Source {
         if let Self::Model(building) = self { Some(building) } else { None }
     }
 
+    /// Kept in an engine that is yet to be built.
+    pub fn add_notice(&mut self, notice: String) {
+        if let Self::Model(building) = self {
+            building.network.add_notice(notice);
+        }
+    }
+
     pub fn shapes(&self) -> Vec<ShapeSet> {
         match self {
             Self::Model(building) => building.network.shapes(),

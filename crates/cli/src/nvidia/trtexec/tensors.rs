@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use tenon::int8::Scales;
 use tenon::{DType, Error, ErrorKind, Result, ShapeSet, Tensor};
 use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::{Scalar, count, file, format_shape};
@@ -35,10 +36,16 @@ pub fn set_formats(
             return Err(Error::input("usage", message).help(format!("give one for all, or one for each of {names}")));
         }
         for ((port, format), named) in ports.iter().zip(formats).zip(named.iter().cycle()) {
-            let cached = building.and_then(|building| building.recipe.scales.as_ref()?.get(&port.name));
+            let cached = match building {
+                Some(building) => building.recipe.scales.as_ref().and_then(|scales| scales.get(&port.name)),
+                None if named.needs_scale(port) => {
+                    given.path("calib").map(Scales::load).transpose()?.and_then(|scales| scales.get(&port.name))
+                }
+                None => None,
+            };
             let invented = building.is_some_and(Building::invents_scales).then_some(range / 127.0);
             let scale = cached.or(invented).or(format.scale).filter(|_| named.needs_scale(port));
-            *format = named.clone().turned(format.is_turned);
+            *format = named.clone();
             format.scale = scale;
         }
     }
@@ -48,7 +55,7 @@ pub fn set_formats(
 pub fn describe(bindings: &Bindings, log: &Log) {
     if log.style == Style::Modern {
         for (role, binding) in bindings.all() {
-            let (name, shape, format) = (binding.name(), format_shape(&binding.shape), binding.spelling());
+            let (name, shape, format) = (binding.name(), format_shape(binding.shape()), binding.spelling());
             log.info(&format!("{role} binding for {name} with dimensions {shape} is created, as {format}."));
         }
         return;
@@ -74,16 +81,23 @@ pub fn read_files(flag: &str, files: &[(String, String)], bindings: &[Binding]) 
 
 fn read_file(path: &Path, binding: &Binding) -> Result<Tensor> {
     let bytes = file::read(path)?;
-    if bytes.len() == binding.bytes() {
+    // A header can make up the size. A name proves nothing, since `tofile` writes raw bytes under any.
+    if bytes.len() == binding.bytes()
+        && ![&b"\x93NUMPY"[..], b"PK\x03\x04"].iter().any(|magic| bytes.starts_with(magic))
+    {
         return Ok(binding.decode(&bytes));
     }
-    let wanted = format!("`{}` is {} in {}", binding.name(), format_shape(&binding.shape), binding.spelling());
-    if !matches!(tensors::sniff(path)?, FileKind::Npy) {
-        let message = format!("has {} bytes, but {wanted}, which takes {}", bytes.len(), binding.bytes());
+    let wanted = format!("`{}` is {} in {}", binding.name(), format_shape(binding.shape()), binding.spelling());
+    let kind = tensors::sniff(path)?;
+    if !matches!(kind, FileKind::Npy) {
+        let message = match kind {
+            FileKind::Npz => format!("is an archive of arrays, but {wanted}"),
+            _ => format!("has {} bytes, but {wanted}, which takes {}", bytes.len(), binding.bytes()),
+        };
         return Err(Error::input("raw.size", message).help("give exactly those bytes with no header, or a .npy file"));
     }
     let array = tensors::read_npy(path)?;
-    if (array.dtype(), array.shape()) != (binding.dtype, &binding.shape) {
+    if (array.dtype(), array.shape()) != (binding.dtype, binding.shape()) {
         let message = format!("holds {}, but {wanted}", array.ty());
         return Err(Error::input("input.shape", message).help("save an array of that type and shape"));
     }
@@ -156,7 +170,6 @@ pub fn raw_file(binding: &Binding, role: &str, shape: &[usize]) -> PathBuf {
 
 pub fn dump_raw(bindings: &[Binding], role: &str, tensors: &[Tensor]) -> Result<()> {
     bindings.iter().zip(tensors).try_for_each(|(binding, tensor)| {
-        let shape = if tensor.shape() == binding.port.shape { &binding.shape } else { tensor.shape() };
-        file::write_atomically(&raw_file(binding, role, shape), |out| out.write_all(&binding.encode(tensor)))
+        file::write_atomically(&raw_file(binding, role, tensor.shape()), |out| out.write_all(&binding.encode(tensor)))
     })
 }

@@ -66,8 +66,13 @@ fn a_failed_test_saves_nothing() {
 fn fallback_and_scales_must_be_asked_for() {
     let sandbox = with_models();
     let line = |flags: &str| format!("tensorRT_optimization --modelType=caffe --prototxt=net.prototxt {flags}");
-    sandbox.fails(&line("--useDLA"), 1, &["layer `prob`", "`--allowGPUFallback`"]);
-    sandbox.succeed(&line("--useDLA --allowGPUFallback")).says(&["`prob` is not running on DLA"]);
+    sandbox
+        .fails(&line("--useDLA"), 1, &["layer `prob`", "`--allowGPUFallback`", "`--outputBlobs=ip`"])
+        .never_says("layer `ip`");
+    sandbox
+        .succeed(&line("--useDLA --allowGPUFallback"))
+        .says(&["`prob` is not running on DLA"])
+        .never_says("`ip` is not running");
     sandbox.succeed(&line("--useDLA --outputBlobs=ip --batchSize=2"));
     assert_eq!(sandbox.json("inspect optimized.bin")["outputs"][0]["shape"], serde_json::json!([2, 5]));
     sandbox.succeed(&line("--half2=0 --useDLA=0")).says(&["fp32"]).never_says("xavier");

@@ -56,6 +56,14 @@ fn bytes_are_scaled_by_the_cache() {
     sandbox.trtexec(&format!("--onnx=m.onnx --int8 --calib=m.cache {formats} --saveEngine=a.engine"));
     sandbox.trtexec("--loadEngine=a.engine --loadInputs=x:x.raw --exportOutput=o");
     assert_eq!(sandbox.exported("o")[0]["values"], json!([6, 0, 127]));
+    sandbox
+        .succeed("bench a.engine --seconds 0.01")
+        .says(&["only trtexec's files hold `x` as int8:chw, `y` as int8:chw"]);
+    sandbox.trtexec("--onnx=m.onnx --int8 --calib=m.cache --saveEngine=b.engine").never_says("only trtexec's");
+    sandbox.trtexec(&format!(
+        "--loadEngine=b.engine --int8 --calib=m.cache {formats} --loadInputs=x:x.raw --exportOutput=p"
+    ));
+    assert_eq!(sandbox.exported("p"), sandbox.exported("o"));
     sandbox.fails(
         &format!("trtexec --onnx=m.onnx {formats}"),
         2,
@@ -78,6 +86,19 @@ fn a_uff_input_is_channels_first_unless_told() {
         .succeed("trtexec --uff=net.uff --uffInput=image,3,8,12 --saveEngine=a.engine")
         .says(&["Input \"image\": 3x8x12"]);
     sandbox.trtexec("--loadEngine=a.engine --loadInputs=image:first.raw --loadRefOutputs=truediv:y.raw");
+    let line =
+        "tensorRT_optimization --modelType=uff --uffFile=net.uff --inputBlobs=image --inputDims=3x8x12 --out=a.engine";
+    let expected = sandbox.output("run net.uff --shape 1x8x12x3 --input last.raw").to_f32().to_vec();
+    sandbox.write_npy("last.npy", &[1, 8, 12, 3], &last);
+    sandbox.succeed("calibrate net.uff --shape 1x8x12x3 --data last.npy -o a.cache");
+    for (flags, bound) in
+        [("--half2=0", 1e-5), ("--useDLA", 2e-3), ("--target=nvdla-full", 2e-3), ("--int8 --calib=a.cache", 1e-2)]
+    {
+        sandbox.succeed(&format!("{line} {flags}"));
+        assert_eq!(sandbox.json("inspect a.engine")["inputs"][0]["shape"], json!([1, 3, 8, 12]));
+        let found = sandbox.output("run a.engine --input first.raw");
+        assert!(found.to_f32().iter().zip(&expected).all(|(a, b)| (a - b).abs() < bound), "{flags}");
+    }
     sandbox.trtexec(
         "--uff=net.uff --uffInput=image,8,12,3 --uffNHWC --loadInputs=image:last.raw --loadRefOutputs=truediv:y.raw",
     );

@@ -2,6 +2,7 @@
 
 mod dla;
 mod driveworks;
+mod files;
 mod formats;
 mod tables;
 mod trtexec;

@@ -135,3 +135,16 @@ fn a_flag_that_cannot_apply_says_so() {
         sandbox.trtexec(&format!("--onnx=relu.onnx {flag}")).says(&[&format!("`{name}` has no effect: ")]);
     }
 }
+
+#[test]
+fn a_flag_that_is_overridden_says_so() {
+    let sandbox = with_models();
+    sandbox
+        .trtexec("--onnx=relu.onnx --streams=3 --infStreams=2")
+        .says(&["`--streams` has no effect", "has 20 queries"]);
+    let optimiser = "tensorRT_optimization --modelType=onnx --onnxFile=relu.onnx";
+    sandbox.succeed(&format!("{optimiser} --explicitBatch=1 --batchSize=4")).says(&["`--explicitBatch` has no effect"]);
+    for line in [&format!("{optimiser} --useDLA=0"), "trtexec --onnx=relu.onnx --useDLA=0"] {
+        sandbox.succeed(&format!("{line} --target=orin")).says(&["`--target` has no effect"]).never_says("estimated");
+    }
+}

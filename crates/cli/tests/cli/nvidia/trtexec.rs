@@ -97,6 +97,8 @@ fn an_implicit_batch_counts_images() {
     sandbox.trtexec("--deploy=net.prototxt --explicitBatch").says(&["has 10 queries", "dimensions 10x5 "]);
     sandbox.trtexec("--onnx=relu.onnx --shapes=x:4x3 --streams=3").says(&["has 30 queries"]);
     sandbox.fails("trtexec --loadEngine=a.engine --batch=5", 2, &["data:1..4x3x8x8", "a batch of 5"]);
+    sandbox.trtexec("--deploy=net.prototxt --batch=6 --saveEngine=a.engine").says(&["dimensions 6x5 "]);
+    sandbox.trtexec("--loadEngine=a.engine --batch=3").says(&["dimensions 3x5 "]);
 }
 
 #[test]
@@ -126,6 +128,39 @@ fn ranges_of_shapes() {
 }
 
 #[test]
+fn a_fixed_input_keeps_the_range_of_the_others() {
+    let sandbox = with_models();
+    for (first, second, most) in [("Nx3", "1x3", 100), ("Nx3", "Mx3", 8), ("1x3", "1x3", 8)] {
+        sandbox.write("m.onnx", onnx::model(&[("a", first), ("b", second)], &[("Add", &["a", "b"], "y")]));
+        let range = format!("--minShapes=a:1x3,b:1x3 --optShapes=a:4x3,b:1x3 --maxShapes=a:{most}x3,b:1x3");
+        sandbox
+            .trtexec(&format!("--onnx=m.onnx {range} --saveEngine=e"))
+            .says(&["y with dimensions 4x3 "])
+            .never_says("none between");
+        sandbox.trtexec("--loadEngine=e --shapes=a:3x3").says(&["b with dimensions 1x3 ", "y with dimensions 3x3 "]);
+    }
+}
+
+#[test]
+fn a_folded_layer_may_be_named() {
+    let sandbox = with_models();
+    sandbox.write("m.onnx", onnx::model(&[("x", "1x3")], &[("Shape", &["x"], "size"), ("Relu", &["x"], "y")]));
+    let flags = "--onnx=m.onnx --precisionConstraints=prefer --layerPrecisions";
+    sandbox
+        .trtexec(&format!("{flags}=size:fp32,si*:fp32,y:fp16"))
+        .says(&["`size` has no effect", "`si*` has no effect"]);
+    sandbox.fails(&format!("trtexec {flags}=absent:fp32"), 1, &["matches `absent`"]);
+}
+
+#[test]
+fn advice_names_its_own_flags() {
+    let sandbox = with_models();
+    sandbox.write("pool.prototxt", "input: 'x' input_shape { dim: [1, 1, 8, 8] }
+        layer { name: 'y' type: 'Convolution' bottom: 'x' top: 'y' convolution_param { num_output: 1 kernel_size: 3 } }");
+    sandbox.fails("trtexec --deploy=pool.prototxt --shapes=x:1x1x1x1", 1, &["`--shapes`"]).never_says("tenon build");
+}
+
+#[test]
 fn precisions_and_scales() {
     let sandbox = with_models();
     let build = |flags: &str| {
@@ -150,8 +185,8 @@ fn precisions_and_scales() {
     .1;
     assert_eq!(mixed["layer_precisions"], json!({"conv1": "fp32", "ip": "fp16", "prob": "fp16", "relu1": "fp32"}));
     assert_eq!(build("--stronglyTyped").1["precision"], "fp32");
-    let (finished, engine) = build("--bf16");
-    assert_eq!(engine["precision"], if finished.stderr.contains("`--bf16` has no effect") { "fp32" } else { "bf16" });
+    assert_eq!(build("--bf16").1["precision"], "bf16");
+    build("--bf16 --output=ip --useDLACore=0").0.says(&["`--bf16` has no effect"]);
 }
 
 #[test]
