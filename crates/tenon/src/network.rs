@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenon_formats::{DeclaredTensor, ImportOptions};
-use tenon_ir::{CustomLayer, Error, Graph, Op, Result, Tensor, TensorType, text};
+use tenon_ir::{CustomLayer, Error, Graph, Node, Op, Result, Tensor, TensorType, text};
 use tenon_runtime::Variant;
 
 use crate::origin::{Origin, in_file};
@@ -153,15 +153,19 @@ impl Network {
             let first = graph.add_value(input, TensorType::new(graph[last].ty.dtype, [batch, channels, height, width]));
             graph.inputs[position] = first;
             graph.values[last.0].name = format!("{input}/nhwc");
-            let op = Op::Transpose { order: vec![0, 2, 3, 1] };
-            let node = tenon_ir::Node {
-                op,
-                inputs: vec![first],
-                output: last,
-                epilogue: Default::default(),
-                layers: Vec::new(),
-            };
-            graph.nodes.insert(0, node);
+            // The importer has usually turned the input already, and no pass would cancel the two.
+            let to_first = Op::Transpose { order: vec![0, 3, 1, 2] };
+            let turns = graph.nodes.extract_if(.., |node| node.op == to_first && node.inputs == [last]);
+            let turned: Vec<_> = turns.map(|node| node.output).collect();
+            let outputs = graph.outputs.iter_mut().map(|output| &mut output.value);
+            let uses = graph.nodes.iter_mut().flat_map(|node| &mut node.inputs).chain(outputs);
+            uses.filter(|id| turned.contains(id)).for_each(|id| *id = first);
+            if graph.use_counts()[last.0] > 0 {
+                let (op, inputs) = (Op::Transpose { order: vec![0, 2, 3, 1] }, vec![first]);
+                graph
+                    .nodes
+                    .insert(0, Node { op, inputs, output: last, epilogue: Default::default(), layers: Vec::new() });
+            }
         }
         Ok(())
     }

@@ -105,6 +105,17 @@ fn a_uff_input_is_channels_first_unless_told() {
 }
 
 #[test]
+fn a_uff_input_is_turned_only_for_what_reads_it_channels_last() {
+    let sandbox = Sandbox::new();
+    sandbox.write("net.uff", uff::segmenter());
+    // The DLA cannot transpose a picture of this size.
+    sandbox.succeed("trtexec --uff=net.uff --uffInput=image,3,32,48 --output=relu --target=nvdla-full --buildOnly");
+    sandbox.write("x.raw", raw(&Vec::from_iter((0..6u8).map(f32::from))));
+    sandbox.trtexec("--uff=net.uff --uffInput=image,3,1,2 --output=image --loadInputs=image:x.raw --exportOutput=o");
+    assert_eq!(sandbox.exported("o")[0]["values"], json!([0.0, 2.0, 4.0, 1.0, 3.0, 5.0]));
+}
+
+#[test]
 fn names_stay_text() {
     let (sandbox, name) = (Sandbox::new(), "../a\"b\u{1b}");
     sandbox.write("m.onnx", onnx::model(&[("x,1", "2")], &[("Relu", &["x,1"], name)]));
