@@ -56,6 +56,14 @@ fn bytes_are_scaled_by_the_cache() {
     sandbox.trtexec(&format!("--onnx=m.onnx --int8 --calib=m.cache {formats} --saveEngine=a.engine"));
     sandbox.trtexec("--loadEngine=a.engine --loadInputs=x:x.raw --exportOutput=o");
     assert_eq!(sandbox.exported("o")[0]["values"], json!([6, 0, 127]));
+    sandbox
+        .succeed("bench a.engine --seconds 0.01")
+        .says(&["only trtexec's files hold `x` as int8:chw, `y` as int8:chw"]);
+    sandbox.trtexec("--onnx=m.onnx --int8 --calib=m.cache --saveEngine=b.engine").never_says("only trtexec's");
+    sandbox.trtexec(&format!(
+        "--loadEngine=b.engine --int8 --calib=m.cache {formats} --loadInputs=x:x.raw --exportOutput=p"
+    ));
+    assert_eq!(sandbox.exported("p"), sandbox.exported("o"));
     sandbox.fails(
         &format!("trtexec --onnx=m.onnx {formats}"),
         2,
@@ -78,9 +86,33 @@ fn a_uff_input_is_channels_first_unless_told() {
         .succeed("trtexec --uff=net.uff --uffInput=image,3,8,12 --saveEngine=a.engine")
         .says(&["Input \"image\": 3x8x12"]);
     sandbox.trtexec("--loadEngine=a.engine --loadInputs=image:first.raw --loadRefOutputs=truediv:y.raw");
+    let line =
+        "tensorRT_optimization --modelType=uff --uffFile=net.uff --inputBlobs=image --inputDims=3x8x12 --out=a.engine";
+    let expected = sandbox.output("run net.uff --shape 1x8x12x3 --input last.raw").to_f32().to_vec();
+    sandbox.write_npy("last.npy", &[1, 8, 12, 3], &last);
+    sandbox.succeed("calibrate net.uff --shape 1x8x12x3 --data last.npy -o a.cache");
+    for (flags, bound) in
+        [("--half2=0", 1e-5), ("--useDLA", 2e-3), ("--target=nvdla-full", 2e-3), ("--int8 --calib=a.cache", 1e-2)]
+    {
+        sandbox.succeed(&format!("{line} {flags}"));
+        assert_eq!(sandbox.json("inspect a.engine")["inputs"][0]["shape"], json!([1, 3, 8, 12]));
+        let found = sandbox.output("run a.engine --input first.raw");
+        assert!(found.to_f32().iter().zip(&expected).all(|(a, b)| (a - b).abs() < bound), "{flags}");
+    }
     sandbox.trtexec(
         "--uff=net.uff --uffInput=image,8,12,3 --uffNHWC --loadInputs=image:last.raw --loadRefOutputs=truediv:y.raw",
     );
+}
+
+#[test]
+fn a_uff_input_is_turned_only_for_what_reads_it_channels_last() {
+    let sandbox = Sandbox::new();
+    sandbox.write("net.uff", uff::segmenter());
+    // The DLA cannot transpose a picture of this size.
+    sandbox.succeed("trtexec --uff=net.uff --uffInput=image,3,32,48 --output=relu --target=nvdla-full --buildOnly");
+    sandbox.write("x.raw", raw(&Vec::from_iter((0..6u8).map(f32::from))));
+    sandbox.trtexec("--uff=net.uff --uffInput=image,3,1,2 --output=image --loadInputs=image:x.raw --exportOutput=o");
+    assert_eq!(sandbox.exported("o")[0]["values"], json!([0.0, 2.0, 4.0, 1.0, 3.0, 5.0]));
 }
 
 #[test]
