@@ -121,4 +121,6 @@ def fit(
     """
     network = as_network(model)
     native = _native.Fit(network._native, target, precision, as_scales(calibration), split, approximate)
+    if not isinstance(calibration, Mapping | None):
+        native.protect(calibration)
     return Fit(native, network._subject)

@@ -63,6 +63,15 @@ def test_a_fit_keeps_the_answers(network: tenon.Network, engine: tenon.Engine, t
     assert theirs.read_bytes() == (tmp_path / "own.onnx").read_bytes()
 
 
+def test_a_fit_does_not_replace_its_cache(network: tenon.Network, tmp_path: Path) -> None:
+    cache = tmp_path / "out.cache"
+    tenon.calibrate(network, [picture(0)]).save(cache)
+    before = cache.read_bytes()
+    with pytest.raises(tenon.InputError, match=r"out\.cache"):
+        tenon.fit(network, "orin", calibration=cache).save(tmp_path / "out.onnx")
+    assert cache.read_bytes() == before
+
+
 def test_what_cannot_fit_is_an_answer_and_can_be_split(tmp_path: Path) -> None:
     model = from_text("""g (float[1, 2, 8, 8] x) => (int64[1, 1, 8, 8] z) <float[2, 2, 1, 1] w = {1, 2, 3, -4}> {
         [mix] y = Conv(x, w)

@@ -86,7 +86,7 @@ fn check_open_hardware(network: &tenon::Network, target: Hardware, precision: dl
     Ok((document, tenon_report::check_compiled(&engine)?))
 }
 
-#[pyclass(frozen, module = "tenon._native")]
+#[pyclass(module = "tenon._native")]
 pub struct Fit {
     original: tenon::Network,
     inner: dla::Fit,
@@ -115,6 +115,10 @@ impl Fit {
         let options = calibration.map(settings::scales).transpose()?.into_iter().fold(options, FitOptions::scales);
         let inner = long_work(py, || original.fit(target, precision, options))?;
         Ok(Self { original, inner })
+    }
+
+    fn protect(&mut self, path: PathBuf) {
+        self.inner.protect(path);
     }
 
     fn texts(&self, py: Python<'_>, subject: &str) -> Outcome<Texts> {

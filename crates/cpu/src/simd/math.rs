@@ -1,5 +1,4 @@
 //! The element-wise operators on vectors. All of them keep a NaN.
-#![expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the vectors in registers")]
 
 use tenon_ir::{Binary, Unary};
 

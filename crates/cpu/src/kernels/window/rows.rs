@@ -147,8 +147,7 @@ impl<S: Simd> Rows<S> {
         let (next_tap, finish) = (columns.offset_step as isize * pitches[0], self.finish);
         s.enter(
             #[inline(always)]
-            || {
-                let starts = starts;
+            move || {
                 for run in &self.runs {
                     let (mut column, first_offset) = (run.columns.start, columns.offset(run.taps.start));
                     while column < run.columns.end {
