@@ -43,7 +43,11 @@ class Segmenter:
         """The class of each pixel, as a grey picture. One unreadable file does not stop the others."""
         height, width = self.input.shape[2:]
         try:
-            picture = Image.open(io.BytesIO(file)).convert("RGB").resize((width, height))
+            picture: Image.Image = Image.open(io.BytesIO(file))
+            if picture.mode.startswith("I;16"):
+                # `convert` would clip 16-bit grey to white.
+                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+            picture = picture.convert("RGB").resize((width, height))
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as cause:
             return b"", f"it cannot be read as a picture: {cause}"
         image = np.asarray(picture).transpose(2, 0, 1)[None].astype(self.input.dtype, order="C")

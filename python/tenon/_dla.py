@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from . import _native
-from ._int8 import Calibration, Scales, as_scales
+from ._int8 import Calibration, Scales, as_scales, sources_of
 from ._network import Model, Network, as_network
 from ._report import Report
 from ._types import File
@@ -121,6 +121,6 @@ def fit(
     """
     network = as_network(model)
     native = _native.Fit(network._native, target, precision, as_scales(calibration), split, approximate)
-    if not isinstance(calibration, Mapping | None):
-        native.protect(calibration)
+    for source in sources_of(calibration):
+        native.protect(source)
     return Fit(native, network._subject)

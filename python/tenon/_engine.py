@@ -7,9 +7,10 @@ from typing import Any
 
 from . import _native
 from ._errors import TenonWarning
-from ._int8 import Calibration, as_scales
+from ._int8 import Calibration, as_scales, sources_of
 from ._network import Model, Port, as_network, ports, signature, subject_of
 from ._nvrtc import with_nvrtc
+from ._sources import Sources, refuse_to_replace
 from ._types import Device, File, Precision, Stream, Tensors
 
 
@@ -69,7 +70,8 @@ class Engine:
     of its plan. `notices` are what a user should be told, such as that the plan was rebuilt for this machine.
     """
 
-    def __init__(self, native: _native.Engine, subject: str, machine: Mapping[str, Any]) -> None:
+    def __init__(self, native: _native.Engine, subject: str, machine: Mapping[str, Any], sources: Sources = ()) -> None:
+        self._sources = sources
         self._native, self._subject, self._machine = native, subject, machine
         self._idle: list[Context] = []
         self.device, self.precision, self.target = native.setting()
@@ -96,10 +98,12 @@ class Engine:
 
     def save(self, path: File) -> None:
         """Replaces the file in one step, so a failure leaves what was there."""
+        refuse_to_replace(path, self._sources)
         self._native.save(path)
 
     def save_timing_cache(self, path: File) -> None:
         """Writes the `timing_cache` that `build` was given, with what `tune` added."""
+        refuse_to_replace(path, self._sources)
         self._native.save_timing_cache(path)
 
     def to_bytes(self) -> bytes:
@@ -167,7 +171,7 @@ def build(
     def attempt(nvrtc: File | None) -> _native.Engine:
         return _native.build(network._native, {**machine, "nvrtc": nvrtc, "kernel_cache": kernel_cache}, settings)
 
-    return Engine(with_nvrtc(attempt, nvrtc), network._subject, machine)
+    return Engine(with_nvrtc(attempt, nvrtc), network._subject, machine, network._sources + sources_of(calibration))
 
 
 def load(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from . import _native
+from ._sources import Sources, files_among, refuse_to_replace
 from ._types import File
 
 Shapes: TypeAlias = Sequence[int] | Sequence[Sequence[int]]
@@ -42,6 +43,7 @@ class Network:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     notices: tuple[str, ...]
+    _sources: Sources = ()
 
     def __init__(
         self,
@@ -58,6 +60,7 @@ class Network:
         names = [outputs] if isinstance(outputs, str) else list(outputs)
         subject = subject_of(model)
         self._adopt(_native.Network(model, weights, pairs, batch_range, names, random_weights), subject)
+        self._sources = files_among(model, weights)
 
     def _adopt(self, native: _native.Network, subject: str) -> "Network":
         self._native, self._subject = native, subject
@@ -72,6 +75,7 @@ class Network:
 
     def save_onnx(self, path: File, *, opset: int | None = None) -> int:
         """Writes an ONNX model. Returns the opset: the one given, or else the lowest from 13 up that serves."""
+        refuse_to_replace(path, self._sources)
         return self._native.save_onnx(path, opset)
 
     def __repr__(self) -> str:

@@ -63,13 +63,21 @@ def test_a_fit_keeps_the_answers(network: tenon.Network, engine: tenon.Engine, t
     assert theirs.read_bytes() == (tmp_path / "own.onnx").read_bytes()
 
 
-def test_a_fit_does_not_replace_its_cache(network: tenon.Network, tmp_path: Path) -> None:
-    cache = tmp_path / "out.cache"
+def test_no_result_replaces_its_source(network: tenon.Network, tmp_path: Path) -> None:
+    cache, model = tmp_path / "out.cache", tmp_path / "model.onnx"
     tenon.calibrate(network, [picture(0)]).save(cache)
-    before = cache.read_bytes()
-    with pytest.raises(tenon.InputError, match=r"out\.cache"):
-        tenon.fit(network, "orin", calibration=cache).save(tmp_path / "out.onnx")
-    assert cache.read_bytes() == before
+    network.save_onnx(model)
+    before = [path.read_bytes() for path in (cache, model)]
+    calibrations: list[Path | tenon.Scales] = [cache, tenon.Scales.load(cache)]
+    for calibration in calibrations:
+        with pytest.raises(tenon.InputError, match=r"out\.cache"):
+            tenon.fit(network, "orin", calibration=calibration).save(tmp_path / "out.onnx")
+    with pytest.raises(tenon.InputError, match="would replace"):
+        tenon.build(network, calibration=cache).save(cache)
+    for save in (tenon.Network(model).save_onnx, tenon.build(model).save):
+        with pytest.raises(tenon.InputError, match="would replace"):
+            save(model)
+    assert [path.read_bytes() for path in (cache, model)] == before
 
 
 def test_what_cannot_fit_is_an_answer_and_can_be_split(tmp_path: Path) -> None:
