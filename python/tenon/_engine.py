@@ -184,10 +184,7 @@ def load(
     nvrtc: File | None = None,
     kernel_cache: File | None = None,
 ) -> Engine:
-    """Loads an engine from a file or a file's contents. It keeps the device and precision that it was built with.
-
-    The weights are mapped from the file, which must not be rewritten in place meanwhile.
-    """
+    """Loads an engine from a file or a file's contents. It keeps the device and precision that it was built with."""
     subject = subject_of(engine)
     machine = {"threads": threads, "self_test": self_test, "dla_core": dla_core, "exact": exact}
 

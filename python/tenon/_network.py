@@ -36,8 +36,6 @@ class Network:
     `shapes` has a shape, or a list of them, for each input by name; the name may be left out if there is one input.
     `batch_range` is the least, the usual and the largest batch. `outputs` cuts the model at those tensors or layers.
     `weights` are those of a Caffe model, and `random_weights` allows a model that has none.
-
-    The weights are mapped from the file, which must not be rewritten in place meanwhile.
     """
 
     inputs: tuple[Port, ...]

@@ -189,12 +189,29 @@ def test_threads_may_share_an_engine_or_a_context(engine: tenon.Engine) -> None:
 def test_a_forked_child_builds_and_runs() -> None:
     engine, x = tenon.build(DOUBLE, threads=2), A.reshape(2, 1, 3)
     engine.run(x)
+    contexts = [engine.context()]
+    contexts[0].run(x)
 
     def work() -> None:
         for own in engine, tenon.build(DOUBLE), tenon.build(DOUBLE, device="reference"):
             np.testing.assert_array_equal(own.run(x)["y"], 2 * x)
+        contexts.clear()
+        gc.collect()
 
     child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
     child.start()
     child.join(120)
     assert child.exitcode == 0
+
+
+def test_writing_over_a_file_leaves_what_was_read_from_it(tmp_path: Path) -> None:
+    model, saved, image = tmp_path / "road.onnx", tmp_path / "road.engine", picture(0)
+    model.write_bytes(ROAD.read_bytes())
+    network = tenon.Network(model, shapes=SMALL)
+    tenon.build(network, device="reference").save(saved)
+    loaded = tenon.load(saved)
+    expected = loaded.run(image)["scores"]
+    for path in model, saved:
+        path.write_bytes(bytes(path.stat().st_size))
+    for engine in loaded, tenon.build(network, device="reference"):
+        np.testing.assert_array_equal(engine.run(image)["scores"], expected)

@@ -131,8 +131,7 @@ TENON_CHECKED tenon_error *tenon_options_random_weights(tenon_options *options);
 
 typedef struct tenon_network tenon_network;
 
-/* Reads an ONNX, Caffe, GraphDef or UFF model. `options` may be NULL. The weights are mapped from the file, which must
- * not be rewritten in place while the network, or an engine built from it, lives. */
+/* Reads an ONNX, Caffe, GraphDef or UFF model. `options` may be NULL. */
 TENON_CHECKED tenon_error *tenon_network_load(const char *path, const tenon_options *options, tenon_network **network);
 
 /* The same, from a copy of a file's contents. */
@@ -211,8 +210,7 @@ TENON_CHECKED tenon_error *tenon_builder_dla_placement(const tenon_builder *buil
 TENON_CHECKED tenon_error *tenon_engine_build(const tenon_builder *builder, const tenon_network *network,
                                               tenon_engine **engine);
 
-/* Loads an engine, which keeps its device and precision. `builder` may be NULL for the default settings. The weights
- * are mapped from the file, which must not be rewritten in place while the engine or its contexts live. */
+/* Loads an engine, which keeps its device and precision. `builder` may be NULL for the default settings. */
 TENON_CHECKED tenon_error *tenon_engine_load(const tenon_builder *builder, const char *path, tenon_engine **engine);
 
 /* The same, from a copy of a file's contents. */

@@ -114,6 +114,7 @@ impl Command {
 /// It is for the program and the Python package, and takes over the process's panic hook.
 #[doc(hidden)]
 pub fn main(words: &[OsString]) -> u8 {
+    tenon_ir::file::map_weights();
     if let Some(status) = nvidia::run_if_named(words) {
         return status;
     }

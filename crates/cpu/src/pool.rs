@@ -43,12 +43,15 @@ struct Shared {
 pub(crate) struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
+    /// A forked child has none of the workers, and so does all the work itself.
+    process: u32,
 }
 
 impl Pool {
     pub fn new(threads: usize) -> io::Result<Self> {
         let cursors = (0..threads.max(1)).map(|_| OwnLine::default()).collect();
-        let mut pool = Self { shared: Arc::new(Shared { cursors, ..Shared::default() }), workers: Vec::new() };
+        let shared = Arc::new(Shared { cursors, ..Shared::default() });
+        let mut pool = Self { shared, workers: Vec::new(), process: std::process::id() };
         for index in 1..threads {
             let shared = Arc::clone(&pool.shared);
             pool.workers
@@ -142,6 +145,9 @@ impl Shared {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        if self.process != std::process::id() {
+            return self.workers.drain(..).for_each(std::mem::forget);
+        }
         self.shared.stopping.store(true, Release);
         for worker in self.workers.drain(..) {
             worker.thread().unpark();

@@ -122,7 +122,7 @@ fn decode(bytes: Bytes) -> Result<Model> {
 }
 
 fn read(path: &Path) -> Result<Bytes> {
-    file::read(path).map_err(|error| error.help("check the file's path and permissions"))
+    file::keep(path).map_err(|error| error.help("check the file's path and permissions"))
 }
 
 fn write(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {

@@ -3,15 +3,33 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
 use crate::{Error, Result, mapping};
 
-/// A file's contents, mapped so that weights inside it need no copy.
+static MAPS_WEIGHTS: AtomicBool = AtomicBool::new(false);
+
+/// A file's contents, to look at and let go. Only the pages that are touched are read.
 pub fn read(path: &Path) -> Result<Bytes> {
+    read_with(path, mapping::map)
+}
+
+/// The contents of a file of weights, which stay as they are if an exporter later writes over the file.
+pub fn keep(path: &Path) -> Result<Bytes> {
+    read_with(path, if MAPS_WEIGHTS.load(Relaxed) { mapping::map } else { mapping::copy })
+}
+
+/// Spares [`keep`] its copy, for a process that does one job and ends.
+pub fn map_weights() {
+    MAPS_WEIGHTS.store(true, Relaxed);
+}
+
+fn read_with(path: &Path, contents: fn(&File) -> io::Result<Bytes>) -> Result<Bytes> {
     let read = || match fs::metadata(path)?.is_file() {
-        true => mapping::map(&File::open(path)?),
+        true => contents(&File::open(path)?),
         false => Err(io::Error::other("it is not a regular file")),
     };
     read().map_err(|cause| Error::input("file.read", format!("cannot be read: {cause}")).file(path))

@@ -190,10 +190,9 @@ impl Builder {
     /// Loads an engine, which keeps the device and precision that it was built with.
     ///
     /// If its plan does not suit this machine or release, a new one is made, and [`Engine::notices`] says so.
-    /// The weights are mapped from the file, which must not be rewritten in place while the engine lives.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Engine> {
         self.check()?;
-        self.load_contents(&file::read(path.as_ref())?, path.as_ref())
+        self.load_contents(&file::keep(path.as_ref())?, path.as_ref())
     }
 
     /// As [`Self::load`], from a file's contents or [`Engine::to_bytes`].

@@ -86,8 +86,6 @@ impl LoadOptions {
 }
 
 /// A model at one or more sets of fixed shapes. All but [`Self::shapes`] describe it at the first.
-///
-/// Its weights are mapped from its file, which must not be rewritten in place meanwhile.
 #[derive(Clone, Debug)]
 pub struct Network {
     pub(crate) variants: Vec<Variant>,

@@ -91,7 +91,7 @@ impl<'a> Weights<'a> {
                 .help("save the model with its data beside it, as a file and not a link"));
         }
         if !self.files.contains_key(&path) {
-            let data = file::read(&path).map_err(|error| unreadable(error.diagnostics()[0].message.clone()))?;
+            let data = file::keep(&path).map_err(|error| unreadable(error.diagnostics()[0].message.clone()))?;
             self.files.insert(path.clone(), data);
         }
         Ok(&self.files[&path])
