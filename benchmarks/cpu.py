@@ -30,7 +30,7 @@ import onnx
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 Arrays = dict[str, Any]
-TOLERANCES = {"fp32": 1e-3, "int8": 0.2}
+TOLERANCES = {"fp32": 1e-3, "bf16": 3e-2, "int8": 0.2}
 # Of each element. Noise can drive a last sigmoid so far out that ONNX Runtime gives only its own rounding.
 SIGMOID_ERROR = 2.4e-7
 
@@ -39,6 +39,7 @@ SIGMOID_ERROR = 2.4e-7
 class Job:
     model: Path
     threads: int
+    is_bf16: bool
     folder: Path
 
     def arrays(self, name: str) -> Arrays:
@@ -60,7 +61,8 @@ def load_openvino(job: Job, inputs: Arrays, outputs: list[str]) -> Callable[[], 
     core = openvino.Core()
     model = core.read_model(job.model)
     model.reshape({name: list(array.shape) for name, array in inputs.items()})
-    settings = {"INFERENCE_NUM_THREADS": job.threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"INFERENCE_NUM_THREADS": job.threads, "PERFORMANCE_HINT": "LATENCY"}
+    settings["INFERENCE_PRECISION_HINT"] = "bf16" if job.is_bf16 else "f32"
     request = core.compile_model(model, "CPU", settings).create_infer_request()
 
     def infer() -> list[Any]:
@@ -134,7 +136,7 @@ def time_once(runtime: str, job: Job, args: argparse.Namespace) -> float:
             list(map(str, command)), capture_output=True, text=True, check=True, env=environment
         ).stdout
 
-    common = [job.model, "--threads", job.threads]
+    common = [job.model, "--threads", job.threads, *(["--precision", "bf16"] if job.is_bf16 else [])]
     try:
         if runtime == "tenon":
             common += ["--input", job.folder / "inputs.npz", *(["--isa", args.isa] if args.isa else [])]
@@ -159,11 +161,11 @@ def time_once(runtime: str, job: Job, args: argparse.Namespace) -> float:
 
 
 def compare(args: argparse.Namespace) -> None:
-    runtimes, ratios = [*(["openvino"] if args.isa else args.peers.split(",")), "tenon"], []
+    runtimes, ratios = [*(["openvino"] if args.isa or args.precision == "bf16" else args.peers.split(",")), "tenon"], []
     print(f"{'ms':20}" + "".join(f"{name:>13}" for name in runtimes))
     for model in args.models:
         with tempfile.TemporaryDirectory() as folder:
-            job = Job(model, args.threads, Path(folder))
+            job = Job(model, args.threads, args.precision == "bf16", Path(folder))
             prepare(job, dict(args.shape))
             rounds = [[time_once(runtime, job, args) for runtime in runtimes] for _ in range(args.rounds)]
         best = [min(times) for times in zip(*rounds, strict=True)]
@@ -186,7 +188,9 @@ def main() -> None:
     parser.add_argument("--tenon", default="tenon")
     parser.add_argument("--peers", default=",".join(PEERS), help="default: %(default)s")
     parser.add_argument("--shape", type=shape, action="append", default=[], help="[NAME=]1x3x224x224, for open inputs")
-    parser.add_argument("--precision", choices=TOLERANCES, default="fp32", help="int8 is for Q/DQ models")
+    parser.add_argument(
+        "--precision", choices=TOLERANCES, default="fp32", help="int8 is for Q/DQ models, and bf16 runs OpenVINO alone"
+    )
     parser.add_argument("--isa", choices=["avx2"], help="caps tenon and OpenVINO, and leaves out the others")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=1.0)
@@ -195,7 +199,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.peer:
-        time_peer(args.peer, Job(args.models[0], args.threads, args.folder), args.seconds)
+        time_peer(args.peer, Job(args.models[0], args.threads, args.precision == "bf16", args.folder), args.seconds)
     else:
         compare(args)
 

@@ -24,7 +24,7 @@ const MIN_DEPTH: usize = 8;
 /// last, where a few sums that cancel decide the error.
 const MIN_WIDTH: usize = 8;
 /// From here on, Winograd's larger tiles save more than half of the products.
-const WINOGRAD_PIXELS: usize = 700;
+const WINOGRAD_PIXELS: usize = 190;
 
 /// Where the tactics on pairs stand among those in FP32.
 #[derive(Clone, Copy, PartialEq)]

@@ -11,6 +11,7 @@ mod halves;
 mod harness;
 mod integers;
 mod joined;
+mod many;
 mod mobile;
 mod products;
 mod transformers;
