@@ -178,15 +178,14 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
         let shapes = TileShape::ranked(conv.width.div_ceil(S::LANES), accumulators);
         shapes.into_iter().map(move |tile| Choice::Tiled(products, tile))
     };
-    let paired = |rank: Rank| {
-        let offered = paired::offer(s, step, conv).filter(|(_, own)| *own == rank);
-        offered.into_iter().flat_map(|(products, _)| match products {
-            Products::Pairs => tiles(products, S::Pairs::ACCUMULATORS),
-            _ => tiles(products, SoftBf16::<S>::ACCUMULATORS),
-        })
+    let offer = paired::offer(s, step, conv);
+    let paired = |rank: Rank| match offer {
+        Some((products @ Products::Pairs, own)) if own == rank => tiles(products, S::Pairs::ACCUMULATORS).collect(),
+        Some((products, own)) if own == rank => tiles(products, SoftBf16::<S>::ACCUMULATORS).collect(),
+        _ => Vec::new(),
     };
-    if paired(Rank::Alone).next().is_some() {
-        return paired(Rank::Alone).collect();
+    if let Some((_, Rank::Alone)) = offer {
+        return paired(Rank::Alone);
     }
     let tiled =
         families.into_iter().filter(|(applies, ..)| *applies).flat_map(|(_, products, sums)| tiles(products, sums));
