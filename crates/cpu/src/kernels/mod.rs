@@ -19,6 +19,7 @@ mod masks;
 mod matmul;
 mod matrices;
 mod paired;
+mod planes;
 mod reduce;
 mod resize;
 mod roi_align;
@@ -278,7 +279,10 @@ impl Prepared {
             (Work::ArgSort { .. } | Work::Suppress(_), _) => Box::new(sort::Sort::new(plan, step)),
             (Work::Reduce(_), _) if is_float => Box::new(reduce::Reduce::new(s, plan, step)),
             (Work::Gather { axis }, _) => Box::new(gather::Gather::new(plan, step, *axis)),
-            (Work::Copy, _) if step.epilogue.is_empty() && !meets_grid => Box::new(copy::Copy::new(plan, step)),
+            (Work::Copy, _) if step.epilogue.is_empty() && !meets_grid => match planes::Planes::new(s, plan, step) {
+                Some(planes) => Box::new(planes),
+                None => Box::new(copy::Copy::new(plan, step)),
+            },
             (Work::Copy, _) if is_float || meets_grid => Box::new(elementwise::Elementwise::new(s, plan, step, None)),
             (Work::Binary(op), _) if is_float || meets_grid => {
                 Box::new(elementwise::Elementwise::new(s, plan, step, Some(*op)))

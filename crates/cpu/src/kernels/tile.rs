@@ -191,8 +191,10 @@ impl Sweep {
                 if at_edge {
                     let mut any_inside = false;
                     for p in 0..P {
+                        // A plain read would be vectorised, in registers that the sums need.
                         let along = |axis: usize| {
-                            (positions[p][axis].wrapping_add(segment.shift[axis]) as u32) < pixels.bounds[axis]
+                            let position = std::ptr::read_volatile(&positions[p][axis]);
+                            (position.wrapping_add(segment.shift[axis]) as u32) < pixels.bounds[axis]
                         };
                         let inside = along(0) & along(1);
                         rows[p] = if inside { rows[p] } else { block.zeros };

@@ -190,8 +190,6 @@ impl Dot for Bf16 {
     const ON_BYTES: bool = false;
     const CHANNELS_PER_ROW: usize = 2;
     const FINISHES_IN_REGISTERS: bool = false;
-    // With 24, the compiler keeps one sum in memory, and the whole tile waits for it.
-    const ACCUMULATORS: usize = 20;
 
     #[inline(always)]
     fn simd(self) -> Avx512 {

@@ -141,8 +141,9 @@ fn by_lane(op: Unary, mut lanes: [f32; MAX_LANES], count: usize) -> [f32; MAX_LA
         Unary::Atan => f32::atan,
         Unary::Sinh => f32::sinh,
         Unary::Cosh => f32::cosh,
-        Unary::Asinh => f32::asinh,
-        Unary::Acosh => f32::acosh,
+        // In `f32`, these two overflow on the way.
+        Unary::Asinh => |x| f64::from(x).asinh() as f32,
+        Unary::Acosh => |x| f64::from(x).acosh() as f32,
         Unary::Atanh => f32::atanh,
         _ => unreachable!("the others have a vector form"),
     };
@@ -223,6 +224,9 @@ mod tests {
                     "{name}({x}): {found}, not {expected}"
                 );
             }
+        }
+        for op in [Unary::Asinh, Unary::Acosh] {
+            assert!((s.lanes(unary(s, op, s.splat(3e38)))[0] - 89.29).abs() < 0.01, "{op:?}");
         }
         for op in [Unary::Sigmoid, Unary::Silu, Unary::Gelu] {
             assert!(s.lanes(unary(s, op, s.splat(f32::NAN)))[0].is_nan());
