@@ -6,6 +6,7 @@ mod concat;
 mod constants;
 mod epilogue;
 mod idioms;
+mod masks;
 mod norm;
 mod padding;
 mod pooling;
@@ -27,6 +28,7 @@ pub struct Pass {
 /// In the order in which they run.
 pub const PASSES: &[Pass] = &[
     Pass { name: "fold-constants", rule: constants::fold },
+    Pass { name: "clear-attention", rule: masks::clear_attention },
     Pass { name: "fold-padding", rule: padding::fold },
     Pass { name: "global-pool", rule: pooling::to_reduction },
     Pass { name: "fuse-idioms", rule: idioms::fuse },

@@ -9,7 +9,7 @@ use crate::generator::{Generator, random_tensor};
 use crate::harness::Case;
 
 /// The batch, heads, queries and keys, and the sizes of a key and of a value.
-const SIZES: [[usize; 6]; 10] = [
+const SIZES: [[usize; 6]; 12] = [
     [1, 2, 197, 197, 64, 64],
     [2, 3, 17, 65, 8, 24],
     [1, 1, 70, 300, 20, 7],
@@ -19,8 +19,12 @@ const SIZES: [[usize; 6]; 10] = [
     [3, 2, 5, 1, 1, 2],
     [1, 1, 40, 140, 80, 40],
     [1, 5, 9, 20, 128, 72],
+    [2, 2, 19, 70, 16, 24],
+    [1, 3, 35, 35, 32, 32],
     [1, 1, 12, 12, 130, 4],
 ];
+/// The seeds whose masks are booleans, and hide every key from some queries. The second selects among its scores.
+const BOOLEAN: [u64; 2] = [9, 10];
 pub const COUNT: u64 = SIZES.len() as u64;
 /// The seed whose heads are too wide for fused attention on a GPU, so that its products remain steps there.
 pub const TOO_WIDE: u64 = COUNT - 1;
@@ -49,8 +53,12 @@ pub fn network(seed: u64) -> Graph {
                 net.node(Op::Slice { ranges: ranges.into() }, &[all])
             });
         let scores = net.scores(q?, k?, seed)?;
-        let masked = net.masked(scores, k?, seed)?;
-        let weights = net.node(Op::Softmax { axis: 3 }, &[masked])?;
+        let weights = if BOOLEAN.contains(&seed) {
+            net.guarded_weights(scores, seed == BOOLEAN[1])?
+        } else {
+            let masked = net.masked(scores, k?, seed)?;
+            net.node(Op::Softmax { axis: 3 }, &[masked])?
+        };
         let mixed = match seed {
             // As networks on pictures write it.
             1 | 2 | 4 | 7 => {
@@ -100,6 +108,26 @@ impl Generator {
         self.by_number(op, product, number)
     }
 
+    /// As PyTorch writes attention with a boolean mask.
+    fn guarded_weights(&mut self, scores: ValueId, selects: bool) -> Option<ValueId> {
+        let [_, _, rows, columns] = self.graph.shape(scores).try_into().ok()?;
+        let is_seen = |index: usize| Scalar::Int((index % columns < index / columns % 5 * 7).into());
+        let is_seen =
+            self.graph.add_constant("seen", Tensor::from_fn(TensorType::new(DType::Bool, [rows, columns]), is_seen));
+        let [zero, hidden, no] =
+            [(0.0, DType::F32), (f32::NEG_INFINITY, DType::F32), (0.0, DType::Bool)].map(|(number, dtype)| {
+                self.graph.add_constant("number", Tensor::new(&[], vec![number]).unwrap().cast(dtype))
+            });
+        let mut masked = self.node(Op::Select, &[is_seen, if selects { scores } else { zero }, hidden])?;
+        if !selects {
+            masked = self.node(Op::Binary(Binary::Add), &[scores, masked])?;
+        }
+        let weights = self.node(Op::Softmax { axis: 3 }, &[masked])?;
+        let is_number = self.node(Op::Binary(Binary::Equal), &[weights, weights])?;
+        let is_nan = self.node(Op::Binary(Binary::Equal), &[is_number, no])?;
+        self.node(Op::Select, &[is_nan, zero, weights])
+    }
+
     fn masked(&mut self, scores: ValueId, keys: ValueId, seed: u64) -> Option<ValueId> {
         let [batch, heads, rows, columns] = self.graph.shape(scores).try_into().ok()?;
         let mask = match seed % 5 {
@@ -137,6 +165,11 @@ fn attention_is_one_step_only_where_a_kernel_can_run_it() {
             let mut kinds = kinds(network(seed), &**backend, precision);
             kinds.retain(|kind| *kind != "copy");
             assert_eq!(kinds, ["normalize", "attention"], "{seed}");
+        }
+    }
+    for seed in BOOLEAN {
+        for (backend, precision) in [(&hopper, Precision::Fp16), (&cpu, Precision::Fp32)] {
+            assert!(kinds(network(seed), &**backend, precision).contains(&"attention"), "{seed}");
         }
     }
     let mut watched = network(0);
