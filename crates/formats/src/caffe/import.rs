@@ -1,6 +1,6 @@
 //! Walks a model's layers, lowers each, and keeps the record of it as written.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use tenon_ir::{
@@ -25,6 +25,8 @@ struct Importer<'a> {
     values: HashMap<Origin, ValueId>,
     /// For each tensor whose size depends on the data, the axis and its extent.
     counts: HashMap<Origin, (usize, ValueId)>,
+    /// The names of the layers that have taken blobs from the file.
+    weighted: HashSet<&'a str>,
 }
 
 pub(crate) fn import(model: &Model, _: &Path, options: &ImportOptions) -> Result<Graph> {
@@ -36,6 +38,7 @@ pub(crate) fn import(model: &Model, _: &Path, options: &ImportOptions) -> Result
         weights: Weights::new(options)?,
         values: HashMap::new(),
         counts: HashMap::new(),
+        weighted: HashSet::new(),
     };
     importer.net.supply(&options.custom_layers);
     let input_faults = importer.add_inputs(&schedule, options)?;
@@ -106,6 +109,11 @@ impl Importer<'_> {
         };
         fields.finish()?;
         layer.weights.finish_layer(&written.name, layer.blobs.len())?;
+        let has_stored = !layer.blobs.is_empty() && !layer.weights.shapes(&written.name).is_empty();
+        if has_stored && !self.weighted.insert(&written.name) {
+            return Err(malformed("an earlier layer with weights has the same name, so theirs cannot be told apart")
+                .help("give each its own name, in the prototxt and in the caffemodel"));
+        }
         if tops.len() != written.tops.len() {
             return Err(malformed(format!("the count of tops must be {}, not {}", tops.len(), written.tops.len())));
         }

@@ -4,10 +4,11 @@ use tenon_ir::{Error, OperandForm, Result, SourceOperand, ValueId};
 
 use super::fields::Block;
 use super::malformed;
-use super::model::Written;
+use super::model::{PHASES, Written};
 use super::random::Fill;
 use super::weights::Weights;
 use crate::lower::Builder;
+use crate::refusals::unsupported;
 
 /// The code of the error that stops a layer whose bottom or weights are missing for a reason reported elsewhere.
 pub(super) const BLOCKED: &str = "caffe.blocked";
@@ -35,6 +36,15 @@ impl<'a> Layer<'a, '_> {
         let params = self.fields.block(name)?;
         params.discard(&["engine", "filler", "weight_filler", "bias_filler", "scale_filler"]);
         Ok(params)
+    }
+
+    /// For a layer that works otherwise in training. Caffe obeys its own `phase`, and other runtimes do not.
+    pub fn refuse_training(&self) -> Result<()> {
+        match self.fields.choice("phase", 0, &PHASES)? {
+            Some(false) => Err(unsupported("with `phase: TRAIN`, Caffe runs this layer as in training")
+                .help("remove that line to run it as in deployment")),
+            _ => Ok(()),
+        }
     }
 
     pub fn bottom(&self) -> Result<ValueId> {

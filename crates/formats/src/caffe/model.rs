@@ -106,7 +106,8 @@ fn modern_spelling(op: String) -> String {
     layers::operators().into_iter().find(|known| known.to_uppercase() == plain).map_or(op, String::from)
 }
 
-const PHASES: [(&str, bool); 2] = [("TRAIN", false), ("TEST", true)];
+/// Whether each is the one for use.
+pub(super) const PHASES: [(&str, bool); 2] = [("TRAIN", false), ("TEST", true)];
 
 /// What `include` and `exclude` rules are tested against. The phase is always TEST.
 struct State {

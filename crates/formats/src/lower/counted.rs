@@ -4,6 +4,7 @@
 use tenon_ir::{DType, Error, Op, Reduction, Result, SliceRange, ValueId};
 
 use super::Builder;
+use super::formula::Term;
 use crate::refusals::unsupported;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +45,7 @@ impl Builder {
     }
 
     /// `x` at its full size, with `value` as its padding.
-    pub fn fill_padding(&mut self, x: ValueId, value: f32) -> Result<ValueId> {
+    pub fn fill_padding(&mut self, x: ValueId, value: impl Term) -> Result<ValueId> {
         let Some(count) = self.count(x) else { return Ok(x) };
         let (whole, positions) = (self.with_padding(x)?, self.positions_along(x, count.axis)?);
         let used = self.less(positions, count.value)?;

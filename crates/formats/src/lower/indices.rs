@@ -2,7 +2,7 @@
 
 use tenon_ir::{Binary, DType, Op, Result, Scalar, SliceRange, ValueId, format_shape};
 
-use super::Builder;
+use super::{Builder, depends_on_data};
 use crate::refusals::{invalid, misfit};
 
 /// What stands for a position outside an axis that holds `abc`.
@@ -99,6 +99,13 @@ impl Builder {
         Ok(indices)
     }
 
+    /// As [`Self::checked_indices`], where an index does not count from the end.
+    pub fn checked_positions(&mut self, indices: ValueId, extent: usize) -> Result<ValueId> {
+        let indices = self.checked_indices(indices, extent)?;
+        let is_forward = self.at_least(indices, 0)?;
+        self.require(is_forward, "an index is negative".into()).map(|()| indices)
+    }
+
     /// The row-major position in `shape` of each element of `indices`, with its value as its coordinate on `axis`.
     fn element_offsets(&mut self, shape: &[usize], indices: ValueId, axis: usize) -> Result<ValueId> {
         let own = self.shape(indices);
@@ -131,13 +138,24 @@ impl Builder {
     /// Updates `x` at row-major positions among its first `axes` axes.
     pub fn scatter_rows(&mut self, inputs: [ValueId; 3], axes: usize, combine: Option<Binary>) -> Result<ValueId> {
         let [x, rows, updates] = inputs;
+        if self.count(rows) != self.count(updates) {
+            return Err(depends_on_data());
+        }
         let (shape, given) = (self.shape(x), self.shape(updates));
         let wanted = [&self.shape(rows), &shape[axes..]].concat();
         if given != wanted {
             return Err(misfit(format!("the updates are {}, not {}", format_shape(&given), format_shape(&wanted))));
         }
-        let inputs = [self.flatten(x, axes)?, self.flat(rows)?, self.flatten(updates, self.rank(rows))?];
+        let (mut table, mut rows, mut updates) = (self.flatten(x, axes)?, rows, updates);
+        let len = self.shape(table)[0];
+        // Updates that are only padding go to a spare row.
+        if self.count(rows).is_some() {
+            table = self.pad_axis(table, 0, [0, 1], 0.0)?;
+            (rows, updates) = (self.fill_padding(rows, len)?, self.with_padding(updates)?);
+        }
+        let inputs = [table, self.flat(rows)?, self.flatten(updates, self.rank(rows))?];
         let updated = self.emit(Op::Scatter { combine }, &inputs)?;
+        let updated = self.part(updated, 0, 0, len)?;
         self.reshape(updated, shape)
     }
 }

@@ -186,12 +186,20 @@ fn counted_through(net: &mut Builder, positions: ValueId, leading: &[usize], n: 
     net.binary(Binary::Add, positions, starts)
 }
 
+/// To Caffe, a box whose corners have crossed overlaps nothing, where the operator would turn it round.
+fn without_inverted(net: &mut Builder, boxes: ValueId) -> Result<ValueId> {
+    let corners = net.split(boxes, 3, &[2, 2])?;
+    let high = net.max(corners[0], corners[1])?;
+    net.concat(&[corners[0], high], 3)
+}
+
 fn suppress(net: &mut Builder, settings: &Settings, boxes: ValueId, scores: ValueId, labels: &[i64]) -> Result<Slots> {
     let (images, priors) = (net.shape(scores)[0], net.shape(scores)[2]);
     let candidates = settings.top_k.map_or(priors, |top_k| top_k.min(priors));
     let count = settings.keep_top_k.map_or(candidates, |keep| keep.min(candidates));
     let Settings { min_score, max_overlap, .. } = *settings;
-    let kept = net.emit(Op::Suppress(Suppress { min_score, candidates, max_overlap, count }), &[boxes, scores])?;
+    let areas = if settings.coding == Coding::CentreSize { boxes } else { without_inverted(net, boxes)? };
+    let kept = net.emit(Op::Suppress(Suppress { min_score, candidates, max_overlap, count }), &[areas, scores])?;
     let none = net.constant(&Tensor::new(&[], vec![-1i64])?);
     let is_used = net.binary(Binary::Less, none, kept)?;
     let is_used = net.unsqueeze(is_used, &[3])?;

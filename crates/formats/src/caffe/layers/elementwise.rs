@@ -61,6 +61,7 @@ pub(super) fn threshold(layer: &mut Layer, net: &mut Builder) -> Result<ValueId>
 pub(super) fn dropout(layer: &mut Layer, net: &mut Builder) -> Result<ValueId> {
     let params = layer.params("dropout_param")?;
     let (ratio, is_scaled) = (params.float("dropout_ratio")?.unwrap_or(0.5), params.flag("scale_train", true)?);
+    layer.refuse_training()?;
     net.scale(layer.bottom()?, if is_scaled { 1.0 } else { 1.0 - ratio })
 }
 

@@ -14,6 +14,9 @@ pub(super) fn batch_norm(layer: &mut Layer, net: &mut Builder) -> Result<ValueId
     let params = layer.params("batch_norm_param")?;
     params.discard(&["moving_average_fraction"]);
     let (epsilon, uses_stored) = (params.float("eps")?.unwrap_or(1e-5), params.flag("use_global_stats", true)?);
+    if params.all("use_global_stats").next().is_none() {
+        layer.refuse_training()?;
+    }
 
     let x = layer.bottom()?;
     if !uses_stored {

@@ -65,9 +65,10 @@ fn box_sizes(params: Block) -> Result<Vec<[f32; 2]>> {
         }
     }
     let mut sizes = Vec::new();
-    for (index, &side) in smallest.iter().enumerate() {
+    // Caffe drops the fractions of the sizes, such as SSD512's 35.84, and networks were trained with what is left.
+    for (index, side) in smallest.into_iter().map(f32::trunc).enumerate() {
         sizes.push([side; 2]);
-        sizes.extend(largest.get(index).map(|largest| [(side * largest).sqrt(); 2]));
+        sizes.extend(largest.get(index).map(|largest| [(side * largest.trunc()).sqrt(); 2]));
         sizes.extend(ratios[1..].iter().map(|ratio| [side * ratio.sqrt(), side / ratio.sqrt()]));
     }
     Ok(sizes)

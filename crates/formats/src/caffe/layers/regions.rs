@@ -27,6 +27,7 @@ pub(super) fn roi_pooling(layer: &mut Layer, net: &mut Builder) -> Result<ValueI
     let rows = net.flatten(regions, net.rank(regions).min(1))?;
     let parts = net.split(rows, 1, &[1, 4])?;
     let images = net.cast(parts[0], DType::I64)?;
+    let images = net.checked_positions(images, net.extents::<4>(map)?[0])?;
     bins.pool(net, map, images, parts[1])
 }
 
@@ -51,8 +52,11 @@ impl Bins {
         let (table_height, table_width) = (net.shape(table)[1], net.shape(table)[2]);
         let table = net.flatten(table, 3)?;
 
-        let cells = affine(net, corners, self.scale, 0.5)?;
+        // Halves round away from zero.
+        let (sizes, signs) = (net.unary(Unary::Abs, corners)?, net.unary(Unary::Sign, corners)?);
+        let cells = affine(net, sizes, self.scale, 0.5)?;
         let cells = net.unary(Unary::Floor, cells)?;
+        let cells = net.mul(cells, signs)?;
         let cells = net.cast(cells, DType::I64)?;
         let sides = net.split(cells, 1, &[1; 4])?;
         let regions = net.shape(cells)[0];
@@ -119,6 +123,8 @@ struct Cover {
 fn cover(net: &mut Builder, [first, last]: [ValueId; 2], extent: usize, shape: &[usize]) -> Result<Cover> {
     let (bins, longest) = (shape[1] * shape[2], extent + SLACK);
     let span = net.binary(Binary::Sub, last, first)?;
+    let is_tabulated = net.less(span, longest)?;
+    net.require(is_tabulated, format!("a region spans more than {longest} cells of a map of {extent}"))?;
     let span = clamp(net, span, longest - 1)?;
     let span = net.squeeze(span, &[1])?;
     // Caffe finds the edges in `f32`, whose rounding now and then adds a cell. A table gives the same in any precision.

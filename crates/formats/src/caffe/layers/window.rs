@@ -65,7 +65,16 @@ pub(super) fn convolution(layer: &mut Layer, net: &mut Builder) -> Result<ValueI
     let taps = sliding.kernel.iter().zip(&sliding.stride).map(|(&k, &s)| if is_transposed { k.div_ceil(s) } else { k });
     let fan_in = taps.fold(inputs / groups, usize::saturating_mul);
     let fill = if is_bilinear { Fill::Bilinear } else { Fill::Weights { fan_in } };
-    let weights = layer.blob(net, "weights", &[&planes, &sliding.kernel[..]].concat(), fill)?;
+    let (shape, stored) = ([&planes, &sliding.kernel[..]].concat(), layer.weights.shapes(&layer.written.name));
+    // Blobs are matched without their axes of 1, which would let a row of taps pass for a column.
+    if let (Some(&[_, _, rows, columns]), &[height, width]) = (stored.first().map(Vec::as_slice), &shape[2..])
+        && height != width
+        && [rows, columns] == [width, height]
+    {
+        return Err(misfit(format!("the kernel is {height}x{width}, but the weights are for {rows}x{columns}"))
+            .help("check `kernel_h` and `kernel_w` against the prototxt that the weights were trained with"));
+    }
+    let weights = layer.blob(net, "weights", &shape, fill)?;
     let bias = has_bias.then(|| layer.blob(net, "bias", &[outputs], Fill::BIAS)).transpose()?;
     match is_transposed {
         true => net.deconv([x, weights], bias, sliding, groups, &[], &[]),

@@ -30,6 +30,12 @@ fn priors_follow_the_stated_step_offset_and_image() {
     assert_holds(constant_output(&priors(fields, [1, 1])), &[1, 2, 8], &expected);
 }
 
+#[test]
+fn the_sizes_of_priors_lose_their_fractions() {
+    let expected = [[0.41, 0.32, 0.59, 0.68], [0.395, 0.29, 0.605, 0.71], [0.1; 4], [0.1; 4]].concat();
+    assert_holds(constant_output(&priors("min_size: 36.84 max_size: 49.8", [1, 1])), &[1, 2, 8], &expected);
+}
+
 /// The first two overlap by 0.6, and the third reaches beyond the picture.
 const PRIORS: [[f32; 4]; 3] = [[0., 0., 0.4, 0.4], [0.1, 0., 0.5, 0.4], [0.6, 0.6, 1.2, 1.]];
 /// For each prior: the background, class 1 and class 2.
@@ -101,4 +107,29 @@ fn label_maps_are_read_by_label() {
     assert_eq!(names(map), Some(Ok(vec!["none".into(), "cat".into()])));
     assert!(names("item { name: 'cat' label: 1 }").unwrap().unwrap_err().contains("`label` 0"));
     assert_eq!(names("item\nother"), None);
+}
+
+#[test]
+fn a_box_whose_corners_have_crossed_suppresses_nothing() {
+    let (mut offsets, scores) = ([0.; 12], [0., 0.9, 0., 0., 0.8, 0., 0., 0., 0.]);
+    (offsets[0], offsets[2]) = (4., -2.);
+    let rows = [row([0., 1., 0.9], [0.4, 0., 0., 0.4]), row([0., 1., 0.8], PRIORS[1])];
+    assert_holds(&detect("y", "", &offsets, &scores)[0], &[1, 1, 2, 7], &rows.concat());
+}
+
+#[test]
+fn both_forms_are_read_back_from_onnx() {
+    let priors = floats(&[1, 2, 12], &[PRIORS.concat(), [0.1; 12].into()].concat());
+    let declared = input("a", &[2, 12]) + &input("b", &[2, 9]) + &input("c", &[1, 2, 12]);
+    for (tops, limits) in [("y", ""), ("y", "keep_top_k: 2 nms_param { top_k: 2 }"), ("y count", "keep_top_k: 4")] {
+        let fields = format!("detection_output_param {{ num_classes: 3 confidence_threshold: 0.25 {limits} }}");
+        let graph =
+            import_alone(declared.clone() + &layer(&format!("{tops} = DetectionOutput a b c"), &fields)).unwrap();
+        let read = crate::OnnxFile::new(&graph, None).unwrap().read().unwrap();
+        for scores in [[[0.; 9], SCORES], [SCORES; 2], [[0.; 9]; 2]] {
+            let inputs = [floats(&[2, 12], &[0.; 24]), floats(&[2, 9], &scores.concat()), priors.clone()];
+            let [found, expected] = [&read, &graph].map(|graph| tenon_reference::run(graph, &inputs).unwrap());
+            assert_eq!(found, expected, "{tops} {limits}");
+        }
+    }
 }

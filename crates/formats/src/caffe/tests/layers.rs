@@ -127,3 +127,13 @@ fn a_bilinear_deconvolution_needs_no_stored_weights() {
     let y = run(&layer("y = Deconvolution a", fields), &[floats(&[1, 1, 1, 2], &[16., 32.])], &[]);
     assert_holds(&y[0], &[1, 1, 2, 4], &[9., 15., 21., 18.].repeat(2));
 }
+
+#[test]
+fn a_layer_that_its_own_phase_keeps_in_training_is_refused() {
+    let net = |op: &str, fields| import_alone(input("x", &[1, 2]) + &layer(&format!("y = {op} x"), fields));
+    assert_refused(net("Dropout", "phase: TRAIN"), &["`y`", "as in training"]);
+    assert_refused(net("BatchNorm", "phase: TRAIN"), &["`y`", "as in training"]);
+    net("BatchNorm", "phase: TRAIN batch_norm_param { use_global_stats: false }").unwrap();
+    net("Dropout", "phase: TEST").unwrap();
+    net("ReLU", "phase: TRAIN").unwrap();
+}

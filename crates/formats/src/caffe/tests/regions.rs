@@ -49,3 +49,14 @@ fn rproi_decodes_suppresses_and_pools() {
     assert_holds(&outputs[0], &[1, 1, 3, 4], &[31.5, 0., 47., 15., 15.5, 0., 31.5, 15., 0., 0., 0., 0.]);
     assert_holds(&outputs[1], &[3, 1, 1, 1], &[3., 5., 1.]);
 }
+
+#[test]
+fn regions_beyond_the_map_are_pooled_as_in_caffe_or_fail_the_run() {
+    let pooling = layer("y = ROIPooling a b", "roi_pooling_param { pooled_h: 1 pooled_w: 2 }");
+    let graph = import_alone(input("a", &[1, 1, 1, 4]) + &input("b", &[1, 5]) + &pooling).unwrap();
+    let pool = |region: [f32; 5]| tenon_reference::run(&graph, &[ramp(&[1, 1, 1, 4]), floats(&[1, 5], &region)]);
+    assert_holds(&pool([0., -0.5, 0., 2., 0.]).unwrap()[0], &[1, 1, 1, 2], &[0., 2.]);
+    for (region, cause) in [([1., 0., 0., 2., 0.], "index is outside"), ([0., -900., 0., 2., 0.], "spans more than")] {
+        assert!(pool(region).unwrap_err().to_string().contains(cause));
+    }
+}

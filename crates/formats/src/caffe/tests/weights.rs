@@ -50,3 +50,13 @@ fn random_weights_repeat_are_announced_and_suit_fp16() {
     assert_eq!(values, run());
     assert!((1.0..65504.0).contains(&values.into_iter().fold(0.0, f32::max)));
 }
+
+#[test]
+fn weights_that_would_go_to_the_wrong_place_are_refused() {
+    let load = |net: String, shape: &[usize]| import(net, Some(&caffemodel(&[ramp(shape)])), ImportOptions::default());
+    let row = "convolution_param { num_output: 1 kernel_h: 1 kernel_w: 3 bias_term: false }";
+    let conv = input("x", &[1, 1, 3, 3]) + &layer("y = Convolution x", row);
+    assert_refused(load(conv, &[1, 1, 3, 1]), &["the kernel is 1x3, but the weights are for 3x1"]);
+    let twice = input("x", &[1, 2]) + &layer("y = Scale x", "") + &layer("y = Scale y", "");
+    assert_refused(load(twice, &[2]), &["line 3", "the same name"]);
+}

@@ -5,7 +5,7 @@ use tenon_ir::{Binary, DType, Op, Reduction, Result, SliceRange, Unary, ValueId}
 use super::{Builder, Node};
 use crate::attributes::required;
 use crate::lower::to_size;
-use crate::refusals::{invalid, misfit};
+use crate::refusals::{invalid, misfit, unsupported};
 
 /// An input of three dimensions has its heads side by side, and `attribute` gives their number.
 fn split_heads(net: &mut Builder, x: ValueId, (attribute, heads): (&str, Option<i64>)) -> Result<ValueId> {
@@ -97,10 +97,17 @@ fn bias(node: &mut Node, net: &mut Builder, scores: ValueId, reach: [Option<usiz
     let (columns, zero) = (net.positions_along(scores, 3)?, net.scalar(0.0, scores));
     let mut masks = Vec::new();
     if let Some(given) = node.optional(3)? {
+        let missing = match (net.shape(given).last(), net.shape(scores)[3]) {
+            (Some(1), 2..) if node.opset >= 24 => {
+                return Err(unsupported("a mask of one column is ambiguous: it may broadcast, or hide the other keys")
+                    .help("expand the mask to the number of keys"));
+            }
+            (None | Some(1), _) => 0,
+            // A short mask hides the keys that it does not reach.
+            (Some(&columns), keys) => keys.saturating_sub(columns) as i64,
+        };
         let given = net.reshape(given, if net.rank(given) == 0 { vec![1] } else { net.shape(given) })?;
         let last = net.rank(given) - 1;
-        // A short mask hides the keys that it does not reach.
-        let missing = net.shape(scores)[3].saturating_sub(net.shape(given)[last]) as i64;
         let hidden = if net.dtype(given) == DType::Bool { 0.0 } else { f32::NEG_INFINITY };
         let given = if net.dtype(given) == DType::Bool { given } else { net.cast(given, DType::F32)? };
         masks.push(net.pad_axis(given, last, [0, missing], hidden)?);

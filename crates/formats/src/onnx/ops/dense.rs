@@ -19,7 +19,7 @@ pub(super) fn gemm(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
         true => net.transpose(a, (0..rank - 2).chain([rank - 1, rank - 2]).collect())?,
         false => a,
     };
-    let result = if net.dtype(a).is_float() && rank > 1 {
+    let result = if net.dtype(a).is_float() && rank > 1 && net.shape(a)[rank - 1] > 0 {
         net.emit(Op::MatMul { transpose_b }, &[a, b])?
     } else if net.dtype(a).is_float() || (alpha.fract() == 0.0 && beta.fract() == 0.0) {
         let b = if transpose_b { net.transpose(b, vec![1, 0])? } else { b };

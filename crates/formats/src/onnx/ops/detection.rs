@@ -43,7 +43,11 @@ pub(super) fn non_max_suppression(node: &mut Node, net: &mut Builder) -> Result<
     let [images, classes, candidates] = net.extents(scores)?;
     let count = node.int(2)?.unwrap_or(0).clamp(0, candidates as i64) as usize;
     let max_overlap = node.number(3)?.map_or(0.0, |overlap| overlap.float() as f32);
-    let min_score = node.number(4)?.map_or(f32::NEG_INFINITY, |score| score.float() as f32);
+    let (min_score, scores) = match node.number(4)? {
+        Some(score) => (score.float() as f32, scores),
+        // With no threshold, even a score of minus infinity is admitted.
+        None => (f32::NEG_INFINITY, net.max(scores, f32::MIN)?),
+    };
 
     // Boxes that an earlier selection left as padding get a score that no threshold admits.
     let is_selection = |x, axis| net.count(x).map(|count| (count.axis == axis).then_some(count.value));

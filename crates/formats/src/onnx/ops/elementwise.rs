@@ -25,10 +25,16 @@ pub(super) fn pow(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
         Some(3.0) => net.mul(base, base).and_then(|square| net.mul(square, base)),
         Some(0.5) if net.dtype(base).is_float() => net.unary(Unary::Sqrt, base),
         _ => {
-            let common = if net.dtype(exponent).is_float() { DType::F32 } else { net.dtype(base) };
-            let (a, b) = (net.cast(base, common)?, net.cast(exponent, common)?);
-            let power = net.pow(a, b)?;
-            net.cast(power, net.dtype(base))
+            let (dtype, own) = (net.dtype(base), net.cast(exponent, net.dtype(base))?);
+            let power = net.pow(base, own)?;
+            if dtype.is_float() || !net.dtype(exponent).is_float() {
+                return Ok(power);
+            }
+            // An integer's whole powers stay exact, which they would not be as reals.
+            let (real, whole) = (net.cast(base, DType::F32)?, net.cast(own, DType::F32)?);
+            let (is_whole, rough) = (net.equal(whole, exponent)?, net.pow(real, exponent)?);
+            let rough = net.cast(rough, dtype)?;
+            net.select(is_whole, power, rough)
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Operators that join tensors, or take parts of them.
 
-use tenon_ir::{Result, SliceRange, ValueId};
+use tenon_ir::{DType, Result, SliceRange, ValueId};
 
 use super::{Builder, Node};
 use crate::attributes::required;
@@ -60,6 +60,11 @@ pub(super) fn range(start: i64, end: i64, step: i64, extent: usize) -> Result<Sl
 
 pub(super) fn slice(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let starts = required(node.moved_ints("starts", 10, 1)?, "starts")?;
+    if starts == [0]
+        && let Some(first) = up_to_computed_end(node, net)?
+    {
+        return Ok(first);
+    }
     let ends = required(node.moved_ints("ends", 10, 2)?, "ends")?;
     let axes = node.moved_ints("axes", 10, 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let steps = node.ints(4)?.unwrap_or_else(|| vec![1; starts.len()]);
@@ -81,4 +86,23 @@ pub(super) fn slice(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
         return net.counted(first, Count { value, ..count });
     }
     net.slice(x, cuts)
+}
+
+/// The start of one axis as a selection, if only the run knows where it ends.
+fn up_to_computed_end(node: &mut Node, net: &mut Builder) -> Result<Option<ValueId>> {
+    let Some(end) = node.optional(2)?.filter(|&end| node.opset >= 10 && net.data(end).is_none()) else {
+        return Ok(None);
+    };
+    let (x, axes, steps) = (node.input(0)?, node.ints(3)?.unwrap_or(vec![0]), node.ints(4)?.unwrap_or(vec![1]));
+    let is_plain = axes.len() == 1 && steps == [1] && net.shape(end) == [1] && !net.dtype(end).is_float();
+    if !is_plain || net.count(x).is_some() || net.pin(end)?.is_some() {
+        return Ok(None);
+    }
+    let axis = resolve_axis(axes[0], net.rank(x))?;
+    let (extent, end) = (net.shape(x)[axis], net.cast(end, DType::I64)?);
+    let end = net.reshape(end, Vec::new())?;
+    let (is_negative, from_end) = (net.less(end, 0)?, net.add(end, extent)?);
+    let end = net.select(is_negative, from_end, end)?;
+    let value = net.max(end, 0).and_then(|raised| net.min(raised, extent))?;
+    net.counted(x, Count { axis, value }).map(Some)
 }

@@ -4,7 +4,7 @@ use tenon_ir::{Binary, DType, Result, Scalar, Unary, ValueId, format_shape};
 
 use super::{Builder, Node};
 use crate::attributes::required;
-use crate::lower::{resolve_axis, to_size};
+use crate::lower::{depends_on_data, resolve_axis, to_size};
 use crate::refusals::{invalid, misfit};
 
 const COMBINATIONS: &[(&str, Option<Binary>)] = &[
@@ -14,6 +14,11 @@ const COMBINATIONS: &[(&str, Option<Binary>)] = &[
     ("max", Some(Binary::Max)),
     ("min", Some(Binary::Min)),
 ];
+
+/// The data of an operator that takes a selection only as its indices or updates.
+fn fixed_data(node: &mut Node, net: &Builder) -> Result<ValueId> {
+    Some(node.input(0)?).filter(|&x| net.count(x).is_none()).ok_or_else(depends_on_data)
+}
 
 /// The data, the checked indices and the axis.
 fn along_axis(node: &mut Node, net: &mut Builder) -> Result<(ValueId, ValueId, usize)> {
@@ -30,6 +35,8 @@ fn along_axis(node: &mut Node, net: &mut Builder) -> Result<(ValueId, ValueId, u
 
 pub(super) fn gather(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let (x, indices, axis) = along_axis(node, net)?;
+    // The padding is not checked, and in an exported model another runtime would refuse what lies outside.
+    let indices = if net.count(indices).is_some() { net.modulo(indices, net.shape(x)[axis])? } else { indices };
     net.gather(x, indices, axis)
 }
 
@@ -40,6 +47,7 @@ pub(super) fn gather_elements(node: &mut Node, net: &mut Builder) -> Result<Valu
 
 pub(super) fn scatter_elements(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let combine = node.attrs.take_choice("reduction", COMBINATIONS)?;
+    fixed_data(node, net)?;
     let (x, indices, axis) = along_axis(node, net)?;
     net.scatter_elements([x, indices, node.input(2)?], axis, combine)
 }
@@ -67,10 +75,7 @@ fn tuple_offsets(net: &mut Builder, shape: &[usize], indices: ValueId, batch: us
 
 pub(super) fn gather_nd(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let batch = to_size(node.attrs.take_int("batch_dims")?.unwrap_or(0), "batch_dims")?;
-    let x = node.input(0)?;
-    if net.count(x).is_some() {
-        return Err(crate::lower::depends_on_data());
-    }
+    let x = fixed_data(node, net)?;
     let shape = net.shape(x);
     let (offsets, axes) = tuple_offsets(net, &shape, node.input(1)?, batch)?;
     let rows = net.reshape(x, [&[shape[..axes].iter().product()], &shape[axes..]].concat())?;
@@ -78,7 +83,7 @@ pub(super) fn gather_nd(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
 }
 
 pub(super) fn scatter_nd(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
-    let (combine, x) = (node.attrs.take_choice("reduction", COMBINATIONS)?, node.input(0)?);
+    let (combine, x) = (node.attrs.take_choice("reduction", COMBINATIONS)?, fixed_data(node, net)?);
     let (offsets, axes) = tuple_offsets(net, &net.shape(x), node.input(1)?, 0)?;
     net.scatter_rows([x, offsets, node.input(2)?], axes, combine)
 }

@@ -234,7 +234,8 @@ pub fn operators() -> Vec<&'static str> {
 /// mistake its bound for its length.
 const TAKE_COUNTS: &str = "ArgMax ArgMin AveragePool BatchNormalization Cast CastLike Clip Concat Conv ConvTranspose \
     Flatten Gather GatherND Gelu Gemm Greater GreaterOrEqual Identity MatMul Mod NonMaxSuppression NonZero Not Pow \
-    Reciprocal Reshape RoiAlign Shape Slice Softmax Split Squeeze Transpose Unsqueeze Where";
+    Reciprocal Reshape RoiAlign Scatter ScatterElements ScatterND Shape Slice Softmax Split Squeeze Transpose \
+    Unsqueeze Where";
 
 pub(super) fn find(operator: &str) -> Result<Lowering> {
     let refuse = |cause: &str| Error::input("onnx.operator", cause);

@@ -58,6 +58,11 @@ pub(super) fn unroll(cell: Cell, node: &mut Node, net: &mut Builder) -> Result<V
     let recurrence = net.shaped(node.input(2)?, &[directions, width, hidden])?;
     let biases = node.optional(3)?.map(|biases| net.shaped(biases, &[directions, 2 * width])).transpose()?;
     let lengths = node.optional(4)?.map(|lengths| net.reshape(lengths, vec![batch, 1])).transpose()?;
+    if let Some(lengths) = lengths {
+        let (above, below) = (net.at_least(lengths, 0)?, net.at_most(lengths, steps)?);
+        let inside = net.and(above, below)?;
+        net.require(inside, format!("a sequence's length is not between 0 and {steps}"))?;
+    }
     let peepholes = if cell == Cell::Lstm { node.optional(7)? } else { None };
     let peepholes = peepholes.map(|peepholes| net.shaped(peepholes, &[directions, 3 * hidden])).transpose()?;
     let mut initial = Vec::new();
@@ -94,7 +99,12 @@ pub(super) fn unroll(cell: Cell, node: &mut Node, net: &mut Builder) -> Result<V
     let sequences = net.concat(&sequences, 1)?;
     let mut results = vec![if batch_first { net.transpose(sequences, vec![2, 0, 1, 3])? } else { sequences }];
     for states in finals {
-        let joined = net.concat(&states, 0)?;
+        let mut joined = net.concat(&states, 0)?;
+        // As in ONNX Runtime, an empty sequence gives zeros, and not the state that it was given.
+        if let Some(lengths) = lengths {
+            let has_run = net.greater(lengths, 0)?;
+            joined = net.select(has_run, joined, 0.0)?;
+        }
         results.push(swap(net, joined)?);
     }
     Ok(results)

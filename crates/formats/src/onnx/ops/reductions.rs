@@ -104,6 +104,9 @@ pub(super) fn log_probabilities(net: &mut Builder, x: ValueId, axes: &[usize]) -
 
 pub(super) fn hardmax(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let (x, axes) = line(node, net)?;
+    if net.shape(x).contains(&0) {
+        return Ok(x);
+    }
     let (lines, axis) = if let [axis] = axes[..] { (x, axis) } else { (net.flatten(x, axes[0])?, 1) };
     let best = net.emit(Op::ArgSort { axis, count: 1, descending: true }, &[lines])?;
     let positions = net.positions_along(lines, axis)?;

@@ -111,9 +111,12 @@ pub(super) fn resize(node: &mut Node, net: &mut Builder) -> Result<ValueId> {
     let is_rounded = |(stretch, &extent): (&Stretch, &usize)| extent as f32 * stretch.scale != stretch.size as f32;
     match (method.placement, stretches.iter().zip(&shape).any(is_rounded)) {
         (Placement::Symmetric, false) => method.placement = Placement::Plain(Mapping::HalfPixel),
-        (Placement::Plain(Mapping::AlignCorners), true) if is_scaled => {
-            let cause = "`align_corners` with a scale that gives no whole size is ambiguous: ONNX aligns the size \
-                         before it is rounded, and ONNX Runtime the size after";
+        (Placement::Plain(Mapping::AlignCorners) | Placement::Crop, true) if is_scaled => {
+            let mode = if method.placement == Placement::Crop { "tf_crop_and_resize" } else { "align_corners" };
+            let cause = format!(
+                "`{mode}` with a scale that gives no whole size is ambiguous: ONNX aligns the size before it is \
+                 rounded, and ONNX Runtime the size after"
+            );
             return Err(unsupported(cause).help("export the model with `sizes` in place of `scales`"));
         }
         (Placement::Crop, _) => {

@@ -19,11 +19,13 @@ const MAX_TAPS: usize = 64;
 /// The slope of the cubic kernel at a distance of one pixel.
 const CUBIC_SLOPE: f32 = -0.75;
 
-/// Row-major positions, and what the pixels there weigh. Both are `[batch, points]`.
+/// Row-major positions, and what the pixels there weigh. All are `[batch, points]`.
 #[derive(Clone, Copy)]
 struct Tap {
     offsets: ValueId,
     weights: ValueId,
+    /// Absent where every position stands for a pixel.
+    is_inside: Option<ValueId>,
 }
 
 /// The taps along one axis. With no `edge`, what lies outside is zero.
@@ -49,8 +51,7 @@ fn taps(net: &mut Builder, position: ValueId, extent: usize, kernel: Kernel, edg
     let tap = |(index, weights): (usize, ValueId)| {
         let pixel = net.add(pixel, first + index as f32)?;
         let offsets = net.fold_position(pixel, extent, edge.unwrap_or(Edge::Clamp))?;
-        let is_inside = net.equal(offsets, pixel)?;
-        Ok(Tap { offsets, weights: if edge.is_some() { weights } else { net.select(is_inside, weights, 0.0)? } })
+        Ok(Tap { offsets, weights, is_inside: edge.is_none().then(|| net.equal(offsets, pixel)).transpose()? })
     };
     weights.into_iter().enumerate().map(tap).collect()
 }
@@ -58,7 +59,7 @@ fn taps(net: &mut Builder, position: ValueId, extent: usize, kernel: Kernel, edg
 /// `[batch, channels, points]`, from one `[batch, points]` of positions for each spatial axis of `x`.
 fn sample(net: &mut Builder, x: ValueId, positions: &[ValueId], kernel: Kernel, edge: Option<Edge>) -> Result<ValueId> {
     let shape = net.shape(x);
-    let mut corners = vec![Tap { offsets: net.positions(shape[0], 1)?, weights: net.scalar(1.0, x) }];
+    let mut corners = vec![Tap { offsets: net.positions(shape[0], 1)?, weights: net.scalar(1.0, x), is_inside: None }];
     for (&position, &extent) in positions.iter().zip(&shape[2..]) {
         let taps = taps(net, position, extent, kernel, edge)?;
         if corners.len() * taps.len() > MAX_TAPS {
@@ -66,18 +67,26 @@ fn sample(net: &mut Builder, x: ValueId, positions: &[ValueId], kernel: Kernel, 
         }
         let extend = |(corner, tap): (&Tap, &Tap)| {
             let offsets = net.mul_add(corner.offsets, extent, tap.offsets)?;
-            Ok(Tap { offsets, weights: net.mul(corner.weights, tap.weights)? })
+            let is_inside = match (corner.is_inside, tap.is_inside) {
+                (Some(so_far), Some(own)) => Some(net.and(so_far, own)?),
+                (_, own) => own,
+            };
+            Ok(Tap { offsets, weights: net.mul(corner.weights, tap.weights)?, is_inside })
         };
         let pairs = corners.iter().flat_map(|corner| taps.iter().map(move |tap| (corner, tap)));
         corners = pairs.map(extend).collect::<Result<_>>()?;
     }
     let pixels = net.transpose(x, [0].into_iter().chain(2..shape.len()).chain([1]).collect())?;
     let pixels = net.flatten(pixels, shape.len() - 1)?;
+    // What lies outside reads a pixel of zeros, since a weight of zero would not hide an infinity.
+    let blank = net.shape(pixels)[0];
+    let pixels = net.pad_axis(pixels, 0, [0, edge.is_none().into()], 0.0)?;
     let mut sum = None;
-    for Tap { offsets, weights } in corners {
+    for Tap { offsets, weights, is_inside } in corners {
+        let offsets = is_inside.map_or(Ok(offsets), |is_inside| net.select(is_inside, offsets, blank))?;
         let weights = net.expand(weights, net.shape(offsets))?;
         let (found, weights) = (net.gather(pixels, offsets, 0)?, net.unsqueeze(weights, &[2])?);
-        let term = if kernel == Kernel::Nearest && edge.is_some() { found } else { net.mul(found, weights)? };
+        let term = if kernel == Kernel::Nearest { found } else { net.mul(found, weights)? };
         sum = Some(sum.map_or(Ok(term), |sum| net.add(sum, term))?);
     }
     net.transpose(sum.expect("there is at least one corner"), vec![0, 2, 1])

@@ -46,6 +46,7 @@ fn ties_go_to_the_first_unless_the_last_is_asked_for() {
     case(13, "ArgMax", x(), &[]).gives(&[1], &[0]);
     case(13, "ArgMin", x(), &[("select_last_index", Int(1)), ("keepdims", Int(0))]).gives(&[], &[3]);
     case(13, "Hardmax", x(), &[]).gives(&[4], &[1, 0, 0, 0]);
+    case(13, "Hardmax", ramp(&[2, 0]), &[]).gives(&[2, 0], &[0; 0]);
     let top = Net::new(11).input("x", DType::F32, "4").weight("k", &list(&[3])).node("y at = TopK x k", &[]);
     assert_eq!(top.output("at").run(&[x()]), [floats(&[3], &[3., 3., 1.]), list(&[0, 2, 1])]);
     case(9, "TopK", x(), &[("k", Int(5))]).fails("5 elements cannot be taken from 4");

@@ -10,6 +10,7 @@ fn gemm() {
     gemm(&[]).with(ramp(&[2, 2, 2])).fails("does not broadcast");
     case(13, "Gemm", ramp(&[1, 2, 2]), &[]).with(ramp(&[2, 2])).fails("expected a matrix");
     case(29, "Gemm", ramp(&[1, 2, 1]), &[("transA", Int(1))]).with(ramp(&[2, 2])).gives(&[1, 1, 2], &[2, 3]);
+    case(13, "Gemm", ramp(&[1, 0]), &[]).with(ramp(&[0, 2])).with(ramp(&[2])).gives(&[1, 2], &[0, 1]);
     case(29, "Gemm", ramp(&[2]), &[("transB", Int(1))]).with(ramp(&[2, 2])).gives(&[2], &[1, 3]);
 }
 
@@ -143,5 +144,7 @@ fn integers_stay_exact() {
     assert_eq!(pair("Mod", &[("fmod", Int(1))], 4), list(&[-3, 1]));
     assert_eq!(pair("Pow", &[], 1), list(&[-7, (1 << 60) + 1]));
     assert_eq!(pair("Greater", &[], 1 << 60), list(&[0, 1]).cast(DType::Bool));
+    let power = case(15, "Pow", list(&[7, 10]), &[]).with(floats(&[2], &[17., 0.5]));
+    assert_eq!(power.net.run(&[power.x]), [list(&[7i64.pow(17), 3])]);
     case(13, "MatMul", list(&[2, 3]), &[]).with(list(&[10, 100])).gives(&[], &[320]);
 }

@@ -55,6 +55,11 @@ fn attention_masks_and_shares_heads() {
     attend(2, &[("is_causal", Int(1))]).gives(&[1, 2, 2, 1], &[2, 3, 2, 3]);
     attend(1, &[]).with(list(&[0, 1]).cast(DType::Bool)).gives(&[1, 1, 2, 1], &[4, 4]);
     attend(1, &[]).with(floats(&[2], &[3f32.ln(), 0.])).gives(&[1, 1, 2, 1], &[2.5, 2.5]);
+    let one_column = attend(1, &[]).with(list(&[1, 0]).cast(DType::Bool).reshaped(&[2, 1]).unwrap());
+    let mut later = one_column.gives(&[1, 1, 2, 1], &[3, 0]);
+    later.net.0.opsets[0].version = 24;
+    later.fails("one column is ambiguous");
+    attend(1, &[]).with(floats(&[], &[5.])).gives(&[1, 1, 2, 1], &[3, 3]);
     attend(1, &[("left_window_size", Int(0))]).gives(&[1, 1, 2, 1], &[3, 4]);
     let one_cached_key = attend(1, &[("is_causal", Int(1))]).absent().absent().absent().with(list(&[1]));
     one_cached_key.gives(&[1, 1, 2, 1], &[0, 2]);
@@ -93,4 +98,16 @@ fn gates_are_in_the_order_of_the_specification() {
     lstm.gives(&[3, 1, 1, 1], &[30, 480, 5130]);
     let gru = recurrent("GRU", 2, [gates(&[0.25, 2., 4.]), gates(&[0., 0., 1.])], &[]);
     gru.gives(&[3, 1, 1, 1], &[3., 11.5, 28.875]);
+}
+
+#[test]
+fn an_empty_sequence_gives_zeros_and_an_overlong_one_is_refused() {
+    let one = || floats(&[1, 1, 1], &[1.]);
+    let up_to = |len| recurrent("RNN", 1, [one(), one()], &[]).absent().with(list(&[len]).cast(DType::I32)).with(one());
+    for (len, last) in [(0, 0.), (2, 4.)] {
+        let Case { net, x } = up_to(len);
+        let net = net.last(|node| node.outputs.insert(0, String::new()));
+        assert_eq!(net.run(&[x]), [floats(&[1, 1, 1], &[last])]);
+    }
+    up_to(4).fails("not between 0 and 3");
 }

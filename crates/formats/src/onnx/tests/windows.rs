@@ -110,6 +110,7 @@ fn resizes_that_have_no_kernel_become_look_ups() {
     resize(&[linear(), ("antialias", Int(1))]).absent().with(by(0.5)).gives(&[2], &[0.625, 2.375]);
     let crop = resize(&[linear(), mapping("tf_crop_and_resize"), ("extrapolation_value", Float(9.))]);
     crop.with(floats(&[2], &[0.5, 1.5])).absent().with(list(&[3])).gives(&[3], &[1.5, 3., 9.]);
+    resize(&[mapping("tf_crop_and_resize")]).with(floats(&[2], &[0., 1.])).with(by(0.6)).fails("ambiguous");
     resize(&[]).absent().with(by(f32::NAN)).fails("positive");
     resize(&[]).fails("exactly one of");
 }
@@ -162,4 +163,19 @@ fn roi_align_moves_by_half_a_pixel_from_opset_16() {
     align(10).with(list(&[0])).gives(&[1, 1, 1, 1], &[1.5]);
     align(16).with(list(&[0])).gives(&[1, 1, 1, 1], &[1]);
     align(16).with(list(&[1])).fails("index 1 is outside");
+}
+
+#[test]
+fn a_sample_outside_is_zero_whatever_the_edge_holds() {
+    for mode in ["linear", "nearest", "cubic"] {
+        let sample = case(20, "GridSample", floats(&[1, 1, 1, 2], &[f32::INFINITY, f32::NAN]), &[("mode", text(mode))]);
+        sample.with(floats(&[1, 1, 2, 2], &[-9., 0., 9., 0.])).gives(&[1, 1, 1, 2], &[0, 0]);
+    }
+}
+
+#[test]
+fn automatic_padding_never_crops() {
+    let same = [("auto_pad", text("SAME_UPPER")), ("strides", ints(&[3])), ("kernel_shape", ints(&[1]))];
+    line("MaxPool", &same).gives(&[1, 1, 1], &[1]);
+    line("Conv", &same).with(floats(&[1, 1, 1], &[1.])).gives(&[1, 1, 1], &[1]);
 }

@@ -24,7 +24,10 @@ pub fn rank(call: &mut Call, net: &mut Net) -> Result<Laid> {
 pub fn range(call: &mut Call, net: &mut Net) -> Result<Laid> {
     const LONGEST: f64 = (1 << 20) as f64;
     let (start, limit, step) = (call.float(0)?, call.float(1)?, call.float(2)?);
-    let count = ((limit - start) / step).ceil();
+    // TensorFlow divides reals in their own precision, so 0 to 0.3 by 0.1 has three elements and not four.
+    let is_real = call.constant(0)?.dtype().is_float();
+    let count = if is_real { ((limit as f32 - start as f32) / step as f32).into() } else { (limit - start) / step };
+    let count = f64::ceil(count);
     if !(0.0..=LONGEST).contains(&count) {
         return Err(unsupported(format!("{start} to {limit} by {step} is not a range of 0 to {LONGEST} elements")));
     }

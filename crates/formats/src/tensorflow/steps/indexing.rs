@@ -49,6 +49,8 @@ pub fn mirror_pad(net: &mut Net, x: Laid, margins: &[[usize; 2]], skip: usize) -
 }
 
 pub fn gather(net: &mut Net, x: Laid, indices: Laid, axis: i64) -> Result<Laid> {
+    let extent = net.shape(x.value)[x.place(axis)?];
+    net.checked_positions(indices.value, extent)?;
     if indices.rank() == 1 {
         return Ok(x.with(net.gather(x.value, indices.value, x.place(axis)?)?));
     }
@@ -87,7 +89,7 @@ pub fn strided_slice(call: &mut Call, net: &mut Net) -> Result<Laid> {
         } else {
             let (begin, end) = ((!no_begin(i)).then_some(begins[i]), (!no_end(i)).then_some(ends[i]));
             let range = match is_single(i) {
-                true => single(begin.unwrap_or(0), extents[axis])?,
+                true => single(begins[i], extents[axis])?,
                 false => range(begin, end, steps[i], extents[axis]),
             };
             shape.extend((!is_single(i)).then_some(range.len));

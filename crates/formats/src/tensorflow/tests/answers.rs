@@ -56,6 +56,8 @@ fn tensors_are_cut_and_joined() {
     let table = |rest: &str| format!("x = input 2x3; y = {rest}");
     check(&table("StridedSlice x [1,-1] [2,0] [1,-2] shrink_axis_mask=1 end_mask=2"), &[2], &[5, 3]);
     check(&table("StridedSlice x [0,0,1] [0,0,2] [1,1,1] ellipsis_mask=1 new_axis_mask=2"), &[2, 1, 1], &[1, 4]);
+    check(&table("StridedSlice x [1] [2] [1] shrink_axis_mask=1 begin_mask=1"), &[3], &[3, 4, 5]);
+    check(&table("Range 0.0 0.3 0.1; size = Shape y; z = Reshape x size").replace("2x3", "3"), &[3], &[0, 1, 2]);
     check(&table("Slice x [1,1] [1,-1]"), &[1, 2], &[4, 5]);
     check(&table("MirrorPad x [0,0,2,0] mode=REFLECT"), &[2, 5], &[2, 1, 0, 1, 2, 5, 4, 3, 4, 5]);
     check(&table("MirrorPad x [0,0,0,1] mode=SYMMETRIC"), &[2, 4], &[0, 1, 2, 2, 3, 4, 5, 5]);

@@ -112,3 +112,14 @@ fn the_suggested_shape_suits_the_first_convolution() {
         );
     }
 }
+
+#[test]
+fn an_index_of_a_gather_neither_wraps_nor_counts_from_the_end() {
+    check(files::graphdef("x = input 3; y = GatherV2 x [-1] 0"), &["layer `y`", "negative"]);
+    let shifted = |by: i32| format!("x = input 3; at = Cast x DstT=int32; to = Add at {by}; y = GatherV2 x to 0");
+    assert_eq!(*try_run(&frozen(&shifted(0))).unwrap()[0].to_f32(), [0.0, 1.0, 2.0]);
+    for (by, cause) in [(1, "outside an axis of 3"), (-1, "negative")] {
+        let error = try_run(&frozen(&shifted(by))).unwrap_err().to_string();
+        assert!(error.contains("`y`") && error.contains(cause), "{error}");
+    }
+}
