@@ -130,7 +130,7 @@ impl Part {
     fn new(piece: &Piece, cx: &Context, notices: &mut Vec<String>) -> Result<Self> {
         let file = OnnxFile::preferring(&piece.graph, cx.limits.opset)?;
         let graph = match file.read() {
-            // The ONNX form of some layers, such as SSD's DetectionOutput, has sizes that depend on the data.
+            // A part for the GPU is for another runtime, so tenon need not be able to read it.
             Err(error) if !piece.is_for_dla => {
                 let layer = error.diagnostics()[0].layer.as_deref().unwrap_or_default();
                 notices.push(format!("tenon cannot itself run the file that holds `{layer}`, so that part was proved before it was written; ONNX Runtime can run it"));
