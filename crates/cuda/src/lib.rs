@@ -90,17 +90,18 @@ impl Backend for Cuda {
     }
 
     fn tactics(&self, step: &Step) -> Result<Vec<Tactic>> {
+        let too_large = |cause| Err(Error::input("limit.size", cause).help("use a smaller batch or picture"));
         if step.views().any(|view| view.span().end > i32::MAX as usize) {
-            return Err(Error::input(
-                "limit.size",
-                "with its channels padded, a tensor is too large for 32-bit offsets",
-            )
-            .help("use a smaller batch or picture"));
+            return too_large("with its channels padded, a tensor is too large for 32-bit offsets");
         }
         if let Work::Custom(custom) = &step.work {
             codegen::custom::kernel(custom)?;
         }
-        Ok(codegen::choices(self.arch, step).into_iter().map(|choice| choice.tactic(step)).collect())
+        let choices = codegen::choices(self.arch, step);
+        if !choices.iter().all(|choice| choice.can_number_threads(step)) {
+            return too_large("it needs more threads than 32 bits can number");
+        }
+        Ok(choices.into_iter().map(|choice| choice.tactic(step)).collect())
     }
 
     fn code_hashes(&self, step: &Step) -> Result<Vec<u64>> {
@@ -138,5 +139,30 @@ impl Backend for Cuda {
         let gpu = Gpu::get()?;
         self.arch.check_runs_on(gpu.arch)?;
         Ok(Arc::new(executor::CudaProgram::new(gpu, self.arch, plans, &self.launches(plans)?, kernels)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tenon_ir::text;
+    use tenon_runtime::lower;
+
+    use super::*;
+
+    /// Each of the 64 phases gets four threads for a picture, though most have one result.
+    #[test]
+    fn a_deconvolution_with_more_threads_than_32_bits_is_refused() {
+        let tactics = |images: usize| {
+            let graph = text::parse(&format!(
+                "%x = input : f32[{images},1,1,1]\n%w = const : f32[1,1,9,9]\n%b = const : f32[1]
+                 %y = deconv(window:(kernel:(9,9),stride:(8,8))) %x %w %b\noutput \"y\" %y"
+            ));
+            let (graph, backend) = (graph.unwrap(), backend("sm_90", Compiler::default()).unwrap());
+            let plan =
+                lower(&graph, backend.layouts(Precision::Fp32), &vec![0; graph.values.len()], &Default::default());
+            backend.tactics(&plan.unwrap().steps[0])
+        };
+        assert!(tactics((1 << 24) - 1).is_ok());
+        assert!(tactics(20 << 20).unwrap_err().to_string().contains("more threads"));
     }
 }

@@ -107,6 +107,12 @@ pub(crate) fn gains_by_joining(arch: Arch, step: &Step) -> bool {
 }
 
 impl Choice {
+    /// Whether 32 bits can number its threads. A deconvolution has up to four times as many as it has results.
+    pub fn can_number_threads(self, step: &Step) -> bool {
+        let (Self::Strip(strip), Work::Conv(conv)) = (self, &step.work) else { return true };
+        strip.threads(step, conv.phases[0].map(|axis| axis.positions), conv.phases.len()) <= u32::MAX as usize
+    }
+
     pub fn tactic(self, step: &Step) -> Tactic {
         let (kind, bytes) = (step.kind(), if step.inputs[0].grid.is_some() { ".int8" } else { "" });
         let pooled = if step.parts.is_empty() { "" } else { ".pooled" };

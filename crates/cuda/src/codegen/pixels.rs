@@ -62,6 +62,12 @@ impl Strip {
         ranked.push(Self::of_one_row(step));
         [ranked, others].concat()
     }
+
+    /// `grid` is the rows and columns of the largest of the `phases`.
+    pub(super) fn threads(self, step: &Step, [rows, columns]: [usize; 2], phases: usize) -> usize {
+        let (images, channels) = (step.output.shape[0], step.output.shape[1]);
+        images * phases * rows.div_ceil(self.rows) * columns * channels.div_ceil(self.channels)
+    }
 }
 
 /// Of the best strip for depthwise convolution or pooling in FP16. Fitted to an H100's times.
@@ -83,7 +89,7 @@ fn launch<'a>(
     phases: usize,
     kernel: &str,
 ) -> Launch<'a> {
-    let (images, channels, strips) = (step.output.shape[0], step.output.shape[1], grid[0].div_ceil(strip.rows));
+    let (channels, strips) = (step.output.shape[1], grid[0].div_ceil(strip.rows));
     source.pictures(step, channels, channels);
     source.ints([
         ("THREADS", THREADS),
@@ -93,7 +99,7 @@ fn launch<'a>(
         ("ROWS", strips),
         ("COLUMNS", grid[1]),
     ]);
-    let sites = images * phases * strips * grid[1] * channels.div_ceil(strip.channels);
+    let sites = strip.threads(step, grid, phases);
     Launch::new(source.finish(&[include_str!("../../kernels/pixels.cu"), kernel]), sites.div_ceil(THREADS), THREADS)
 }
 

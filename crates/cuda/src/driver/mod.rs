@@ -16,12 +16,24 @@ const OLDEST_DRIVER: i32 = 11_040;
 const DEPENDENT_LAUNCH_DRIVER: i32 = 12_030;
 
 fn check(what: &str, status: CUresult) -> Result<()> {
-    match status {
-        CUresult::CUDA_SUCCESS => Ok(()),
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::device("cuda.memory", "the GPU is out of memory")
-            .help("use a smaller batch or picture, or --precision fp16")),
-        _ => Err(Error::device("cuda.driver", format!("{what} failed with {status:?}"))),
-    }
+    use CUresult::*;
+    let failure = || Error::device("cuda.driver", format!("{what} failed with {status:?}"));
+    Err(match status {
+        CUDA_SUCCESS => return Ok(()),
+        CUDA_ERROR_OUT_OF_MEMORY if what == "cuMemHostAlloc" => {
+            Error::device("cuda.memory", "the host has no more memory that can be pinned for the GPU")
+                .help("use fewer contexts, or a smaller batch or picture")
+        }
+        CUDA_ERROR_OUT_OF_MEMORY => Error::device("cuda.memory", "the GPU is out of memory")
+            .help("use a smaller batch or picture, or --precision fp16"),
+        CUDA_ERROR_INVALID_IMAGE | CUDA_ERROR_NO_BINARY_FOR_GPU | CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {
+            failure().help("build with an NVRTC that is no newer than this driver; JetPack 5 needs NVRTC 11")
+        }
+        CUDA_ERROR_ILLEGAL_ADDRESS | CUDA_ERROR_MISALIGNED_ADDRESS | CUDA_ERROR_LAUNCH_FAILED => {
+            failure().help("check any addresses that were enqueued, and start again: CUDA keeps this error until then")
+        }
+        _ => failure(),
+    })
 }
 
 /// Calls the driver. Each use is in an `unsafe` block that gives the reason why its arguments are valid.
@@ -69,9 +81,13 @@ pub(crate) struct Gpu {
 
 impl Gpu {
     pub fn get() -> Result<&'static Self> {
-        static GPU: OnceLock<Result<Gpu>> = OnceLock::new();
-        let help = "use --device cpu, or build for another machine with --gpu-arch";
-        GPU.get_or_init(Self::open).as_ref().map_err(|error| error.clone().help(help))
+        static GPU: OnceLock<Gpu> = OnceLock::new();
+        if let Some(gpu) = GPU.get() {
+            return Ok(gpu);
+        }
+        // A failure is not kept, since a GPU that another process has filled or locked may be free later.
+        let gpu = Self::open().map_err(|e| e.help("use --device cpu, or build for another machine with --gpu-arch"))?;
+        Ok(GPU.get_or_init(|| gpu))
     }
 
     fn open() -> Result<Self> {
@@ -406,4 +422,17 @@ pub(crate) fn elapsed([start, end]: &[Event; 2]) -> Result<Duration> {
     // SAFETY: the handles are live, and the pointer is to a local.
     unsafe { driver!(cuEventElapsedTime(&mut milliseconds, start.raw, end.raw)) }?;
     Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1e3))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_name_the_memory_that_is_lacking_and_the_way_out() {
+        let text = |what, status| check(what, status).unwrap_err().to_string();
+        assert!(text("cuMemAlloc_v2", CUresult::CUDA_ERROR_OUT_OF_MEMORY).contains("the GPU is out of memory"));
+        assert!(text("cuMemHostAlloc", CUresult::CUDA_ERROR_OUT_OF_MEMORY).contains("the host has no more memory"));
+        assert!(text("cuModuleLoadData", CUresult::CUDA_ERROR_INVALID_IMAGE).contains("NVRTC 11"));
+    }
 }
