@@ -13,9 +13,14 @@ use crate::codes::{
 /// An address, operation or LUT index that names nothing.
 pub const NO_INDEX: i16 = -1;
 
-/// The firmware tests flags against zero.
+/// For the flags that the firmware tests against zero.
 fn is_set(flag: u8) -> bool {
     flag != 0
+}
+
+/// For those that it shifts into a register, or uses as an index, as they are.
+fn bit(flag: u8) -> Result<bool, String> {
+    if flag > 1 { Err(format!("a flag is {flag}, and must be 0 or 1")) } else { Ok(flag == 1) }
 }
 
 fn flag(set: &bool) -> u8 {
@@ -186,16 +191,16 @@ impl Default for Converter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConvOp {
     pub conv_mode: ConvMode,
-    #[br(map = is_set)]
+    #[br(try_map = bit)]
     #[bw(map = flag)]
     pub data_reuse: bool,
-    #[br(map = is_set)]
+    #[br(try_map = bit)]
     #[bw(map = flag)]
     pub weight_reuse: bool,
-    #[br(map = is_set)]
+    #[br(try_map = bit)]
     #[bw(map = flag)]
     pub skip_data_rls: bool,
-    #[br(map = is_set)]
+    #[br(try_map = bit)]
     #[bw(map = flag)]
     #[brw(pad_after = 1)]
     pub skip_weight_rls: bool,
@@ -208,7 +213,7 @@ pub struct ConvOp {
     pub fetch_grain: u16,
     pub batch: u8,
     /// The firmware's `weight_format`.
-    #[br(map = is_set)]
+    #[br(try_map = bit)]
     #[bw(map = flag)]
     pub compressed_weights: bool,
     pub data_bank: u8,
@@ -216,7 +221,7 @@ pub struct ConvOp {
     pub batch_stride: u32,
     pub post_extension: u8,
     /// The firmware's `pixel_override`.
-    #[br(map = is_set)]
+    #[br(try_map = bit)]
     #[bw(map = flag)]
     pub signed_pixels: bool,
     /// Input rows that leave the buffer afterwards.
@@ -237,7 +242,7 @@ pub struct ConvOp {
     pub mean_bv: i16,
     pub mean_ax: i16,
     /// The firmware's `mean_format`.
-    #[br(map = is_set)]
+    #[br(try_map = bit)]
     #[bw(map = flag)]
     pub use_mean: bool,
     pub conv_stride_x: u8,
@@ -335,7 +340,7 @@ pub struct ConvSurfaces {
 #[binrw]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stage {
-    #[br(map = is_set)]
+    #[br(try_map = bit)]
     #[bw(map = flag)]
     pub enable: bool,
     pub alu_type: AluType,

@@ -106,6 +106,8 @@ fn damage_is_named() {
     for (message, expected) in [
         (complaint(|file| file.blobs[1].data[36 + 3] = 9), "dependency node 1: there is no engine with the code 9"),
         (complaint(|file| file.blobs[2].data[116 + 72] = 3), "operation 1: there is no precision with the code 3"),
+        (complaint(|file| file.blobs[2].data[116 + 1] = 2), "operation 1: a flag is 2, and must be 0 or 1"),
+        (complaint(|file| file.blobs[2].data[2 * 116 + 20] = 2), "operation 2: a flag is 2"),
         (complaint(|file| file.blobs[3].data[2] = 21), "the surfaces of operation 0: it is cut short"),
         (complaint(|file| file.blobs[0].data[30] = 7), "the dependency graph of task 0 needs 252 bytes, and has 216"),
         (complaint(|file| file.blobs[0].data[0] = 5), "task 0 uses address 5, and has 5"),
