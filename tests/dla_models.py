@@ -85,6 +85,18 @@ def squeezenet_qdq(tenon: Tenon, data: Path) -> str:
     return count_answers(tenon, model, *CAFFE_MEAN, "--fallback", "cpu", "--data", *pictures(data, "1-2"))
 
 
+def twinlitenet(tenon: Tenon, data: Path) -> str:
+    """Its batch norms magnify channels in which one term of a sum is zero."""
+    model: Arguments = (data / "onnx/twinlitenet.onnx", "--scale", "1/255", "--output", "da")
+    model, cache = (*model, "--data", data / "images/highway.jpg"), tenon.scratch / "road.cache"
+    tenon.call("calibrate", *model, "-o", cache)
+    options = ("--device", "dla", "--target", "nvdla-small", "--fallback", "cpu")
+    report = tenon.call("eval", *model, "--calibration", cache, *options)
+    iou = report["results"][1]["outputs"][0]["classes"][1]["iou"]
+    require(iou >= 0.95, f"the road's IoU is {iou}")
+    return f"road IoU {iou:.4f}"
+
+
 def face(options: tuple[str, ...], tenon: Tenon, data: Path) -> str:
     """An SSD, whose box decoder falls back."""
     model = (*caffe(data / "caffe/yuface_ssd"), *CAFFE_MEAN, *options, "--fallback", "cpu")
@@ -123,6 +135,7 @@ CASES: Cases = {
     "squeezenet_int8": partial(squeezenet, "1-8"),
     "squeezenet_int8_held_out": partial(squeezenet, "1-6"),
     "squeezenet_qdq": squeezenet_qdq,
+    "twinlitenet_int8": twinlitenet,
     "face_ssd": partial(face, ("--target", "nvdla-full")),
     "face_ssd_xavier": partial(face, ("--target", "xavier@7.1", "--fit")),
     "resnet50_repeats": repeats,

@@ -23,8 +23,8 @@ const FIRST_PORT: usize = 7;
 const PAGE: usize = 4096;
 /// Links are signed 16-bit indices.
 const MAX_OPERATIONS: usize = i16::MAX as usize;
-/// Offsets and strides have 32 bits.
-const MAX_BYTES: usize = u32::MAX as usize;
+/// NVIDIA's runtime maps each block by a size that is a signed 32-bit number.
+const MAX_BYTES: usize = (1 << 31) - PAGE;
 /// Half the address list is kept for BDMA, and a little more.
 const MAX_PORTS: usize = 2000;
 

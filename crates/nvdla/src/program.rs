@@ -135,6 +135,13 @@ impl Program {
         Cube { zero: like.zero, ..self.scratch(extents, like.step) }
     }
 
+    /// Two pictures whose surfaces take turns, so that one convolution can read a channel of both. Returns the whole,
+    /// and each of them.
+    pub fn interleaved(&mut self, [channels, height, width]: Extents) -> (Cube, [Cube; 2]) {
+        let both = self.scratch([2 * channels.next_multiple_of(self.hardware.lanes), height, width], 1.0);
+        (both, [0, both.surface].map(|offset| Cube { offset, channels, surface: 2 * both.surface, ..both }))
+    }
+
     /// Returns where the bytes start among the constants. Equal ones are stored once.
     pub fn constant(&mut self, bytes: &[u8]) -> usize {
         *self.stored.entry(xxh3_128(bytes)).or_insert_with(|| {

@@ -43,9 +43,9 @@ fn entry(real: f64, units: Option<Units>) -> i16 {
     units.map_or(half_bits(real as f32), |units| (real / units.output).round() as i16)
 }
 
-/// A start or an end, given in the input's units.
+/// A start or an end, given in the input's units. CDP wants even the bits of a float extended with their sign.
 fn limit(position: f64, units: Option<Units>) -> u64 {
-    units.map_or((position as f32).to_bits().into(), |_| position as i64 as u64)
+    units.map_or((position as f32).to_bits().cast_signed().into(), |_| position as i64).cast_unsigned()
 }
 
 /// For SDP.
@@ -109,8 +109,8 @@ pub(crate) fn normalisation(lrn: &Lrn, units: Units) -> Lut {
         lo_table: from_fn(|index| entry(factor(index as f64 * shift.exp2()), Some(units))),
         le_offset: shift as i8 + 8,
         lo_shift: shift as i8,
-        // CDP's limits have 38 bits.
-        le_end: 1 << 36,
+        // In INT8, CDP's limits have 22 bits.
+        le_end: (1 << 21) - 1,
         lo_end: octave(0) as u64,
         overflow_priority: LutTable::Le,
         ..preferring_lo()

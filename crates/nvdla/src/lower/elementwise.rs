@@ -56,6 +56,7 @@ impl Lowering<'_> {
         while let Some(position) = self.readers[value.0].filter(|_| self.uses[value.0] == 1)
             && let reader = &graph.nodes[position]
             && graph.shape(reader.output) == graph.shape(value)
+            && self.unequal_terms(position).is_none()
             && let Some(more) = self.sdp_steps(position, usize::from(reader.inputs[0] != value), false)
             && (takes_pictures || !more.iter().any(Step::reads_picture))
             && let Some(longer) = start.then(&[&steps[..], &more].concat())

@@ -9,6 +9,7 @@ mod moves;
 mod pool;
 mod sdp;
 mod signs;
+mod sums;
 mod tiles;
 mod weights;
 
@@ -132,6 +133,9 @@ impl Lowering<'_> {
     fn node(&mut self, position: usize, node: &Node) -> (ValueId, Cube) {
         let extents = as_pictures(self.graph.shape(node.output)).1;
         let form = &self.forms[position];
+        if let Some(terms) = self.unequal_terms(position) {
+            return self.add_unrounded(position, terms);
+        }
         let source = match form {
             Form::Unary(_) | Form::Binary(_) => return self.elementwise(position),
             Form::Concat { .. } => return (node.output, self.concatenate(position, node)),

@@ -143,13 +143,8 @@ impl Program {
     /// take turns. Also returns what the digits stand for.
     fn sum_blocks(&mut self, source: Cube, [(down, rows, _), (across, columns, _)]: [Stage; 2]) -> (Cube, Vec<f32>) {
         let digits = digits(source.bound() * (down.taps * across.taps) as f32);
-        let both = self.scratch([source.surfaces() * source.lanes * digits.len(), rows, columns], 1.0);
-        let place = |digit: usize| Cube {
-            offset: digit * both.surface,
-            channels: source.channels,
-            surface: digits.len() * both.surface,
-            ..both
-        };
+        let (both, places) = self.interleaved([source.channels, rows, columns]);
+        let place = |digit: usize| places[digit];
         self.convolve_digits(source, Filter { axes: [down, across], weight: &|_| 1.0 }, &|k| k..k + 1, &digits, &place);
         (both, digits.into())
     }

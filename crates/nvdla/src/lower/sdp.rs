@@ -190,8 +190,9 @@ impl Program {
             ..tenon_loadable::Stage::default()
         };
         let memory = match stage.alu.as_ref().map(|(_, operand)| operand).or(stage.factor.as_ref()) {
-            Some(Operand::Gate(cube)) => Some((OperandMode::PerChannel, *cube)),
-            Some(Operand::Elements(cube)) => Some((OperandMode::PerElement, *cube)),
+            Some(Operand::Elements(cube)) if cube.height * cube.width > 1 => Some((OperandMode::PerElement, *cube)),
+            // For a single pixel, the hardware allows only this mode.
+            Some(Operand::Gate(cube) | Operand::Elements(cube)) => Some((OperandMode::PerChannel, *cube)),
             _ if terms.len().max(factors.len()) > 1 => {
                 registers.precision = if self.hardware.is_integer { Precision::Int16 } else { Precision::Fp16 };
                 Some((OperandMode::PerChannel, self.channel_operands([&terms, &factors], result.channels)))

@@ -19,6 +19,8 @@ const MAX_OUTPUT_PIXELS: usize = 1 << 21;
 const MAX_TERMS: usize = 1 << 15;
 /// If not even this many pixels of one row fit, splitting the channels takes fewer operations.
 const LEAST_TILE: usize = 16;
+/// NVIDIA verified the hardware with at least this much room beside the group of kernels that is in use.
+const LEAST_SPARE_BYTES: usize = 64;
 /// What starting one more operation is reckoned to cost, in bytes fetched.
 const START_COST: usize = 16384;
 
@@ -58,8 +60,8 @@ fn tilings(hardware: Hardware, inputs: Extents, axes: [Axis; 2], outputs: Extent
     let tiling = move |(columns, kernels): (usize, usize)| {
         let holds_weights = kernels >= outputs[0];
         // Streamed groups of kernels need not start at a whole entry.
-        let weight_bytes =
-            kernel_bytes * kernels.min(outputs[0]) + if holds_weights { 0 } else { config.entry_bytes() };
+        let spare = if holds_weights { 0 } else { config.entry_bytes().max(LEAST_SPARE_BYTES) };
+        let weight_bytes = kernel_bytes * kernels.min(outputs[0]) + spare;
         let weight_banks = weight_bytes.div_ceil(config.entry_bytes() * config.entries_per_bank());
         let read_columns = axes[1].length(columns).min(width);
         let entries = entries_per_row(hardware, channels, read_columns);

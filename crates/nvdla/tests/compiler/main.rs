@@ -2,9 +2,11 @@
 
 mod generator;
 mod harness;
+mod limits;
 mod published;
 mod refusals;
 mod rewrites;
+mod sums;
 
 #[test]
 fn random_networks_equal_the_reference() {

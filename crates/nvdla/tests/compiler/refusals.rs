@@ -53,3 +53,14 @@ fn more_operations_than_a_loadable_holds_are_refused() {
     let error = compile(&text::parse(source).unwrap(), Config::Full, None).unwrap_err();
     assert!(error.to_string().contains("80000 operations"), "{error}");
 }
+
+#[test]
+fn a_block_of_memory_that_the_runtime_cannot_map_is_refused() {
+    let rectified = |width: usize| {
+        let source = format!("%x = input : f32[1,1,8192,{width}]\n%y = unary(relu) %x\noutput \"y\" %y");
+        compile(&text::parse(&source).unwrap(), Config::Full, None)
+    };
+    rectified(8191).unwrap();
+    let error = rectified(8192).unwrap_err();
+    assert!(error.to_string().contains("2147483648 bytes in one block"), "{error}");
+}

@@ -7,12 +7,12 @@ use tenon_nvdla::Compiled;
 use crate::harness::{check, count, decode};
 
 /// For nv_full in FP16, and for the three configurations in INT8. `%y` is the output.
-fn compiled(name: &str, lines: &[&str]) -> [Compiled; 4] {
+pub fn compiled(name: &str, lines: &[&str]) -> [Compiled; 4] {
     let graph = text::parse(&format!("{}\noutput \"y\" %y", lines.join("\n"))).unwrap();
     check(name, &graph).unwrap_or_else(|cause| panic!("{cause}"))
 }
 
-fn conv(name: &str, input: [usize; 3], kernels: usize, [rows, columns]: [usize; 2], window: &str) -> [Compiled; 4] {
+pub fn conv(name: &str, input: [usize; 3], kernels: usize, [rows, columns]: [usize; 2], window: &str) -> [Compiled; 4] {
     let [channels, height, width] = input;
     compiled(
         name,
@@ -25,7 +25,7 @@ fn conv(name: &str, input: [usize; 3], kernels: usize, [rows, columns]: [usize; 
     )
 }
 
-fn convolutions(compiled: &Compiled) -> Vec<tenon_loadable::ConvOp> {
+pub fn convolutions(compiled: &Compiled) -> Vec<tenon_loadable::ConvOp> {
     let of =
         |operation: tenon_loadable::Operation| if let Work::Conv(op, _) = operation.work { Some(op) } else { None };
     decode(compiled).operations.into_iter().filter_map(of).collect()
