@@ -11,6 +11,7 @@
 //! |---|---|
 //! | `nvdla.config` | the configuration lacks an engine, a stage, a precision or a memory |
 //! | `nvdla.unmodelled` | Winograd, compressed weights, hardware batches, regions of interest, the comparison mode, some pixel formats |
+//! | `nvdla.driver` | NVIDIA's runtime or kernel driver refuses the loadable, or misreads it |
 //! | `nvdla.firmware` | the firmware rejects the descriptor |
 //! | `nvdla.field` | a value does not fit its register |
 //! | `nvdla.ignored` | a setting that the hardware does not obey |
@@ -27,6 +28,7 @@
 //! | `nvdla.filler` | an FP16 NaN in a convolution's filler channels (found while running) |
 
 mod decode;
+mod driver;
 mod estimate;
 mod machine;
 mod memory;

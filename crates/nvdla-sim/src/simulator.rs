@@ -10,7 +10,7 @@ use tenon_loadable::{Config, CpuTask, DlaTask, Interface, Loadable, Task, memory
 use crate::decode::{Access, Decoded, Decoder, Unit};
 use crate::memory::Memory;
 use crate::units::Job;
-use crate::{Machine, Port, Settings, estimate, order};
+use crate::{Machine, Port, Settings, driver, estimate, order};
 
 /// More than any network that fits a loadable needs, and little enough that a damaged size does no harm.
 const MOST_MEMORY: usize = 4 << 30;
@@ -117,6 +117,7 @@ impl Builder<'_> {
                 return Err(Error::input("nvdla.bounds", format!("the tasks have over {MOST_OPERATIONS} operations")));
             }
         }
+        driver::check_bindings(self.loadable, &mut self.program.complaints);
         self.program.inputs = self.bind(memory_flags::INPUT)?;
         self.program.outputs = self.bind(memory_flags::OUTPUT)?;
         self.load_memory()?;
@@ -170,6 +171,9 @@ impl Builder<'_> {
             self.note_use(span.at.entry, span.at.offset + span.extent(), kind.writes())?;
         }
         self.check_total()?;
+        if let Some(dla) = &dla {
+            driver::check_task(self.loadable, task, dla, &mut self.program.complaints);
+        }
         let chains = match &dla {
             Some(dla) => order::check(dla, &decoded, self.config, &mut self.program.complaints)?,
             None => (0..decoded.len()).map(|index| vec![index]).collect(),

@@ -9,6 +9,8 @@ use crate::memory::{Element, Repeat, Size, Span};
 use crate::units::bdma::Bdma;
 use crate::units::rubik::Rubik;
 
+const PLANE_ALIGNMENT: usize = 64;
+
 impl Decoder<'_> {
     pub(super) fn rubik(&mut self, op: &RubikOp, Surfaces { src, dst }: &Surfaces) -> Result<Rubik> {
         self.require(self.config.has_rubik(), "RUBIK engine")?;
@@ -20,6 +22,7 @@ impl Decoder<'_> {
                     [self.count("stride_x", op.stride_x, 5), self.count("stride_y", op.stride_y, 5)];
                 let channels = self.count("output channels", dst.channel, SIDE_BITS);
                 let output = Size { width: size.width * across, height: size.height * down, channels };
+                self.count("output width", output.width as i64, SIDE_BITS);
                 self.expect_size("output", dst, output);
                 let destination = self.cube("output", dst, output, element)?;
                 let read =
@@ -49,8 +52,15 @@ impl Decoder<'_> {
     }
 
     fn planes(&mut self, role: &str, cube: &file::Cube, size: Size, element: Element) -> Result<Span> {
+        let at = self.address(role, cube)?;
+        for (what, bytes) in [("offset", at.offset), ("line stride", cube.line_stride as usize)] {
+            if !bytes.is_multiple_of(PLANE_ALIGNMENT) {
+                let cause = format!("the planar {role}'s {what} is {bytes}, not a multiple of {PLANE_ALIGNMENT}");
+                self.complain("nvdla.alignment", cause);
+            }
+        }
         Ok(Span {
-            at: self.address(role, cube)?,
+            at,
             line_bytes: (size.width * element.bytes()).next_multiple_of(self.config.atom_bytes()),
             lines: Repeat { count: size.height, stride: self.aligned(role, "line stride", cube.line_stride as usize) },
             surfaces: Repeat {
@@ -62,6 +72,10 @@ impl Decoder<'_> {
 
     pub(super) fn bdma(&mut self, surfaces: &BdmaSurfaces) -> Result<Bdma> {
         self.require(self.config.has_bdma(), "BDMA engine")?;
+        if surfaces.transfers.is_empty() {
+            let cause = "with no transfers it raises no interrupt, so the firmware may never see it finish";
+            self.complain("nvdla.deadlock", cause);
+        }
         let mut transfers = Vec::new();
         for transfer in &surfaces.transfers {
             let (line_size, lines, repeats) = (transfer.line_size, transfer.line_repeat, transfer.surface_repeat);

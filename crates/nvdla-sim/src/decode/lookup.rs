@@ -13,20 +13,22 @@ use crate::units::integer::{Converter, sign_extend};
 use crate::units::lut::{Lut, Owner, Priorities, Slope, Spacing, Table};
 
 impl Decoder<'_> {
-    pub(super) fn lut(&mut self, luts: &[file::Lut], index: i16, float: bool, owner: Owner) -> Result<Arc<Lut>> {
+    pub(super) fn lut(&mut self, luts: &[file::Lut], index: i16, element: Element, owner: Owner) -> Result<Arc<Lut>> {
+        let float = element == Element::F16;
         let lut = usize::try_from(index).ok().and_then(|index| luts.get(index)).ok_or_else(|| {
             self.error(
                 "nvdla.bounds",
                 format_args!("it looks values up in LUT {index}, and the task has {}", luts.len()),
             )
         })?;
-        // The width of the registers for a table's two ends.
+        // The width of the registers for a table's two ends, and how much of that the arithmetic has.
         let bits = if owner == Owner::Cdp { 38 } else { 32 };
+        let used = if (owner, element) == (Owner::Cdp, Element::I8) { 22 } else { bits };
         let mut table = |entries: &[i16], spacing, bounds: [u64; 2], slopes: [file::Slope; 2]| {
             let [start, end] = bounds.map(|bound| {
                 // A negative bound may come extended with its sign, or with zeros.
                 let bound = if bound >> bits == 0 { sign_extend(bound as i64, bits) } else { bound as i64 };
-                if float { bound } else { self.signed("a table's start or end", bound.clamp(-1 << 62, 1 << 62), bits) }
+                if float { bound } else { self.signed("a table's start or end", bound.clamp(-1 << 62, 1 << 62), used) }
             });
             let [below, above] = slopes.map(|slope| Slope {
                 scale: slope.scale,
@@ -87,7 +89,7 @@ impl Decoder<'_> {
             output_converter,
             reach: (!op.bypass_sqsum).then_some(reach),
             multiply: !op.bypass_out_mul,
-            lut: self.lut(luts, op.lut_index, element == Element::F16, Owner::Cdp)?,
+            lut: self.lut(luts, op.lut_index, element, Owner::Cdp)?,
         })
     }
 }

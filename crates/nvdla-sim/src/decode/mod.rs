@@ -12,7 +12,7 @@ use std::fmt::Display;
 pub(crate) use conv::pixel_layout;
 use tenon_ir::{Error, Result};
 use tenon_loadable as file;
-use tenon_loadable::{Config, DlaTask, Domain, Loadable, Network, Place, Precision, Task, Work};
+use tenon_loadable::{Config, DlaTask, Domain, Loadable, Place, Precision, Task, Work};
 
 use crate::memory::{Address, Cube, Element, Size, Span};
 use crate::units::integer::sign_extend;
@@ -119,10 +119,6 @@ impl<'a> Decoder<'a> {
         }
         if task.network.num_rois == 0 && !task.operations.is_empty() {
             return Err(self.error("nvdla.deadlock", "with `num_rois` 0, the firmware counts no operation as finished"));
-        }
-        if self.task.addresses.len() > Network::MAX_ADDRESSES {
-            let (count, most) = (self.task.addresses.len(), Network::MAX_ADDRESSES);
-            self.complain("nvdla.firmware", format!("it has {count} addresses, and the driver takes {most}"));
         }
         let mut decoded =
             self.each(task.operations.iter().map(|operation| &operation.work), Work::engine, |this, work| {

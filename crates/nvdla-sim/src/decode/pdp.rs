@@ -15,9 +15,8 @@ const RECIPROCALS: [[u32; 8]; 2] = [
     [0x7c00, 0x7800, 0x7555, 0x7400, 0x7266, 0x7155, 0x7092, 0x7000],
 ];
 const MOST_STRIPS: u8 = 64;
-const LINE_BUFFER_BITS: usize = 57344;
-/// A partial sum takes 14 bits of that for each byte of an element.
-const SUM_BITS_PER_BYTE: usize = 14;
+/// In every configuration: the buffer shrinks with the atom. NVIDIA's compiler and C-model take it to be larger on nv_small.
+const LINE_BUFFER_COLUMNS: usize = 128;
 
 impl Decoder<'_> {
     pub(super) fn pdp(&mut self, op: &PdpOp, surfaces: &Surfaces) -> Result<Pdp> {
@@ -81,7 +80,7 @@ impl Decoder<'_> {
 
     /// The buffer is cut into 1, 2, 4 or 8 lines, one for each output row that is open.
     fn check_line_buffer(&mut self, strips: &[Strip], open_rows: usize) {
-        let most = LINE_BUFFER_BITS / (open_rows.next_power_of_two() * self.config.atom_bytes() * SUM_BITS_PER_BYTE);
+        let most = LINE_BUFFER_COLUMNS / open_rows.next_power_of_two();
         if let Some(widest) = strips.iter().map(|strip| strip.outputs).max().filter(|&widest| widest > most) {
             self.complain(
                 "nvdla.buffer",

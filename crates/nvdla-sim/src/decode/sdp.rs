@@ -86,7 +86,7 @@ impl Decoder<'_> {
             self.complain("nvdla.firmware", cause);
         }
         let float = input == Element::F16;
-        let lut = (op.y.enable && op.y.act == Activation::Lut).then(|| self.lut(luts, op.lut_index, float, Owner::Sdp));
+        let lut = (op.y.enable && op.y.act == Activation::Lut).then(|| self.lut(luts, op.lut_index, input, Owner::Sdp));
         let converter = if float { Converter::IDENTITY } else { self.fixed_converter("out_cvt", op.out_cvt, 32, 6) };
         Ok(Sdp {
             size,

@@ -151,11 +151,11 @@ fn pooling_is_the_same_in_strips_and_straight_from_a_convolution() {
 
 #[test]
 fn rubik_splits_into_planes_and_merges_them_again() {
-    let mut sketch = Sketch::new(Config::Full, Precision::Int16, [20, 3, 16]);
+    let mut sketch = Sketch::new(Config::Full, Precision::Int16, [20, 3, 32]);
     // One plane after another, seen as a cube of one atom's channels.
-    let flat = sketch.cube([16, 60, 1]);
-    let planes = Cube { line_stride: 32, plane_stride: 96, address: flat.address, ..sketch.input };
-    let merged = sketch.cube([20, 3, 16]);
+    let flat = sketch.cube([16, 120, 1]);
+    let planes = Cube { line_stride: 64, plane_stride: 192, address: flat.address, ..sketch.input };
+    let merged = sketch.cube([20, 3, 32]);
     for (mode, src, dst) in [(RubikMode::Split, sketch.input, planes), (RubikMode::Merge, planes, merged)] {
         sketch.push(Work::Rubik(
             RubikOp { mode, precision: Precision::Int16, ..RubikOp::default() },
@@ -163,10 +163,10 @@ fn rubik_splits_into_planes_and_merges_them_again() {
         ));
     }
     sketch.serialise();
-    let input: Vec<_> = (0..960).collect();
+    let input: Vec<_> = (0..1920).collect();
     assert_eq!(sketch.run(&input, ONE_THREAD), input);
     sketch.output = flat;
-    assert_eq!(sketch.run(&input, ONE_THREAD), Vec::from_iter((0..960).map(|at| at % 60 * 16 + at / 60)));
+    assert_eq!(sketch.run(&input, ONE_THREAD), Vec::from_iter((0..1920).map(|at| at % 120 * 16 + at / 120)));
 }
 
 #[test]

@@ -209,10 +209,16 @@ fn buffers_and_entries() {
     (sketch.conv_at(0).0.skip_weight_rls, sketch.conv_at(0).0.weight_bank) = (false, 2);
     expect(&sketch, "buffer", "one group of kernels needs 3 banks");
 
-    let mut sketch = Sketch::new(Config::Full, Precision::Int8, [8, 4, 33]);
-    sketch.pool(sketch.input, PoolMode::Max, Window::same(3));
-    sketch.serialise();
-    expect(&sketch, "buffer", "33 output columns, and the line buffer holds 32");
+    for config in Config::ALL {
+        let pooling = |width| {
+            let mut sketch = Sketch::new(config, Precision::Int8, [8, 4, width]);
+            sketch.pool(sketch.input, PoolMode::Max, Window::same(3));
+            sketch.serialise();
+            sketch
+        };
+        expect_none(&pooling(32));
+        expect(&pooling(33), "buffer", "33 output columns, and the line buffer holds 32");
+    }
 }
 
 #[test]
@@ -305,6 +311,77 @@ fn what_the_firmware_rejects() {
     damage("firmware", "nothing to read", |s| {
         s.sdp_at(1).0.x1 = Stage { mode: OperandMode::PerChannel, ..per_layer(StageType::None) }
     });
+}
+
+#[test]
+fn what_the_runtime_and_the_driver_get_wrong() {
+    let only_complaint = |damage: fn(&mut Loadable)| {
+        let mut loadable = network(Config::Full, Precision::Int8).loadable();
+        damage(&mut loadable);
+        let simulator = Simulator::new(&loadable.write().unwrap(), Config::Full).unwrap();
+        let [complaint] = simulator.complaints() else { panic!("{:?}", simulator.complaints()) };
+        assert_eq!(complaint.diagnostics()[0].code, "nvdla.driver");
+        complaint.to_string()
+    };
+    let moved = |file: &mut Loadable| {
+        (file.memory[2].offsets[0], file.addresses[2].offset) = (64, 64);
+        file.memory[2].size += 64;
+    };
+    let renamed = |file: &mut Loadable| (file.blobs[1].name, file.memory[1].contents[0]) = ("x".into(), "x".into());
+    for (message, words) in [
+        (only_complaint(moved), "the operation list is at byte 64"),
+        (only_complaint(renamed), "lacks `dep_graph`"),
+        (only_complaint(|file| file.memory[5].bind_id = 1), "the inputs' `bind_id`s must count from 0"),
+        (only_complaint(|file| file.memory[7].flags = 0), "memory entry 7, which is neither allocated nor bound"),
+        (only_complaint(|file| file.tasks[0].addresses.resize(6145, 0)), "6145 addresses"),
+        (only_complaint(|file| file.blobs[0].data[30] = 0), "no operations"),
+    ] {
+        assert!(message.contains(words), "{message}");
+    }
+}
+
+/// One operation from the input to a new cube.
+fn alone(precision: Precision, [input, output]: [[usize; 3]; 2], work: impl Fn(Surfaces) -> Work) -> Sketch {
+    let mut sketch = Sketch::new(Config::Full, precision, input);
+    let surfaces = Surfaces { src: sketch.input, dst: sketch.cube(output) };
+    sketch.push(work(surfaces));
+    sketch.serialise();
+    sketch
+}
+
+#[test]
+fn the_ends_of_cdps_tables_have_22_bits_in_int8() {
+    let ending = |precision, le_end| {
+        let op = CdpOp { in_precision: precision, out_precision: precision, lut_index: 0, ..CdpOp::default() };
+        let mut sketch = alone(precision, [[8, 2, 2]; 2], |surfaces| Work::Cdp(op, surfaces));
+        sketch.task.luts.push(Lut { le_end, ..Lut::default() });
+        sketch
+    };
+    expect_none(&ending(Precision::Int8, (1 << 21) - 1));
+    expect_none(&ending(Precision::Int16, 1 << 36));
+    expect(&ending(Precision::Int8, 1 << 21), "field", "holds -2097152 to 2097151");
+}
+
+#[test]
+fn limits_of_the_engines_that_copy() {
+    let contracting = |width| {
+        let op = RubikOp { stride_x: 2, stride_y: 1, ..RubikOp::default() };
+        alone(Precision::Int8, [[64, 1, width], [32, 1, 2 * width]], |surfaces| Work::Rubik(op, surfaces))
+    };
+    expect_none(&contracting(4096));
+    expect(&contracting(4097), "field", "`output width` is 8194");
+
+    let splitting = |line_stride| {
+        let op = RubikOp { mode: RubikMode::Split, ..RubikOp::default() };
+        alone(Precision::Int8, [[1, 2, 32]; 2], |Surfaces { src, dst }| {
+            Work::Rubik(op, Surfaces { src, dst: Cube { line_stride, plane_stride: 256, ..dst } })
+        })
+    };
+    expect_none(&splitting(64));
+    expect(&splitting(96), "alignment", "line stride is 96, not a multiple of 64");
+
+    let empty = alone(Precision::Int8, [[8, 2, 2]; 2], |_| Work::Bdma(BdmaOp::default(), BdmaSurfaces::default()));
+    expect(&empty, "deadlock", "no transfers");
 }
 
 #[test]

@@ -83,13 +83,15 @@ fn compiled_loadables_give_the_c_models_bits() {
     assert_eq!((pairs.len(), wrong), (123, vec![]));
     // Three of these are known to be miscompiled. In the FP16 `eltwise_sum`, one SDP operation reads what the one before
     // it writes, yet waits only until that is programmed; the same model's other builds wait for completion.
+    // On nv_small, `pool_wide` has rows of 150, which the C-model holds; the RTL has 8 banks of 16.
     assert_eq!(
         Vec::from_iter(complaints),
         [
             "concat_10_6 nvdla.bounds",
             "conv_dil33_nopad nvdla.field",
             "conv_stride9 nvdla.field",
-            "eltwise_sum nvdla.race"
+            "eltwise_sum nvdla.race",
+            "pool_wide nvdla.buffer"
         ]
     );
 }

@@ -261,7 +261,7 @@ impl Sketch {
             ..Loadable::default()
         };
         for (id, Buffer { size, contents }) in (0..).zip(buffers) {
-            let (name, size) = (format!("blob-{id}"), size as u64);
+            let (name, size) = (if id == 1 { "dep_graph".into() } else { format!("blob-{id}") }, size as u64);
             let flags = memory_flags::ALLOCATE | memory_flags::FILL;
             loadable.memory.push(Memory {
                 id,
