@@ -38,6 +38,14 @@ stage "The manual's C compiles"
 awk '/^```/ { if (inside) exit; inside = $0 == "```c"; next } inside' "$root/docs/c.md" >manual.c
 cc -std=c99 "${warnings[@]}" -Iprefix/include -c manual.c
 
+stage "The programs of each release pass"
+for program in "$root"/tests/promises/*/program.c; do
+    rm -rf release
+    cp -r "$(dirname "$program")" release
+    cc -std=c99 "${warnings[@]}" -Iprefix/include "$program" -Lprefix/lib -ltenon -Wl,-rpath,"$scratch/prefix/lib" -o frozen
+    (cd release && ../frozen) || fail "$program no longer passes"
+done
+
 stage "Building the example"
 for static in OFF ON; do
     cmake -S "$example" -B "cmake-$static" -DCMAKE_PREFIX_PATH="$scratch/prefix" -DSTATIC_TENON=$static >/dev/null

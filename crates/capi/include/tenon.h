@@ -9,7 +9,8 @@
  *           an engine does not need its network or builder, nor a context its engine. Freeing NULL does nothing.
  * Text      UTF-8, ending in a zero byte. Paths may hold any bytes.
  * Threads   Any number of threads may use an object through a const pointer. Otherwise one at a time may.
- * JSON      Later releases may add fields, but keep these.
+ * Releases  Later ones keep all of this, in source and in binary form. They may add functions, settings, JSON fields,
+ *           kinds of error and element types.
  */
 #ifndef TENON_H
 #define TENON_H
@@ -47,7 +48,7 @@ enum {
     TENON_ERROR_INTERNAL = 5  /* A fault in tenon. Free the objects that the call could change. */
 };
 
-/* One finding. It and its texts live as long as the error. */
+/* One finding. It and its texts live as long as the error. Only tenon makes one, and may add fields at the end. */
 typedef struct tenon_diagnostic {
     const char *code;    /* A stable identifier, such as "onnx.operator". */
     const char *message;
@@ -101,6 +102,7 @@ typedef struct tenon_port {
     int dtype;        /* TENON_F32 and so on. */
     tenon_shape shape;
     size_t bytes;
+    size_t reserved[4]; /* Zeros, until a later release gives them a meaning. */
 } tenon_port;
 
 /* ---- How to read a model ---- */
@@ -222,7 +224,7 @@ void tenon_engine_free(tenon_engine *engine);
 /* Replaces the file in one step, so a failure leaves what was there. */
 TENON_CHECKED tenon_error *tenon_engine_save(const tenon_engine *engine, const char *path);
 
-/* Writes what "timing-cache" gave and "tune" added. */
+/* Adds what "timing-cache" gave and "tune" found to the cache in that file, which need not exist. */
 TENON_CHECKED tenon_error *tenon_engine_save_timing_cache(const tenon_engine *engine, const char *path);
 
 /* {"device", "precision", "target", "inputs": [PORT], "outputs": [PORT], "shapes": [{"inputs", "outputs"}],

@@ -39,18 +39,20 @@ impl Shape {
     }
 }
 
+/// The caller allocates it, so new fields must come out of `reserved`.
 #[repr(C)]
 pub struct Port {
     pub name: *const c_char,
     pub dtype: c_int,
     pub shape: Shape,
     pub bytes: usize,
+    pub reserved: [usize; 4],
 }
 
 impl Port {
     pub fn new(port: &tenon::Port, name: &CStr) -> Result<Self> {
         let found = (1..).zip(DTYPES).find(|&(_, dtype)| dtype == port.dtype);
         let (dtype, _) = found.ok_or_else(|| Error::internal(format!("C has no name for {}", port.dtype)))?;
-        Ok(Self { name: name.as_ptr(), dtype, shape: Shape::new(&port.shape), bytes: port.bytes() })
+        Ok(Self { name: name.as_ptr(), dtype, shape: Shape::new(&port.shape), bytes: port.bytes(), reserved: [0; 4] })
     }
 }

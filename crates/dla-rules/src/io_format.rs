@@ -12,6 +12,7 @@ const LINEAR_ROW_BYTES: usize = 64;
 /// Serialised under trtexec's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum IoFormat {
     Chw16,
     Chw32,
@@ -49,11 +50,13 @@ impl IoFormat {
     }
 
     /// The format of the tensors inside a subgraph.
+    #[doc(hidden)]
     pub fn native(precision: Precision) -> Self {
         if precision == Precision::Fp16 { Self::Chw16 } else { Self::Chw32 }
     }
 
     /// The native format, then the others. `conv_groups` is given for an input that only convolutions read.
+    #[doc(hidden)]
     pub fn choices(target: Target, precision: Precision, channels: usize, conv_groups: Option<usize>) -> Vec<Self> {
         let has_dla_formats = target.since(8, 0);
         let picture = conv_groups.and_then(|groups| match has_dla_formats {
@@ -66,6 +69,7 @@ impl IoFormat {
             .collect()
     }
 
+    #[doc(hidden)]
     pub fn bind(self, shape: [usize; 4], chip: Chip, precision: Precision) -> Binding {
         let [batch, channels, height, width] = shape;
         let (lanes, row_alignment) = match self {

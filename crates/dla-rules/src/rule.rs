@@ -34,6 +34,7 @@ pub enum Cure {
 /// How sure a rule is for one target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case", tag = "certainty", content = "doubt")]
+#[non_exhaustive]
 pub enum Certainty {
     /// NVIDIA states it.
     Documented,
@@ -60,6 +61,7 @@ pub struct Finding {
 
 impl Finding {
     /// Whether the layer itself is sound, and lost its subgraph because others cut the network too often.
+    #[doc(hidden)]
     pub fn is_due_to_cuts(&self) -> bool {
         matches!(self.rule, "subgraph.budget" | "subgraph.lone-dense")
     }

@@ -9,6 +9,7 @@ use tenon_ir::{Error, Result};
 use crate::{Limits, Pools, Release};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Chip {
     Xavier,
     Orin,
@@ -17,6 +18,7 @@ pub enum Chip {
 /// The DLA has no FP32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Precision {
     #[default]
     Fp16,
@@ -89,6 +91,7 @@ fn refuse(message: String) -> Error {
 
 impl Chip {
     /// The releases for which the rules are known, oldest first.
+    #[doc(hidden)]
     pub fn releases(self) -> &'static [Release] {
         match self {
             Self::Xavier => XAVIER_RELEASES,
@@ -119,6 +122,7 @@ impl Chip {
 
 impl Target {
     /// A release whose rules are not known takes those of the nearest earlier one.
+    #[doc(hidden)]
     pub fn new(chip: Chip, asked: Release) -> Result<Self> {
         if (DLA_LEAVES..DLA_RETURNS).contains(&asked) {
             let message = format!("TensorRT has no DLA support after 10.7 and before {DLA_RETURNS}");
@@ -155,6 +159,7 @@ impl Target {
     }
 
     /// Every chip with every release whose rules are known.
+    #[doc(hidden)]
     pub fn all() -> impl Iterator<Item = Self> {
         [Chip::Xavier, Chip::Orin].into_iter().flat_map(|chip| {
             chip.releases().iter().map(move |&release| Self { chip, asked: release, release, pools: Pools::default() })
@@ -176,24 +181,29 @@ impl Target {
     }
 
     /// The release whose rules apply.
+    #[doc(hidden)]
     pub fn release(self) -> Release {
         self.release
     }
 
     /// The release that the user named.
+    #[doc(hidden)]
     pub fn asked_release(self) -> Release {
         self.asked
     }
 
+    #[doc(hidden)]
     pub fn pools(self) -> Pools {
         self.pools
     }
 
+    #[doc(hidden)]
     pub fn limits(self) -> Limits {
         Limits::of(self)
     }
 
     /// Whether the rules are those of this release or a later one.
+    #[doc(hidden)]
     pub fn since(self, major: u16, minor: u16) -> bool {
         self.release >= line(major, minor)
     }
@@ -224,6 +234,7 @@ impl FromStr for Precision {
 }
 
 impl Precision {
+    #[doc(hidden)]
     pub fn bytes(self) -> usize {
         match self {
             Self::Fp16 => 2,

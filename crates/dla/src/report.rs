@@ -46,6 +46,7 @@ pub struct LayerReport {
     pub subgraph: Option<usize>,
     pub findings: Vec<Finding>,
     /// For a convolution or a dense layer.
+    #[doc(hidden)]
     pub banks: Option<Banks>,
     /// What TensorRT makes of it. Empty if it is folded.
     #[doc(hidden)]

@@ -1,14 +1,17 @@
 //! Chooses tactics by their times: those in a timing cache, or those measured here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
 use tenon_ir::{Result, TensorType, format_shape};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::self_test::seeded_tensor;
 use crate::timing_cache::{Key, Timing};
-use crate::{Backend, Chosen, CompiledKernel, Executor, Progress, Report, Step, Tactic, TimingCache, View, Work};
+use crate::{
+    Backend, Chosen, CompiledKernel, Executor, PhaseAxis, Progress, Report, Step, Tactic, TimingCache, View, Work,
+};
 
 /// The cost models are trusted to put the winner among this many.
 const MAX_TACTICS: usize = 10;
@@ -37,8 +40,9 @@ impl Problem {
             let step = &steps[positions[0]];
             let tactics = backend.tactics(step)?;
             if tactics.len() > 1 {
-                let hash = xxh3_64(format!("{tactics:?} {:?}", backend.code_hashes(step)?).as_bytes());
-                let kernels = format!("{}+{hash:016x}", env!("CARGO_PKG_VERSION"));
+                // As sets, and with no release: a time holds for as long as the kernels do, however they are ranked.
+                let names = BTreeSet::from_iter(tactics.iter().map(|tactic| &tactic.name));
+                let kernels = hash(&json((names, BTreeSet::from_iter(backend.code_hashes(step)?))));
                 problems.push(Self {
                     key: Key { device: backend.target(), problem, kernels },
                     tactics,
@@ -60,20 +64,42 @@ impl Problem {
 }
 
 /// Words for people, and a hash of all that can affect the step's time.
+///
+/// Timing caches hold it, so it is made only of numbers and of the names that engine files hold.
 fn describe(step: &Step) -> String {
     let work = match &step.work {
         Work::Conv(conv) => {
-            format!("{:?}", (conv.groups, conv.input_step, conv.output_step, &conv.phases, conv.precision))
+            let axis = |it: &PhaseAxis| (it.origin, it.positions, it.taps, it.first_offset, it.offset_step);
+            let phases = Vec::from_iter(conv.phases.iter().flatten().map(axis));
+            json((conv.groups, conv.input_step, conv.output_step, phases, conv.precision))
         }
-        Work::Custom(custom) => custom.operator().into(),
-        plain => format!("{plain:?}"),
+        Work::Pool(pool) => json(pool),
+        Work::Resize(resize) => json(resize),
+        Work::Lrn(lrn) => json(lrn),
+        Work::RoiAlign(align) => json(align),
+        Work::Reduce(reduction) => json(reduction),
+        Work::Binary(binary) => json(binary),
+        Work::Scatter(combine) => json(combine),
+        Work::Suppress(suppress) => json(suppress),
+        Work::Custom(custom) => json(custom.operator()),
+        Work::Normalize { axis, centre, .. } => json((axis, centre)),
+        Work::Softmax { axis } | Work::Gather { axis } | Work::CumulativeSum { axis } | Work::ArgSort { axis, .. } => {
+            json(axis)
+        }
+        Work::MatMul | Work::Attention { .. } | Work::Copy | Work::Select => String::new(),
     };
-    let layout = |view: &View| (view.dtype, view.zero(), view.offset % 16, view.shape.clone(), view.strides.clone());
-    let layouts: Vec<_> = step.views().map(layout).collect();
-    let parts: String = step.parts.iter().map(describe).collect();
-    let hash = xxh3_64(format!("{work} {layouts:?} {:?}{parts}", step.epilogue).as_bytes());
+    let layout = |view: &View| json((view.dtype, view.zero(), view.offset % 16, &view.shape, &view.strides));
+    let (layouts, parts) = (Vec::from_iter(step.views().map(layout)), Vec::from_iter(step.parts.iter().map(describe)));
     let [input, output] = [&step.inputs[0], &step.output].map(|view| format_shape(&view.shape));
-    format!("{} {input} to {output} {hash:016x}", step.kind())
+    format!("{} {input} to {output} {}", step.kind(), hash(&json((work, layouts, step.epilogue, parts))))
+}
+
+fn json(facts: impl Serialize) -> String {
+    serde_json::to_string(&facts).expect("these hold only numbers, names and lists")
+}
+
+fn hash(text: &str) -> String {
+    format!("{:016x}", xxh3_64(text.as_bytes()))
 }
 
 /// How the steps that have a choice of tactics fared in a timing cache.

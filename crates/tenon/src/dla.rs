@@ -21,19 +21,20 @@ use tenon_ir::Result;
 
 pub use tenon_dla::estimate::{Board, Bottleneck, Estimate, Figures, LayerTime};
 pub use tenon_dla::fit::{Change, Rewrite};
-pub use tenon_dla::{
-    BoardLayer, Cut, Direction, EarlyEnd, Edge, LayerReport, LineKind, LogLine, LogReport, Placement, Report, Subgraph,
-};
-pub use tenon_dla_rules::buffer::Banks;
-pub use tenon_dla_rules::{
-    Binding, Certainty, Chip, Cure, Finding, Grade, Hardware, IoFormat, Precision, Release, Target,
-};
+pub use tenon_dla::{Cut, Direction, EarlyEnd, Edge, LayerReport, Placement, Report, Subgraph};
+pub use tenon_dla_rules::{Binding, Certainty, Chip, Cure, Finding, Grade, Hardware, IoFormat, Precision, Target};
 pub use tenon_runtime::dla::{LoadableInfo, LoadablePort, PlacedLayer, Reason};
 
 use crate::Network;
 pub use crate::fit::{Fit, FitOptions, Obstacle, Part};
 pub use crate::info::DlaInfo;
 pub use crate::parts::Support;
+
+// The commands need these. Programs get what they say from the commands' JSON.
+#[doc(hidden)]
+pub use tenon_dla::{BoardLayer, LineKind, LogLine, LogReport};
+#[doc(hidden)]
+pub use tenon_dla_rules::{Release, buffer::Banks};
 
 impl Network {
     /// Predicts the placement from published rules and public reports. It needs no board, and none was used.
@@ -42,6 +43,7 @@ impl Network {
     }
 
     /// Explains what TensorRT printed while it built this model on a board, and compares that with [`Self::check`].
+    #[doc(hidden)]
     pub fn compare_log(&self, report: &Report, log: &str) -> Result<LogReport> {
         tenon_dla::compare_log(self.graph(), report, log)
     }

@@ -33,6 +33,7 @@ fn c_type(rust: &str) -> String {
         ("*mut ", "", "*"),
         ("*const ", "", "const*"),
         ("[", "; MAX_RANK]", "[TENON_MAX_RANK]"),
+        ("[", "; 4]", "[4]"),
     ];
     if let Some(found) = pointers.iter().find_map(|(open, close, c)| Some(c_type(inside(*open, *close)?) + c)) {
         return found;

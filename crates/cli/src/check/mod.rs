@@ -116,8 +116,8 @@ impl Check {
 
     fn check_open_hardware(&self, target: Hardware) -> Result<Report> {
         let precision = match self.dla.precision(if target.has_fp16() { Precision::Fp16 } else { Precision::Int8 })? {
-            Precision::Fp16 => tenon::Precision::Fp16,
             Precision::Int8 => tenon::Precision::Int8,
+            _ => tenon::Precision::Fp16,
         };
         let (network, notices) = self.load()?;
         notices.iter().for_each(|notice| console::note(notice));

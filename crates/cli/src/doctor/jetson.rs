@@ -105,7 +105,7 @@ impl Jetson {
             let message = format!("TensorRT {release} cannot use the DLA of {chip}");
             let remedy = match chip {
                 Chip::Xavier => "flash JetPack 5.1",
-                Chip::Orin => "use JetPack 6 with its own TensorRT, or on an AGX Orin JetPack 7.2.2 or later",
+                _ => "use JetPack 6 with its own TensorRT, or on an AGX Orin JetPack 7.2.2 or later",
             };
             findings.add(Grade::Fault, "tensorrt.dla", message, remedy);
             return None;

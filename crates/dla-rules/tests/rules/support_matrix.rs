@@ -42,6 +42,7 @@ fn row(rule: &Rule) -> String {
         Certainty::Documented => "documented".into(),
         Certainty::Observed => "observed".into(),
         Certainty::Unconfirmed(doubt) => format!("unconfirmed ({doubt})"),
+        other => panic!("the matrix has no word for {other:?}"),
     });
     let holds_in = |precision| Target::all().any(|target| (rule.applies)(&Context::new(target, precision)));
     let precision = match [Precision::Fp16, Precision::Int8].map(holds_in) {

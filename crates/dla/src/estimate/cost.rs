@@ -49,8 +49,8 @@ impl Machine<'_> {
         let hertz = board.dla_mhz * 1e6 / slowdown;
         let element_gain = match (board.chip, precision) {
             (Chip::Xavier, _) => 1.0,
-            (Chip::Orin, Precision::Int8) => constants.orin_int8_element_gain,
-            (Chip::Orin, Precision::Fp16) => constants.orin_fp16_element_gain,
+            (_, Precision::Int8) => constants.orin_int8_element_gain,
+            _ => constants.orin_fp16_element_gain,
         };
         let speedup = if board.sparse_weights && work.can_be_sparse { constants.sparse_speedup } else { 1.0 };
         let cycles = (work.array_cycles / constants.array_share / speedup).max(work.element_cycles / element_gain);
@@ -105,7 +105,7 @@ impl Machine<'_> {
         let Self { board, constants, .. } = self;
         let (per_ghz, per_tops) = match board.chip {
             Chip::Xavier => (XAVIER_CORE_WATTS_PER_GHZ, XAVIER_GPU_WATTS_PER_TOPS),
-            Chip::Orin => (constants.orin_core_watts_per_ghz, constants.orin_gpu_watts_per_tops),
+            _ => (constants.orin_core_watts_per_ghz, constants.orin_gpu_watts_per_tops),
         };
         let joules = time.dla * per_ghz * board.dla_mhz / 1e3 + time.gpu * per_tops * board.gpu_tops;
         constants.host_watts + joules * self.cores as f64 / self.latency(time)

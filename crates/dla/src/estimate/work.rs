@@ -47,9 +47,9 @@ impl Array {
     fn of(cx: &Context) -> Self {
         let (channels, kernels, pixels, has_picture_mode) = match (cx.target.chip(), cx.precision) {
             (Chip::Xavier, Precision::Int8) => (64.0, 32.0, 1.0, true),
-            (Chip::Xavier, Precision::Fp16) => (64.0, 16.0, 1.0, true),
-            (Chip::Orin, Precision::Int8) => (64.0, 64.0, 2.0, true),
-            (Chip::Orin, Precision::Fp16) => (32.0, 8.0, 1.0, false),
+            (Chip::Xavier, _) => (64.0, 16.0, 1.0, true),
+            (_, Precision::Int8) => (64.0, 64.0, 2.0, true),
+            _ => (32.0, 8.0, 1.0, false),
         };
         Self { channels, kernels, pixels, has_picture_mode, skips_other_groups: cx.target.chip() == Chip::Orin }
     }

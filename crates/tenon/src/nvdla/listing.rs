@@ -22,6 +22,7 @@ pub struct Listing {
     pub outputs: Vec<Binding>,
     /// Task by task, in running order.
     pub operations: Vec<Operation>,
+    #[doc(hidden)]
     pub memory: Vec<MemoryEntry>,
 }
 
@@ -41,6 +42,7 @@ pub struct Binding {
     pub surface_stride: u32,
     pub batch_stride: u32,
     /// A position in [`Listing::memory`].
+    #[doc(hidden)]
     pub memory: usize,
 }
 
@@ -60,9 +62,12 @@ pub struct Operation {
     pub input: Option<[u16; 3]>,
     pub output: Option<[u16; 3]>,
     /// Positions in [`Listing::memory`]. What passes directly between engines is in none.
+    #[doc(hidden)]
     pub reads: Vec<usize>,
+    #[doc(hidden)]
     pub writes: Vec<usize>,
     /// For a convolution.
+    #[doc(hidden)]
     pub banks: Option<Banks>,
 }
 

@@ -28,7 +28,9 @@ use tenon_ir::{Error, Result, file};
 use tenon_loadable::{Config, pixel_format};
 use tenon_nvdla_sim::Simulator;
 
-pub use listing::{Banks, Binding, Listing, MemoryEntry, Operation};
+#[doc(hidden)]
+pub use listing::{Banks, MemoryEntry};
+pub use listing::{Binding, Listing, Operation};
 pub use simulation::{Estimate, Outcome, Simulation};
 
 const TARGETS: [Hardware; 3] = [Hardware::NvdlaFull, Hardware::NvdlaLarge, Hardware::NvdlaSmall];
