@@ -50,7 +50,7 @@ const LINES: &[(i32, &str)] = &[
     (1, "check mixed.onnx --target nvdla-full"),
     (0, "eval small.onnx --data samples --precision int8 --calibration small.cache"),
     (0, "eval scores.onnx --data samples --truth truth.txt --precision int8 --calibration scores.cache"),
-    (0, "eval mixed.onnx --data samples --target orin --fallback cpu"),
+    (0, "eval pixels.onnx --data samples --target orin --fallback cpu"),
     (0, "eval boxes.onnx --data samples --target orin --fallback cpu"),
     (0, "fit deconv.onnx --target xavier@7.1 -o fitted.onnx"),
     (0, "fit small.onnx --target orin --precision int8 --calibration small.cache -o int8.onnx"),
@@ -60,7 +60,8 @@ const LINES: &[(i32, &str)] = &[
     (1, "compare small.onnx --input x.npy --against zeros.npy"),
     (0, "reduce small.onnx -o reduced.onnx --check ./check.sh"),
     (0, "convert small.onnx -o converted.onnx"),
-    (0, "scrub scores.onnx -o scrubbed.onnx --rename --keep first/input1 --check ./check.sh"),
+    (0, "scrub scores.onnx -o scrubbed.onnx --rename --check ./check.sh"),
+    (0, "scrub small.onnx -o kept.onnx --keep body/input2"),
     (0, "bundle small.onnx -o kit --target orin"),
     (0, "doctor"),
     (1, "doctor --root board"),
@@ -115,6 +116,7 @@ fn with_models() -> Sandbox {
     let (conv, refused) = (|x| Op::conv(x, ramp(&[4, 4, 3, 3]), None), |x| Op::new("Atan", &[x]));
     save_model(&sandbox, "mixed.onnx", &[&refused, &conv]);
     save_model(&sandbox, "wide.onnx", &[&|x| conv(x).padding(&[40, 40])]);
+    save_model(&sandbox, "pixels.onnx", &[]);
     save_model(&sandbox, "tail.onnx", &[&conv, &refused]);
     save_model(
         &sandbox,
