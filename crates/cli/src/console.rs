@@ -8,7 +8,8 @@ use tenon::{Error, Result};
 
 /// Characters that a terminal obeys rather than shows, including those that reorder text.
 fn is_control(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn escape(text: &str, needs_escape: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {

@@ -5,24 +5,25 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tenon::{Error, Result};
+use tenon_ir::file;
 
 /// Refuses a path that cannot be written, or that leads to one of the files in `read`.
 pub fn check<'a>(path: &Path, read: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     let refuse = |cause: String, help: &str| {
         Err(Error::input("file.write", format!("cannot be written: {cause}")).file(path).help(help))
     };
-    let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    if read.into_iter().any(|source| fs::canonicalize(source).is_ok_and(|source| source == target)) {
+    if identity(path).is_some_and(|target| read.into_iter().any(|source| identity(source).as_ref() == Some(&target))) {
         return refuse("this command reads that file".into(), "choose another name");
     }
     if is_stream(path) {
         let cause = "it is one of this command's open streams, and a result replaces its whole file";
         return refuse(cause.into(), "give the name of a file that nothing is redirected to");
     }
-    let names_folder = path.to_string_lossy().ends_with(std::path::is_separator);
-    if names_folder || fs::metadata(&target).is_ok_and(|found| !found.is_file()) {
-        return refuse("it is not a regular file".into(), "give the name of a file");
+    if let Err(cause) = file::replaceable(path) {
+        return refuse(cause.to_string(), "give the name of a file that is new, or can be written");
     }
+    // A link into a folder that is missing has no place.
+    let target = place(path).or_else(|| Some(path.with_file_name(path.read_link().ok()?))).unwrap_or(path.into());
     let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     match tempfile::tempfile_in(folder) {
         Ok(_) => Ok(()),
@@ -31,6 +32,18 @@ pub fn check<'a>(path: &Path, read: impl IntoIterator<Item = &'a Path>) -> Resul
             "check that the folder exists, and can be written",
         ),
     }
+}
+
+/// Paths cannot tell two spellings on a disk that ignores case, or one folder that is mounted twice.
+#[cfg(unix)]
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    fs::metadata(path).ok().map(|found| (found.dev(), found.ino()))
+}
+
+#[cfg(not(unix))]
+fn identity(path: &Path) -> Option<PathBuf> {
+    fs::canonicalize(path).ok()
 }
 
 /// Whether a path names a descriptor, or leads to the file that the standard output or error goes to.
@@ -49,8 +62,7 @@ pub fn is_null(path: &Path) -> bool {
 
 /// Where a file would be. It need not exist, but its folder must.
 pub fn place(path: &Path) -> Option<PathBuf> {
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path)).ok()?;
-    Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    file::place(path).ok()
 }
 
 /// As [`check`] for each of `written`, which must also be different files.

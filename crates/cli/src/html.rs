@@ -17,7 +17,7 @@ use crate::{destination, open};
 pub struct HtmlOptions {
     /// Also write the result as one page, to open in a browser
     #[arg(long = "report", value_name = "OUT.html")]
-    page: Option<PathBuf>,
+    pub page: Option<PathBuf>,
 }
 
 impl HtmlOptions {

@@ -21,6 +21,7 @@ mod html;
 mod inputs;
 mod inspect;
 mod loadable;
+mod memory;
 mod nvidia;
 mod open;
 mod options;
@@ -35,7 +36,7 @@ use std::panic;
 use std::sync::OnceLock;
 
 use clap::{Parser, Subcommand};
-use serde_json::json;
+use serde_json::{Value, json};
 use tenon::{Error, ErrorKind, Result};
 
 use describe::Report;
@@ -115,6 +116,7 @@ impl Command {
 #[doc(hidden)]
 pub fn main(words: &[OsString]) -> u8 {
     tenon_ir::file::map_weights();
+    memory::exit_when_exhausted(asks_for_json(words));
     if let Some(status) = nvidia::run_if_named(words) {
         return status;
     }
@@ -143,11 +145,23 @@ fn explain_usage(usage: &clap::Error, words: &[OsString]) -> u8 {
     }
     let text = usage.to_string();
     let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-    let json = words.iter().take_while(|&word| word != "--").any(|word| word == "--json");
-    fail(&Error::input("usage", cause).help("see `tenon --help`"), json)
+    fail(&Error::input("usage", cause).help("see `tenon --help`"), asks_for_json(words))
+}
+
+fn asks_for_json(words: &[OsString]) -> bool {
+    words.iter().take_while(|&word| word != "--").any(|word| word == "--json")
 }
 
 fn fail(error: &Error, json: bool) -> u8 {
+    let (document, status) = describe_failure(error);
+    if json {
+        _ = console::print_json(&document);
+    }
+    status
+}
+
+/// The JSON document, and the exit status.
+fn describe_failure(error: &Error) -> (Value, u8) {
     let (kind, status) = match error.kind() {
         ErrorKind::Mismatch => ("mismatch", 1),
         ErrorKind::Unfit => ("unfit", 1),
@@ -155,10 +169,7 @@ fn fail(error: &Error, json: bool) -> u8 {
         ErrorKind::Device => ("device", 3),
         _ => ("internal", 2),
     };
-    if json {
-        _ = console::print_json(&json!({"error": {"kind": kind, "diagnostics": describe::diagnostics(error)}}));
-    }
-    status
+    (json!({"error": {"kind": kind, "diagnostics": describe::diagnostics(error)}}), status)
 }
 
 /// A fault in tenon still ends with a documented exit status and, if asked for, a JSON document.

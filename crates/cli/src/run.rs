@@ -123,22 +123,11 @@ impl Run {
 
     fn check_destinations(&self, inputs: &Inputs) -> Result<()> {
         let network = open::files(&self.engine, &self.options.model)?;
-        let read = || {
-            inputs
-                .paths
-                .iter()
-                .chain(&self.classes.labels)
-                .chain(&self.options.calibration)
-                .chain(&network)
-                .map(PathBuf::as_path)
-        };
-        self.destinations().try_for_each(|path| destination::check(path, read()))?;
+        let read = inputs.paths.iter().chain(&self.classes.labels).chain(&self.options.calibration).chain(&network);
+        let written = Vec::from_iter(self.destinations().map(PathBuf::from));
+        destination::check_all(&written, &Vec::from_iter(read.cloned()))?;
         self.save.iter().try_for_each(|path| destination::check_extension(path, "--save", "npz"))?;
         self.save_tensors.iter().try_for_each(|path| destination::check_extension(path, "--save-tensors", "npz"))?;
-        if self.save.is_some() && self.save == self.save_tensors {
-            return Err(Error::input("option", "`--save` and `--save-tensors` name one file")
-                .help("leave out --save: the other file holds the outputs too"));
-        }
         self.classes.mask.iter().try_for_each(|path| destination::check_extension(path, "--mask", "png"))
     }
 }

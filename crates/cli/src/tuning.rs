@@ -49,11 +49,7 @@ impl TuningOptions {
         Ok(self.read()?.into_iter().fold(builder.tune(self.tune), Builder::timing_cache))
     }
 
-    /// Reads the caches again first, to keep what another build has added meanwhile.
     pub fn save(&self, engine: &Engine) -> Result<()> {
-        let Some(path) = self.written() else { return Ok(()) };
-        let mut merged = self.read()?.unwrap_or_default();
-        merged.merge(engine.timing_cache());
-        merged.save(path)
+        self.written().map_or(Ok(()), |path| engine.timing_cache().save(path))
     }
 }

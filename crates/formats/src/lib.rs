@@ -5,6 +5,7 @@
 mod attributes;
 mod caffe;
 mod export;
+mod foreign;
 mod lower;
 mod onnx;
 mod options;
@@ -16,11 +17,10 @@ mod shape_sets;
 mod tensorflow;
 pub mod tensors;
 
-use std::fs::File;
-use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use tenon_ir::file::write_atomically as write;
 use tenon_ir::{Error, Graph, Result, file, verify};
 
 pub use caffe::label_map;
@@ -52,7 +52,10 @@ pub fn import_bytes(bytes: Bytes, options: &ImportOptions) -> Result<Graph> {
 
 fn lower(model: Model, path: &Path, options: &ImportOptions) -> Result<Graph> {
     let mut graph = match model {
-        Model::Caffe(model) => caffe::import(&model, path, options)?,
+        Model::Caffe(model) => {
+            options.weights.iter().try_for_each(|path| refuse_as_weights(path).map_err(|error| error.file(path)))?;
+            caffe::import(&model, path, options)?
+        }
         _ if options.weights.is_some() => {
             return Err(Error::input("option", "this model holds its own weights").help("leave out --weights"));
         }
@@ -105,6 +108,7 @@ fn open(path: &Path) -> Result<Model> {
 }
 
 fn decode(bytes: Bytes) -> Result<Model> {
+    foreign::refuse_as_model(&bytes)?;
     if caffe::recognises(&bytes) {
         return caffe::decode(bytes).map(Model::Caffe);
     }
@@ -121,10 +125,19 @@ fn decode(bytes: Bytes) -> Result<Model> {
     })
 }
 
-fn read(path: &Path) -> Result<Bytes> {
-    file::keep(path).map_err(|error| error.help("check the file's path and permissions"))
+fn refuse_as_weights(path: &Path) -> Result<()> {
+    // The importer explains a file that cannot be read.
+    let Ok(bytes) = file::read(path) else { return Ok(()) };
+    if caffe::is_prototxt(&bytes) {
+        return Err(Error::input(
+            "caffe.weights",
+            "this is a prototxt, which holds a model's structure, not its weights",
+        )
+        .help("give `--weights` the .caffemodel that training wrote"));
+    }
+    foreign::refuse_as_model(&bytes)
 }
 
-fn write(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
-    file::write_atomically(path, fill).map_err(|error| error.help("check that the folder exists, and can be written"))
+fn read(path: &Path) -> Result<Bytes> {
+    file::keep(path).map_err(|error| error.help("check the file's path and permissions"))
 }

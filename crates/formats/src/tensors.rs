@@ -5,11 +5,11 @@ use std::path::Path;
 
 use bytes::Bytes;
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
-use tenon_ir::{DType, Error, Result, Tensor, TensorType};
+use tenon_ir::{DType, Error, Result, Tensor, TensorType, file};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::{pictures, read};
+use crate::{foreign, pictures, read};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
@@ -41,7 +41,10 @@ const LETTERS: [(DType, TypeChar); 13] = [
 
 /// Tells what a file holds. A damaged file counts as what its name says, so that its reader gives the right error.
 pub fn sniff(path: &Path) -> Result<FileKind> {
-    let bytes = read(path)?;
+    let bytes = match read(path) {
+        Err(error) if error.diagnostics()[0].code == file::FAILED_DOWNLOAD => Bytes::new(),
+        bytes => bytes?,
+    };
     let is_named = |extension: &str| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension));
     Ok(match &bytes[..] {
         bytes if bytes.starts_with(NPY_MAGIC) => FileKind::Npy,
@@ -55,7 +58,7 @@ pub fn sniff(path: &Path) -> Result<FileKind> {
 }
 
 pub fn read_npy(path: &Path) -> Result<Tensor> {
-    parse_npy(read(path)?).map_err(|cause| {
+    parse_npy(read_arrays(path)?).map_err(|cause| {
         Error::input("npy", format!("cannot be read as an array: {cause}"))
             .file(path)
             .help("save an array of numbers with `numpy.save`")
@@ -64,7 +67,7 @@ pub fn read_npy(path: &Path) -> Result<Tensor> {
 
 /// The arrays in the archive's order, under the names that NumPy gives them.
 pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    parse_npz(&read(path)?).map_err(|cause| {
+    parse_npz(&read_arrays(path)?).map_err(|cause| {
         Error::input("npz", format!("cannot be read as an archive of arrays: {cause}"))
             .file(path)
             .help("save arrays of numbers with `numpy.savez`")
@@ -81,7 +84,7 @@ pub fn parse_array(bytes: Vec<u8>) -> io::Result<Tensor> {
 
 /// Reads little-endian elements in row-major order, with no header.
 pub fn read_raw(path: &Path, ty: &TensorType) -> Result<Tensor> {
-    let bytes = read(path)?;
+    let bytes = read_arrays(path)?;
     ty.check_limits()?;
     if bytes.len() != ty.bytes() {
         return Err(Error::input("raw.size", format!("has {} bytes, but {ty} takes {}", bytes.len(), ty.bytes()))
@@ -109,6 +112,16 @@ pub fn write_npz(path: &Path, arrays: &[(&str, &Tensor)]) -> Result<()> {
         archive.finish()?;
         Ok(())
     })
+}
+
+fn read_arrays(path: &Path) -> Result<Bytes> {
+    let bytes = read(path)?;
+    if foreign::is_pytorch(&bytes) {
+        return Err(Error::input("input.format", "this is a file of PyTorch's, whose pickles tenon does not open")
+            .file(path)
+            .help("save the tensor with `numpy.save(FILE, tensor.numpy())`"));
+    }
+    Ok(bytes)
 }
 
 fn encode_npy(out: &mut impl Write, tensor: &Tensor) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! The tactics that were measured to be fastest, and their file. `docs/engines.md` describes it.
+//! The tactics that were measured to be fastest, and their file. `docs/formats.md` describes it.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -15,7 +15,7 @@ pub(crate) struct Key {
     /// The instruction set or GPU architecture.
     pub device: String,
     pub problem: String,
-    /// The release, and a hash of the tactics that it has for the problem.
+    /// A hash of the tactics that there are for the problem.
     pub kernels: String,
 }
 
@@ -51,11 +51,23 @@ impl TimingCache {
         Self::parse(&file::read(path.as_ref())?).map_err(|error| error.file(path.as_ref()))
     }
 
-    /// Replaces the file in one step. Equal caches give equal files.
+    /// Adds these timings to those in the file, so builds may share it. It fails on a file that is not a timing cache.
+    ///
+    /// The file is replaced in one step. Equal caches give equal files.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let timings: Vec<_> = self.0.clone().into_iter().map(|(key, timing)| Entry { key, timing }).collect();
+        let path = path.as_ref();
+        file::in_turn(path, || {
+            let has_timings = path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
+            let mut all = if has_timings { Self::load(path)? } else { Self::default() };
+            all.merge(self);
+            all.write(path)
+        })
+    }
+
+    fn write(self, path: &Path) -> Result<()> {
+        let timings: Vec<_> = self.0.into_iter().map(|(key, timing)| Entry { key, timing }).collect();
         let document = Document { format: FORMAT.into(), version: VERSION, timings };
-        file::write_atomically(path.as_ref(), |out| {
+        file::write_atomically(path, |out| {
             serde_json::to_writer_pretty(&mut *out, &document)?;
             writeln!(out)
         })

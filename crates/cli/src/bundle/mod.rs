@@ -5,15 +5,15 @@ mod returned;
 mod trtexec;
 mod write;
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use clap::Args;
 use serde_json::json;
 use tenon::dla::{Placement, Target};
 use tenon::int8::Scales;
 use tenon::{DType, Device, Error, Network, Precision, Result};
-use tenon_ir::{count, list_names};
+use tenon_ir::{count, file, list_names};
 
 use crate::compare::given_or_seeded;
 use crate::describe::{self, Report};
@@ -72,11 +72,21 @@ fn refuse<T>(message: impl Into<String>, help: &str) -> Result<T> {
     Err(Error::input("option", message).help(help))
 }
 
+/// The folder is filled beside its place and then renamed. A kill leaves it behind, so its name says what it is.
+fn draft(place: &Path) -> io::Result<tempfile::TempDir> {
+    let above = place.parent().unwrap_or(place);
+    let draft = tempfile::Builder::new().prefix("unfinished-bundle-").tempdir_in(above).map_err(|it| it.kind())?;
+    if let Ok(empty) = place.metadata() {
+        fs::set_permissions(&draft, empty.permissions())?;
+    }
+    Ok(draft)
+}
+
 impl Bundle {
     pub fn execute(&self) -> Result<Report> {
         let target = self.target()?;
         open::refuse_engine(&self.model, "bundle the model that it was made of")?;
-        let draft = self.draft()?;
+        let place = self.place()?;
         let (network, inputs) = open::model(&self.model, self.options.load_options(), &self.inputs, &[])?;
         if network.shapes().len() > 1 {
             return refuse("several shapes were given, but a bundle is for one", "make a bundle for each shape");
@@ -89,9 +99,10 @@ impl Bundle {
             inputs: names.zip(given_or_seeded(&inputs)).collect(),
             scales: self.calibration.as_ref().map(Scales::load).transpose()?,
         };
+        let draft = draft(&place).map_err(|cause| unwritable(&self.folder, cause))?;
         let mut written = write::fill(draft.path(), &source, &mut setup)?;
         written.notices.extend(network.notices().iter().cloned().chain(foresee(&written.network, &setup)?));
-        fs::rename(draft.path(), &self.folder).map_err(|cause| unwritable(&self.folder, cause))?;
+        fs::rename(draft.path(), &place).map_err(|cause| unwritable(&self.folder, cause))?;
         written.notices.iter().for_each(|notice| console::note(notice));
         Ok(self.describe(&written, &setup))
     }
@@ -108,18 +119,21 @@ impl Bundle {
         }
     }
 
-    /// The folder is filled beside its place and then renamed, so that a failure leaves nothing.
-    fn draft(&self) -> Result<tempfile::TempDir> {
+    /// Where the folder goes, through any links.
+    fn place(&self) -> Result<PathBuf> {
         let is_empty = self.folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
         if self.folder.symlink_metadata().is_ok() && !is_empty {
             let error = Error::input("file.write", "exists already, and is not an empty folder");
             return Err(error.file(&self.folder).help("choose another name, or remove it"));
         }
-        let above = self.folder.parent().unwrap_or(Path::new("."));
-        tempfile::Builder::new()
-            .prefix(".tenon")
-            .tempdir_in(above)
-            .map_err(|it| unwritable(&self.folder, it.kind().into()))
+        let place = self.folder.canonicalize().or_else(|_| file::place(&self.folder));
+        let place = place.map_err(|cause| unwritable(&self.folder, cause))?;
+        // The user's shell would be left in the folder that was replaced.
+        if std::env::current_dir().is_ok_and(|current| current == place) {
+            let error = Error::input("file.write", "is the working directory, and a bundle replaces its whole folder");
+            return Err(error.file(&self.folder).help("give the name of a new folder"));
+        }
+        Ok(place)
     }
 
     fn setup(&self, target: Target, network: &Network) -> Result<Setup> {

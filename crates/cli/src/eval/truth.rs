@@ -10,8 +10,15 @@ use crate::classes::labels;
 use crate::console;
 
 const USUAL_NAME: &str = "labels.txt";
+/// What a person or a spreadsheet puts between and around a name and its class.
+const AROUND_CELLS: [char; 5] = [' ', '\t', ',', ';', '"'];
 const FORM: &str =
     "write a line for each sample: its file's name or path from the list's folder, a space, and its class number";
+
+/// A list made on Windows has backslashes.
+fn relative_path(name: &str) -> PathBuf {
+    name.replace('\\', "/").trim_start_matches("./").into()
+}
 
 /// `None` if no file was given, and no folder of samples has a list that names any of them.
 pub fn read(given: Option<&Path>, files: &[PathBuf]) -> Result<Option<HashMap<PathBuf, usize>>> {
@@ -22,10 +29,11 @@ pub fn read(given: Option<&Path>, files: &[PathBuf]) -> Result<Option<HashMap<Pa
     let mut truth = HashMap::new();
     for list in &lists {
         let lines = labels::read(list)?;
-        let entries = (1..).zip(&lines).filter(|(_, line)| !line.is_empty()).map(|(number, line)| {
+        let rows = (1..).zip(lines.iter().map(|line| line.trim_matches(AROUND_CELLS)));
+        let entries = rows.filter(|(_, line)| !line.is_empty()).map(|(number, line)| {
             let entry = line
-                .rsplit_once([' ', '\t', ','])
-                .and_then(|(name, class)| Some((name.trim_end_matches([' ', '\t', ',']), class.parse().ok()?)));
+                .rsplit_once(AROUND_CELLS)
+                .and_then(|(name, class)| Some((name.trim_end_matches(AROUND_CELLS), class.parse().ok()?)));
             entry.ok_or_else(|| {
                 Error::input("eval.truth", format!("line {number} does not end in a class number"))
                     .file(list)
@@ -39,15 +47,14 @@ pub fn read(given: Option<&Path>, files: &[PathBuf]) -> Result<Option<HashMap<Pa
         let mut classes: HashMap<_, usize> = HashMap::new();
         for entry in entries {
             let (name, class) = entry?;
-            if classes.insert(Path::new(name.trim_start_matches("./")), class).is_some_and(|other| other != class) {
+            if classes.insert(relative_path(name), class).is_some_and(|other| other != class) {
                 return Err(Error::input("eval.truth", format!("`{name}` has two classes")).file(list));
             }
         }
         for file in files.iter().filter(|file| given.is_some() || file.parent() == list.parent()) {
             // The longest ending of the path that the list has.
             let parts: Vec<_> = file.components().collect();
-            let class =
-                (0..parts.len()).find_map(|skipped| classes.get(PathBuf::from_iter(&parts[skipped..]).as_path()));
+            let class = (0..parts.len()).find_map(|skipped| classes.get(&PathBuf::from_iter(&parts[skipped..])));
             truth.extend(class.map(|&class| (file.clone(), class)));
         }
     }

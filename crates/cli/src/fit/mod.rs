@@ -61,8 +61,7 @@ impl Fit {
         })?;
         open::refuse_engine(&self.model, "fit the model that it was made of")?;
         let sources = [open::files(&self.model, &self.options)?, Vec::from_iter(self.calibration.clone())].concat();
-        let check = |path: &Path| destination::check(path, sources.iter().map(PathBuf::as_path));
-        check(&self.onnx)?;
+        destination::check(&self.onnx, sources.iter().map(PathBuf::as_path))?;
         destination::check_extension(&self.onnx, "fit", "onnx")?;
         self.html.check(&self.model, &self.options, self.calibration.clone())?;
 
@@ -77,7 +76,7 @@ impl Fit {
         let fit = network.fit(target, precision, scales.into_iter().fold(options, FitOptions::scales))?;
         let paths = fit.paths(&self.onnx);
         let caches = fit.parts.iter().zip(&paths).filter_map(|(part, path)| cache(part, path));
-        caches.chain(paths.clone()).try_for_each(|path| check(&path))?;
+        destination::check_all(&Vec::from_iter(caches.chain(paths.clone()).chain(self.html.page.clone())), &sources)?;
         if !paths.is_empty() {
             fit.save(&self.onnx)?;
         }

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use tenon::nvdla::{Binding, Listing, Simulation};
-use tenon::{DType, Error, Port, Result, Tensor, TensorType};
+use tenon::{DType, Error, Result, Tensor, TensorType};
 use tenon_formats::pictures::{self, Preprocess};
 use tenon_ir::{Scalar, file};
 
-use super::{Data, InputOptions, Source, Sources, given_twice, position};
+use super::{Data, InputOptions, Source, Sources, given_twice, narrow, position};
 use crate::{console, loadable};
 
 /// The formats whose pixels are red, green, blue and a fourth value, in that order in memory.
@@ -31,7 +31,9 @@ impl InputOptions {
                 let binding = &listing.inputs[index];
                 match data {
                     Data::Raw(_) => simulation.set_raw_input(index, &file::read(path)?),
-                    Data::Tensor(tensor) => simulation.set_input(index, &narrow(tensor, &binding.port)),
+                    Data::Tensor(tensor) => {
+                        simulation.set_input(index, &narrow(tensor, &binding.port.name, binding.port.dtype))
+                    }
                     Data::Picture(_) => simulation.set_input(index, &picture(path, binding, &sources.preprocess)?),
                 }
             };
@@ -39,22 +41,6 @@ impl InputOptions {
         }
         Ok((sources, given))
     }
-}
-
-/// Wider floats are rounded to FP16. Integers are left alone, since only the user knows their scale.
-fn narrow(tensor: &Tensor, Port { name, dtype, .. }: &Port) -> Tensor {
-    if !(tensor.dtype().is_float() && dtype.is_float()) {
-        return tensor.clone();
-    }
-    let narrow = tensor.cast(*dtype);
-    let pairs = tensor.scalars().zip(narrow.scalars());
-    let lost = pairs.filter(|(wide, narrow)| wide.float().is_finite() && !narrow.float().is_finite()).count();
-    if lost > 0 {
-        console::warning(&format!(
-            "{lost} of the values for the input `{name}` are beyond {dtype}, and became infinite"
-        ));
-    }
-    narrow
 }
 
 fn picture(path: &Path, Binding { port, format, .. }: &Binding, preprocess: &Preprocess) -> Result<Tensor> {
@@ -73,7 +59,8 @@ fn picture(path: &Path, Binding { port, format, .. }: &Binding, preprocess: &Pre
     let level = |index: usize| levels.get(index % (channels * height * width)).map_or(0.0, |&level| f64::from(level));
     let shape = [batch, channels, height, width];
     if port.dtype.is_float() {
-        return Ok(narrow(&Tensor::from_fn(TensorType::new(DType::F32, shape), |i| Scalar::Float(level(i))), port));
+        let wide = Tensor::from_fn(TensorType::new(DType::F32, shape), |index| Scalar::Float(level(index)));
+        return Ok(narrow(&wide, &port.name, port.dtype));
     }
     let (most, mut clipped) = (f64::from((1u32 << (8 * port.dtype.size() - 1)) - 1), 0);
     let tensor = Tensor::from_fn(TensorType::new(port.dtype, shape), |index| {

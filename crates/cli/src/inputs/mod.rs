@@ -7,13 +7,13 @@ pub mod samples;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use tenon::{Error, LoadOptions, Port, Result, ShapeSet, Tensor};
+use tenon::{DType, Error, LoadOptions, Port, Result, ShapeSet, Tensor};
 use tenon_formats::DeclaredTensor;
 use tenon_formats::pictures::{self, Preprocess, Resize};
 use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::TensorType;
 
-use crate::describe;
+use crate::{console, describe};
 
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
@@ -242,18 +242,37 @@ impl Sources {
         match &source.data {
             Data::Picture(_) => pictures::read_picture(&source.path, &ty, &self.preprocess),
             Data::Raw(_) => tensors::read_raw(&source.path, &ty),
-            Data::Tensor(tensor) => check_type(tensor, port).map(|()| tensor.clone()),
+            Data::Tensor(tensor) => with_type_of(tensor, port),
         }
     }
 }
 
 /// A context checks this too, but only after the build, and without knowing the file.
-fn check_type(tensor: &Tensor, Port { name, dtype, .. }: &Port) -> Result<()> {
-    if tensor.dtype() == *dtype {
-        return Ok(());
+fn with_type_of(tensor: &Tensor, Port { name, dtype, .. }: &Port) -> Result<Tensor> {
+    if can_give(tensor, *dtype) {
+        return Ok(narrow(tensor, name, *dtype));
     }
     let message = format!("the input `{name}` takes {dtype} elements, but was given {}", tensor.dtype());
     Err(Error::input("input.type", message).help(format!("convert the data to {dtype}, as with NumPy's `astype`")))
+}
+
+/// NumPy makes `float64` unless it is told otherwise, so that type says nothing of the user's intent.
+pub fn can_give(array: &Tensor, dtype: DType) -> bool {
+    array.dtype() == dtype || (array.dtype() == DType::F64 && dtype.is_float())
+}
+
+/// Floats are rounded to the input's type. Integers are left alone, since only the user knows their scale.
+pub fn narrow(tensor: &Tensor, name: &str, dtype: DType) -> Tensor {
+    if tensor.dtype() == dtype || !(tensor.dtype().is_float() && dtype.is_float()) {
+        return tensor.clone();
+    }
+    let narrow = tensor.cast(dtype);
+    let pairs = tensor.scalars().zip(narrow.scalars());
+    let lost = pairs.filter(|(wide, narrow)| wide.float().is_finite() && !narrow.float().is_finite()).count();
+    if lost > 0 {
+        console::warning(&format!("{lost} of the values for `{name}` are beyond {dtype}, and became infinite"));
+    }
+    narrow
 }
 
 fn given_twice(port: &Port) -> Error {

@@ -8,7 +8,7 @@ use tenon_formats::pictures::{self, Preprocess};
 use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::{TensorType, format_shape};
 
-use super::{Data, PictureOptions, Source, Sources, arrays, check_type, position};
+use super::{Data, PictureOptions, Source, Sources, arrays, position, with_type_of};
 use crate::console;
 
 #[derive(Args)]
@@ -53,7 +53,8 @@ impl DataOptions {
         for given in &self.data {
             for path in if given.is_dir() { walk(given)? } else { vec![given.clone()] } {
                 match tensors::sniff(&path)? {
-                    FileKind::Raw if path.extension().is_some_and(|extension| extension == "txt") => {}
+                    FileKind::Raw
+                        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("txt")) => {}
                     FileKind::Raw => skipped.push(path.to_string_lossy().into_owned()),
                     kind => {
                         has_picture |= matches!(kind, FileKind::Picture);
@@ -91,7 +92,7 @@ fn sources(path: &Path, names: &[&str]) -> Result<Vec<Source>> {
 /// An array is one sample, one without its batch of 1, or any number of items along the first axis. Items that do not
 /// fill a last batch are completed with the first ones.
 fn split(array: &Tensor, port: &Port) -> Result<Vec<Tensor>> {
-    check_type(array, port)?;
+    let array = &with_type_of(array, port)?;
     let (shape, bytes) = (array.shape(), array.bytes());
     match port.shape.split_first() {
         _ if shape == port.shape => Ok(vec![array.clone()]),

@@ -174,7 +174,8 @@ impl Given {
                 }
             }
         }
-        let weights = files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "onnx"));
+        let is_onnx = |file: &&PathBuf| file.extension().is_some_and(|found| found.eq_ignore_ascii_case("onnx"));
+        let weights = files.iter().filter(is_onnx);
         let weights: Vec<_> = weights.filter_map(|model| tenon_formats::external_files(model).ok()).flatten().collect();
         [files, weights].concat()
     }

@@ -109,8 +109,8 @@ impl Reduce {
                 .help("give the shape at which it fails"));
         }
         let files = open::files(&self.model, &self.options.model)?;
-        let read = files.iter().chain(&inputs.paths).chain(&self.options.calibration).map(PathBuf::as_path);
-        written.iter().try_for_each(|path| destination::check(path, read.clone()))?;
+        let read = files.iter().chain(&inputs.paths).chain(&self.options.calibration).cloned();
+        destination::check_all(&Vec::from_iter(written.iter().map(PathBuf::from)), &Vec::from_iter(read))?;
         network.notices().iter().for_each(|notice| console::note(notice));
         Ok((*network, crate::compare::given_or_seeded(&inputs)))
     }

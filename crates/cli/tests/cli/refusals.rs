@@ -47,12 +47,12 @@ fn damaged_files() {
 fn inputs_of_the_wrong_shape_or_type() {
     let sandbox = built();
     sandbox.write_npy("wide.npy", &[1, 3, 2, 3], &[1f32; 18]);
-    sandbox.write_npy("double.npy", &[1, 3, 2, 2], &[1f64; 12]);
+    sandbox.write_npy("whole.npy", &[1, 3, 2, 2], &[1i64; 12]);
     sandbox.write("short.bin", [0; 47]);
     for file in ["m.onnx", "m.engine"] {
         let run = |input: &str| format!("run {file} --save y.npz --input {input}");
         sandbox.refuse(&run("wide.npy"), 2, &["wide.npy", "takes 1x3x2x2", "--shape x=1x3x2x3"]);
-        sandbox.refuse(&run("double.npy"), 2, &["takes f32", "given f64", "convert"]);
+        sandbox.refuse(&run("whole.npy"), 2, &["takes f32", "given i64", "convert"]);
         sandbox.refuse(&run("short.bin"), 2, &["47 bytes", "48"]);
     }
 }

@@ -101,7 +101,7 @@ impl Sandbox {
         assert!(self.files() == before, "{arguments} changed a file");
     }
 
-    fn files(&self) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+    pub fn files(&self) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
         let paths = fs::read_dir(self.0.path()).unwrap().map(|entry| entry.unwrap().path());
         paths.map(|path| (path.clone(), fs::read(path).ok())).collect()
     }

@@ -133,7 +133,12 @@ impl Recording {
         let list = || folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>();
         let mut paths =
             list().map_err(|cause| refusal(format!("cannot be read: {cause}")).help("check its permissions"))?;
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == "raw" || extension == "npy"));
+        paths.retain(|path| {
+            let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+            // macOS leaves a `._NAME` beside each file that it copies.
+            let is_attributes = path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"._");
+            (extension == "raw" || extension == "npy") && !is_attributes
+        });
         paths.sort();
         let mut found = Vec::new();
         for path in paths {

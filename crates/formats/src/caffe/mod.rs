@@ -37,7 +37,7 @@ pub(crate) fn recognises(bytes: &[u8]) -> bool {
     is_prototxt(bytes) || proto::recognises(bytes)
 }
 
-fn is_prototxt(bytes: &[u8]) -> bool {
+pub(crate) fn is_prototxt(bytes: &[u8]) -> bool {
     // Room for any licence in the opening comments, without decoding all of a large binary file.
     const HEAD_BYTES: usize = 1 << 16;
     let head = text::decode(&bytes[..bytes.len().min(HEAD_BYTES)]);

@@ -10,11 +10,11 @@ use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::{Scalar, count, file, format_shape};
 
 use super::building::Building;
-use crate::describe;
 use crate::nvidia::binding::{Binding, Format, type_name};
 use crate::nvidia::flags::Given;
 use crate::nvidia::interface::{Bindings, Interface};
 use crate::nvidia::log::{Log, Style, figure};
+use crate::{describe, inputs};
 
 /// Given with an engine, the flags replace the formats that it was built with.
 pub fn set_formats(
@@ -97,10 +97,11 @@ fn read_file(path: &Path, binding: &Binding) -> Result<Tensor> {
         return Err(Error::input("raw.size", message).help("give exactly those bytes with no header, or a .npy file"));
     }
     let array = tensors::read_npy(path)?;
-    if (array.dtype(), array.shape()) != (binding.dtype, binding.shape()) {
+    if !inputs::can_give(&array, binding.dtype) || array.shape() != binding.shape() {
         let message = format!("holds {}, but {wanted}", array.ty());
         return Err(Error::input("input.shape", message).help("save an array of that type and shape"));
     }
+    let array = inputs::narrow(&array, binding.name(), binding.dtype);
     Ok(binding.to_model(|index| array.get(index)))
 }
 
