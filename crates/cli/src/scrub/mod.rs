@@ -135,7 +135,11 @@ impl Scrub {
             let is_late = check.is_some() && number >= self.attempts.div_ceil(2);
             let likeness = if is_late { Likeness::Channel } else { Likeness::Tensor };
             let mut draw = scrubber.draw(seeds.u64(..), likeness);
-            let balance = probe.map(|probe| probe.balance(&mut draw, candidate));
+            let balance = match probe.map(|probe| probe.balance(&mut draw, candidate)) {
+                // A full disk is no verdict on the draw.
+                Some(Err(error)) if error.diagnostics()[0].code == "file.write" => return Err(error),
+                balance => balance,
+            };
             let must_be_finite = probe.is_some_and(Probe::trained_is_finite);
             let is_sound = balance.iter().all(|ran| ran.as_ref().is_ok_and(|ran| ran.is_finite || !must_be_finite));
             let run =

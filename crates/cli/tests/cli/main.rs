@@ -15,12 +15,15 @@ mod html;
 mod inputs;
 mod int8;
 mod loadables;
+#[cfg(target_os = "linux")]
+mod nothing_lost;
 mod nvidia;
 mod onnx;
 mod reduce;
 mod refusals;
 mod reports;
 mod sandbox;
+mod saved_files;
 mod scrub;
 mod shapes;
 mod tuning;

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use image::codecs::jpeg::JpegEncoder;
+use image::{GrayImage, ImageEncoder, Luma};
 use tenon::Tensor;
 
 use crate::caffe::{SCALE, scale_weights};
@@ -93,6 +95,20 @@ fn names_may_have_spaces_and_capitals() {
     assert_eq!(*sandbox.output("run m.prototxt --weights m.caffemodel --input x.npy").to_f32(), [20., 300.]);
     assert_eq!(sandbox.read("My Files/OUT 1.NPZ"), sandbox.read("out.npz"));
     assert!(sandbox.read("My Files/SCALES 1.JSON").starts_with(b"{"));
+}
+
+#[test]
+fn a_photograph_taken_sideways_is_turned_upright() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", onnx::relu("1x1xHxW"));
+    let mut bytes = Vec::new();
+    let mut encoder = JpegEncoder::new_with_quality(&mut bytes, 100);
+    // A TIFF header and one entry: orientation 6, a quarter turn clockwise.
+    encoder.set_exif_metadata(b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0".into()).unwrap();
+    encoder.encode_image(&GrayImage::from_fn(16, 8, |x, _| Luma([if x < 8 { 40 } else { 200 }]))).unwrap();
+    sandbox.write("IMG_1.JPG", bytes);
+    let upright = Tensor::new(&[1, 1, 16, 8], [[40f32; 64], [200.; 64]].concat()).unwrap();
+    assert_eq!(sandbox.output("run m.onnx --input IMG_1.JPG"), upright);
 }
 
 #[test]
