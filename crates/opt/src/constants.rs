@@ -20,5 +20,22 @@ pub(crate) fn fold(rewriter: &mut Rewriter<'_>, node: Node) -> Result<Option<Nod
     }
     let result = tenon_reference::evaluate(&node, &inputs, &graph[node.output].ty)?;
     graph.values[node.output.0].constant = Some(result);
+    rewriter.release_inputs(&node);
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn folding_keeps_only_the_constants_that_are_still_read() {
+        let model = "%x = input : f32[1]\n%a = const 2 : f32[1]\n%b = binary(mul) %a %a\n%c = binary(mul) %b %b\n\
+                     %d = binary(add) %c %b\n%e = binary(add) %d %d\n%y = binary(add) %x %c\n\
+                     output \"y\" %y\noutput \"e\" %e";
+        let mut graph = tenon_ir::text::parse(model).unwrap();
+        Rewriter::apply(&mut graph, fold).unwrap();
+        let kept = graph.values.iter().filter_map(|value| Some((&*value.name, value.constant.as_ref()?.to_f32()[0])));
+        assert_eq!(Vec::from_iter(kept), [("c", 16.0), ("e", 40.0)]);
+    }
 }

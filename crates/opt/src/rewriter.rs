@@ -37,6 +37,16 @@ impl<'a> Rewriter<'a> {
         self.graph.nodes.push(node);
     }
 
+    /// For a node that is gone. Frees the constants that nothing else reads, so that a long chain holds only its end.
+    pub fn release_inputs(&mut self, node: &Node) {
+        for input in &node.inputs {
+            self.uses[input.0] -= 1;
+            if self.uses[input.0] == 0 {
+                self.graph.values[input.0].constant = None;
+            }
+        }
+    }
+
     pub fn producer(&self, value: ValueId) -> Option<&Node> {
         self.producers.get(&value).map(|&(position, _)| &self.graph.nodes[position])
     }
