@@ -86,8 +86,10 @@ impl Build {
         }
         let test = engine.passed_self_test().map(|test| {
             format!(
-                "passed: {} samples of {} tensors, worst error {:.1e}",
-                test.elements, test.tensors, test.worst_error
+                "passed: {} samples of {}, worst error {:.1e}",
+                test.elements,
+                tenon_ir::count(test.tensors, "tensor"),
+                test.worst_error
             )
         });
         report.field("self-test", test.as_deref().unwrap_or("not run"));

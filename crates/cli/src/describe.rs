@@ -1,14 +1,15 @@
 //! The text and JSON that several commands share.
 
+mod engine;
+
 use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table};
 use serde_json::{Value, json};
-use tenon::{Engine, EngineInfo, Error, Port, ShapeSet, StepInfo};
+use tenon::{Error, Port, ShapeSet, StepInfo};
 use tenon_ir::format_shape;
 
 use crate::console::printable;
-use crate::placement;
 
 /// What a command found, in both forms. Text enters only through methods that make it safe for a terminal.
 pub struct Report {
@@ -21,23 +22,6 @@ pub struct Report {
 impl Report {
     pub fn new() -> Self {
         Self { json: json!({}), text: String::new(), is_negative: false }
-    }
-
-    /// Starts with where and how the engine runs.
-    pub fn about(engine: &Engine) -> Self {
-        let mut report = Self::new();
-        report.target(engine.info());
-        let test = engine.passed_self_test();
-        report.extend(json!({
-            "self_test": test.map(|test| {
-                json!({"tensors": test.tensors, "elements": test.elements, "worst_error": test.worst_error})
-            }),
-            "notices": engine.notices(),
-        }));
-        if engine.info().dla.is_some() {
-            report.extend(json!({"warnings": engine.warnings()}));
-        }
-        report
     }
 
     /// Adds the fields of a JSON object.
@@ -72,31 +56,6 @@ impl Report {
         table.lines().for_each(|line| self.line(line.trim_end()));
     }
 
-    pub fn target(&mut self, info: &EngineInfo) {
-        let EngineInfo { device, precision, target, .. } = info;
-        self.extend(json!({"device": device, "precision": precision, "target": target}));
-        match target.is_empty() || *target == device.to_string() {
-            true => self.field("target", format!("{device}, {precision}")),
-            false => self.field("target", format!("{device} ({target}), {precision}")),
-        }
-        info.dla.iter().for_each(|dla| placement::summarise(self, dla));
-        let own: serde_json::Map<_, _> =
-            info.layer_precisions.iter().map(|(layer, own)| (layer.clone(), json!(own))).collect();
-        if !own.is_empty() {
-            self.field(
-                "mixed",
-                format!(
-                    "a precision of their own for {}",
-                    tenon_ir::list_names(&Vec::from_iter(own.keys().cloned()), "layer")
-                ),
-            );
-        }
-        if info.placeholder_scales {
-            self.field("scales", "placeholders, for timing only");
-        }
-        self.extend(json!({"layer_precisions": own, "placeholder_scales": info.placeholder_scales}));
-    }
-
     pub fn ports(&mut self, inputs: &[Port], outputs: &[Port]) {
         for (role, ports) in [("input", inputs), ("output", outputs)] {
             ports.iter().for_each(|port| self.field(role, port_text(port)));
@@ -115,28 +74,6 @@ impl Report {
             json!({"inputs": inputs, "outputs": outputs, "padded_to": set.padded_to})
         };
         self.json["shapes"] = sets.iter().map(entry).collect();
-    }
-
-    /// The interface, steps and sizes of an engine.
-    pub fn plan(&mut self, info: &EngineInfo) {
-        self.shapes(&info.shapes);
-        let steps: Vec<_> = info.steps.iter().map(step).collect();
-        self.extend(json!({"weight_bytes": info.weight_bytes, "arena_bytes": info.arena_bytes, "steps": steps}));
-        self.extend(json!({"tuned_steps": info.tuned_steps}));
-        self.field("weights", bytes(info.weight_bytes));
-        if !info.steps.is_empty() {
-            self.field("memory", format!("{} per context", bytes(info.arena_bytes)));
-            self.field(
-                "steps",
-                match info.steps.iter().filter(|step| step.tensor_cores).count() {
-                    0 => info.steps.len().to_string(),
-                    count => format!("{}, {count} on tensor cores", info.steps.len()),
-                },
-            );
-        }
-        if info.tuned_steps > 0 {
-            self.field("tuned", tenon_ir::count(info.tuned_steps, "step"));
-        }
     }
 }
 
@@ -185,5 +122,5 @@ pub fn number(value: f64) -> String {
 
 /// For an estimate, where more would claim a precision that none has.
 pub fn two_digits(value: f64) -> String {
-    format!("{value:.1e}").parse().unwrap_or(value).to_string()
+    tenon_report::words::significant(value, 2)
 }

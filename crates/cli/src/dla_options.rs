@@ -5,7 +5,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tenon::dla::{Hardware, Target};
 use tenon::{Builder, Device, EngineInfo, Error, Result};
 
-use crate::options::{contradiction, given, parse_assignment};
+use crate::options::common::{contradiction, given, parse_assignment};
 
 const FALLBACKS: [Option<Device>; 3] = [Some(Device::Cpu), Some(Device::Cuda), None];
 

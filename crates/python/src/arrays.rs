@@ -7,8 +7,8 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use tenon::{DType, Error};
 
+use crate::borrowed::{Borrowed, Place};
 use crate::error::Outcome;
-use crate::tensors::{Borrowed, Place};
 
 /// NumPy's name, which is PyTorch's too, and its letter for the kind.
 const TYPES: [(DType, &str, u8); 13] = [

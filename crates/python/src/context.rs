@@ -9,9 +9,10 @@ use pyo3::types::{PyDict, PySlice, PyTuple};
 use tenon::{Device, Engine, Error, ErrorKind, Port, Result, ShapeSet};
 
 use crate::arrays;
+use crate::borrowed::{Borrowed, Place};
 use crate::error::{Outcome, detached, with_workers};
 use crate::loans::Loans;
-use crate::tensors::{self, Borrowed, Place, Role};
+use crate::tensors::{self, Role};
 
 /// On which a run that waits is put.
 const DEFAULT_STREAM: usize = 0;

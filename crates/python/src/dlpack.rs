@@ -11,8 +11,8 @@ use pyo3::types::{PyCapsule, PyDict};
 use tenon::{DType, Error};
 use tenon_ir::MAX_RANK;
 
+use crate::borrowed::{Borrowed, Place};
 use crate::error::Outcome;
-use crate::tensors::{Borrowed, Place};
 
 const MAJOR_VERSION: u32 = 1;
 const READ_ONLY: u64 = 1;

@@ -2,6 +2,7 @@
 //! documentation. `_native.pyi` there gives this module's types.
 
 mod arrays;
+mod borrowed;
 mod context;
 mod dlpack;
 mod engine;

@@ -1,7 +1,7 @@
 //! Keeps tensors alive while a stream may still be using them. Their library would otherwise hand the memory out again
 //! as soon as the caller dropped them.
 
-use crate::tensors::Borrowed;
+use crate::borrowed::Borrowed;
 
 /// The runs with memory not seen before that may be queued without a wait. It bounds the memory that is kept.
 const RUNS_AHEAD: usize = 8;

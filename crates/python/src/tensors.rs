@@ -1,26 +1,16 @@
 //! The tensors that a caller gives for an engine's ports, checked and put in the ports' order.
-#![allow(unsafe_code)]
-
-use std::{ptr, slice};
 
 use numpy::PyUntypedArray;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyMapping, PyTuple};
-use tenon::{DType, Error, Port, Result, ShapeSet, Tensor, TensorType};
+use tenon::{Error, Port, Result, ShapeSet, Tensor, TensorType};
 use tenon_ir::{count, format_shape};
 
 use crate::arrays::{self, type_name};
+use crate::borrowed::{Borrowed, Place};
 use crate::dlpack;
 use crate::error::{Failure, Outcome};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Place {
-    Host,
-    /// On the host, where the GPU can reach it.
-    Pinned,
-    Gpu,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -34,62 +24,23 @@ impl Role {
     }
 }
 
-/// Another library's memory, which stays alive as long as this does.
-pub struct Borrowed {
-    pub address: usize,
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-    pub place: Place,
-    pub is_row_major: bool,
-    pub is_writable: bool,
-    pub _owner: Py<PyAny>,
-}
-
-impl Borrowed {
-    /// Row-major, and writable if it is an output. An input on the host is copied only if it is not row-major.
-    fn new(tensor: &Bound<'_, PyAny>, role: Role, stream: usize) -> Outcome<Self> {
-        let borrowed = match tensor.cast::<PyUntypedArray>() {
-            Ok(array) => arrays::borrow(array)?,
-            Err(_) if tensor.hasattr(intern!(tensor.py(), "__dlpack__"))? => dlpack::borrow(tensor, stream)?,
-            Err(_) => {
-                let error = Error::input("tensor.type", format!("it is a `{}`", tensor.get_type().name()?));
-                return Err(error.help("give a NumPy array, or a tensor that has `__dlpack__`").into());
-            }
-        };
-        TensorType::new(borrowed.dtype, &borrowed.shape[..]).check_limits()?;
-        let refuse = |message, help| Err(Error::input("tensor.layout", message).help(help).into());
-        match (role, borrowed.is_row_major) {
-            (Role::Output, _) if !borrowed.is_writable => refuse("it is read-only", "give one that may be written"),
-            (_, true) => Ok(borrowed),
-            (Role::Input, false) if borrowed.place != Place::Gpu => arrays::borrow_copy(tensor),
-            (_, false) => refuse("it is not row-major without gaps", "use `contiguous()` or `ascontiguousarray`"),
+/// Row-major, and writable if it is an output. An input on the host is copied only if it is not row-major.
+fn borrow_one(tensor: &Bound<'_, PyAny>, role: Role, stream: usize) -> Outcome<Borrowed> {
+    let borrowed = match tensor.cast::<PyUntypedArray>() {
+        Ok(array) => arrays::borrow(array)?,
+        Err(_) if tensor.hasattr(intern!(tensor.py(), "__dlpack__"))? => dlpack::borrow(tensor, stream)?,
+        Err(_) => {
+            let error = Error::input("tensor.type", format!("it is a `{}`", tensor.get_type().name()?));
+            return Err(error.help("give a NumPy array, or a tensor that has `__dlpack__`").into());
         }
-    }
-
-    pub fn size(&self) -> usize {
-        self.shape.iter().product::<usize>() * self.dtype.size()
-    }
-
-    /// Only for memory on the host.
-    pub fn bytes(&self) -> &[u8] {
-        assert!(self.place != Place::Gpu && self.is_row_major);
-        match self.size() {
-            0 => &[],
-            // SAFETY: the owner keeps this many bytes alive. As with NumPy's own functions, it is for the caller not to
-            // change them from another thread; if it does, they are only copied, and any value is valid.
-            size => unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.address), size) },
-        }
-    }
-
-    /// Only for memory on the host.
-    pub fn fill(&self, bytes: &[u8]) {
-        assert!(self.place != Place::Gpu && self.is_row_major && self.is_writable && bytes.len() == self.size());
-        // SAFETY: the owner keeps this many writable bytes alive, and `bytes` are a context's own.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), ptr::with_exposed_provenance_mut(self.address), bytes.len()) }
-    }
-
-    fn overlaps(&self, other: &Self) -> bool {
-        self.address.max(other.address) < (self.address + self.size()).min(other.address + other.size())
+    };
+    TensorType::new(borrowed.dtype, &borrowed.shape[..]).check_limits()?;
+    let refuse = |message, help| Err(Error::input("tensor.layout", message).help(help).into());
+    match (role, borrowed.is_row_major) {
+        (Role::Output, _) if !borrowed.is_writable => refuse("it is read-only", "give one that may be written"),
+        (_, true) => Ok(borrowed),
+        (Role::Input, false) if borrowed.place != Place::Gpu => arrays::borrow_copy(tensor),
+        (_, false) => refuse("it is not row-major without gaps", "use `contiguous()` or `ascontiguousarray`"),
     }
 }
 
@@ -126,7 +77,7 @@ pub fn in_order<'py>(given: &Bound<'py, PyAny>, ports: &[Port], role: Role) -> O
 
 /// Says which tensor an error is about.
 fn borrow_named(tensor: &Bound<'_, PyAny>, role: Role, stream: usize, noun: &str, name: &str) -> Outcome<Borrowed> {
-    Borrowed::new(tensor, role, stream).map_err(|failure| {
+    borrow_one(tensor, role, stream).map_err(|failure| {
         let Failure::Tenon(error) = failure else { return failure };
         let cause = &error.diagnostics()[0];
         let error = Error::input(cause.code, format!("the {noun} `{name}` cannot be used: {}", cause.message));

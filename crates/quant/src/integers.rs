@@ -1,26 +1,12 @@
 //! Turns layers that read rounded tensors into integer sums, and gives each the rounding of its own result.
 
-use tenon_ir::{DType, Graph, Grid, Integer, Node, Op, Pool, PoolKind, Reduction, Result, Window};
+use tenon_ir::{Graph, Grid, Integer, Node, Op, Pool, PoolKind, Reduction, Result, Window};
 
-use crate::{Allowed, weights};
+use crate::Allowed;
+use crate::weights::{self, can_sum, has_real_weights};
 
 /// A mean of more pixels than this is shared among threads, as a reduction.
 const MAX_POOLED_PIXELS: usize = 256;
-
-fn has_real_weights(graph: &Graph, node: &Node) -> bool {
-    let is_real =
-        |position: usize| graph.constant(node.inputs[position]).is_some_and(|data| data.dtype() == DType::F32);
-    node.is_weighted() && is_real(1) && is_real(2) && graph[node.inputs[1]].ty.elements() > 0
-}
-
-/// Whether the node has weights, and an integer form.
-pub(crate) fn can_sum(graph: &Graph, node: &Node) -> bool {
-    has_real_weights(graph, node) && {
-        let [weights, bias] = [1, 2].map(|position| &graph[node.inputs[position]].ty);
-        (weights.shape.len() == 2 || !matches!(node.op, Op::MatMul { .. }))
-            && weights.elements() / bias.elements() <= Integer::MAX_PRODUCTS
-    }
-}
 
 pub(crate) fn can_pool(graph: &Graph, node: &Node) -> bool {
     pooling(graph, node, Grid::symmetric(1.0)).is_some()

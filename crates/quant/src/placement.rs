@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use tenon_ir::{Binary, DType, Error, Graph, Grid, Node, Op, Result, Unary, ValueId, list_names};
 
-use crate::{Allowed, Scales, integers, source_tensors};
+use crate::{Allowed, Scales, integers, source_tensors, weights};
 
 #[derive(Clone)]
 enum Scale {
@@ -62,7 +62,7 @@ fn scales_of_values(graph: &Graph, original: &Graph, scales: &Scales) -> Vec<Sca
 
 /// For each node, which of its inputs it reads as bytes.
 fn byte_readers(graph: &Graph, scales: &[Scale], allowed: Allowed<'_>) -> Result<Vec<Vec<bool>>> {
-    let wants_bytes = |node: &Node| integers::can_sum(graph, node) && allowed(graph, node);
+    let wants_bytes = |node: &Node| weights::can_sum(graph, node) && allowed(graph, node);
     let mut missing = Vec::new();
     let mut follows_integers = vec![false; graph.values.len()];
     for node in &graph.nodes {

@@ -1,11 +1,24 @@
 //! Weights as signed bytes, with a step for each output channel.
 
-use tenon_ir::{Binary, DType, Graph, Grid, Node, Op, Result, Tensor};
-
-use crate::integers::can_sum;
+use tenon_ir::{Binary, DType, Graph, Grid, Integer, Node, Op, Result, Tensor};
 
 /// In steps. Multiplying a byte by its scale, and by a folded normalisation, moves it far less.
 const GRID_TOLERANCE: f32 = 1e-3;
+
+pub(crate) fn has_real_weights(graph: &Graph, node: &Node) -> bool {
+    let is_real =
+        |position: usize| graph.constant(node.inputs[position]).is_some_and(|data| data.dtype() == DType::F32);
+    node.is_weighted() && is_real(1) && is_real(2) && graph[node.inputs[1]].ty.elements() > 0
+}
+
+/// Whether the node has weights, and an integer form.
+pub(crate) fn can_sum(graph: &Graph, node: &Node) -> bool {
+    has_real_weights(graph, node) && {
+        let [weights, bias] = [1, 2].map(|position| &graph[node.inputs[position]].ty);
+        (weights.shape.len() == 2 || !matches!(node.op, Op::MatMul { .. }))
+            && weights.elements() / bias.elements() <= Integer::MAX_PRODUCTS
+    }
+}
 
 /// The coarsest step of which all the weights are multiples that fit a byte. A quantised model's scales are recovered
 /// so, which also serves where a normalisation was folded into them.

@@ -7,7 +7,7 @@ use tenon_ir::count;
 
 use crate::Page;
 use crate::check::{device_class, hardware_figure, place_compiled};
-use crate::page::{Basis, Cell, Figure, Table, Tone, Verdict};
+use crate::parts::{Basis, Cell, Figure, Table, Tone, Verdict};
 use crate::view::{Class, Node, View};
 use crate::words::{self, milliseconds, significant};
 

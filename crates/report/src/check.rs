@@ -7,9 +7,9 @@ use tenon::{Device, Engine, Error, Network, Result};
 use tenon_ir::count;
 
 use crate::Page;
-use crate::page::{Basis, Cell, Chart, Figure, Issue, Remark, Table, Tone, Verdict};
+use crate::parts::{Basis, Cell, Chart, Figure, Issue, Remark, Table, Tone, Verdict};
 use crate::view::{Class, Node, View};
-use crate::words::{milliseconds, significant};
+use crate::words::{command, milliseconds, significant};
 
 pub(crate) const PREDICTED: &str = "Predicted from published rules, not tried on a board.";
 
@@ -159,7 +159,7 @@ fn verdict(placement: &dla::Report) -> Verdict {
         some => format!("{layers} in the way, of which `tenon fit` can cure {some}."),
     };
     if let Some(end) = &placement.early_end {
-        let options: Vec<_> = end.outputs.iter().map(|name| format!("`--output {name}`")).collect();
+        let options: Vec<_> = end.outputs.iter().map(|name| format!("`{}`", command(["--output", name]))).collect();
         detail +=
             &format!(" To leave out a tail of {}, add {}.", count(end.layers_left_out, "layer"), options.join(" "));
     }

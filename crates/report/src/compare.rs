@@ -6,7 +6,7 @@ use tenon::compare::{Comparison, Fault, Step};
 use tenon_ir::count;
 
 use crate::Page;
-use crate::page::{Bar, Basis, Cell, Chart, Figure, Issue, Remark, Table, Tone, Verdict};
+use crate::parts::{Bar, Basis, Cell, Chart, Figure, Issue, Remark, Table, Tone, Verdict};
 use crate::pictures::Pictures;
 use crate::view::{Class, View};
 use crate::words;
@@ -102,10 +102,7 @@ fn verdict(comparison: &Comparison, run: &Run) -> Verdict {
         let detail = format!("Rounding explains the error in {}.", count(comparison.steps.len(), "step"));
         return Verdict::new(Tone::Good, "Matches", detail, BASIS);
     };
-    let place = match &suspects[..] {
-        [first, .., last] => format!("one of {} layers, from `{first}` to `{last}`", suspects.len()),
-        only => format!("`{}`", only.concat()),
-    };
+    let place = words::suspects(suspects);
     let judged = if run.is_other_side { "The other side" } else { "The engine" };
     let detail = format!("{judged} first goes wrong in {place}. It shows in the tensor `{tensor}`.");
     Verdict::new(Tone::Bad, "Does not match", detail, BASIS)

@@ -9,7 +9,7 @@ use tenon_ir::{count, list_names};
 
 use crate::Page;
 use crate::check::{PREDICTED, place, placed_view, remark, time_chart};
-use crate::page::{Basis, Cell, Chart, Figure, Issue, Remark, Table, Tone, Verdict};
+use crate::parts::{Basis, Cell, Chart, Figure, Issue, Remark, Table, Tone, Verdict};
 use crate::view::{Class, View};
 use crate::words::{self, large, significant};
 
@@ -106,7 +106,7 @@ fn verdict(fit: &Fit) -> Verdict {
 }
 
 fn operations(Change { before, after }: Change<u64>) -> String {
-    format!("{} → {}", large(before), large(after))
+    format!("{} → {}", large(before as f64), large(after as f64))
 }
 
 fn time(Change { before, after }: Change<f64>) -> String {
@@ -151,11 +151,12 @@ fn rewrite_table(before: &View, fit: &Fit) -> Table {
 
 fn file_table(fit: &Fit, paths: &[PathBuf]) -> Table {
     let row = |(part, path): (&Part, &PathBuf)| {
-        // An equals sign needs no quotes in an argument.
-        let quote = |word: &String| Vec::from_iter(word.split('=').flat_map(shlex::try_quote)).join("=");
-        let command = Vec::from_iter(part.trtexec(path).iter().map(quote)).join(" ");
         let device = if part.device == Placement::Dla { "DLA" } else { "GPU or CPU" };
-        [Cell::Code(path.display().to_string()), Cell::Text(device.into()), Cell::Code(command)]
+        [
+            Cell::Code(path.display().to_string()),
+            Cell::Text(device.into()),
+            Cell::Code(words::command(part.trtexec(path))),
+        ]
     };
     Table::new("Files", None, ["File", "For", "Build it with"], fit.parts.iter().zip(paths).map(row))
 }

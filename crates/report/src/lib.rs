@@ -8,9 +8,10 @@ mod compare;
 mod fit;
 mod html;
 mod page;
+mod parts;
 mod pictures;
 mod view;
-mod words;
+pub mod words;
 
 pub use bench::{StepTime, Timings, bench, bench_loadable};
 pub use check::{check, check_compiled};

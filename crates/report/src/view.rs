@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 use tenon_ir::{Attribute, OperandForm, SourceLayer, SourceOperand, format_shape};
 
-use crate::page::{Bar, Basis, Cell, Chart, Issue, Remark};
+use crate::parts::{Bar, Basis, Cell, Chart, Issue, Remark};
 use crate::words;
 
 /// A longer list is data, and no setting.

@@ -6,7 +6,32 @@ use tenon::dla::{self, Certainty, Cure, Finding, Grade};
 use tenon_ir::{count, some_names};
 
 use super::page::{Page, group};
-use super::text::Detail;
+
+/// How many of each kind stand for the rest.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Detail {
+    pub names: usize,
+    /// For each rule.
+    pub messages: usize,
+    pub subgraphs: usize,
+    pub has_help: bool,
+}
+
+impl Detail {
+    pub const FULL: Self = Self { names: usize::MAX, messages: usize::MAX, subgraphs: usize::MAX, has_help: true };
+    /// Even the last names every rule that is broken.
+    pub const SHORTER: [Self; 5] = [
+        Self { names: 4, messages: 6, subgraphs: 5, has_help: true },
+        Self { names: 3, messages: 3, subgraphs: 2, has_help: true },
+        Self { names: 3, messages: 2, subgraphs: 1, has_help: true },
+        Self { names: 2, messages: 1, subgraphs: 1, has_help: true },
+        Self { names: 2, messages: 1, subgraphs: 1, has_help: false },
+    ];
+
+    pub fn is_full(self) -> bool {
+        self == Self::FULL
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Located<'a> {

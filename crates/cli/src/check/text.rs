@@ -2,8 +2,9 @@
 
 use tenon::dla::{self, Cure, Direction, Placement};
 use tenon_ir::{count, format_shape, some_names};
+use tenon_report::words::command;
 
-use super::findings;
+use super::findings::{self, Detail};
 use super::page::{Page, any_of, group};
 use crate::describe::Report;
 
@@ -11,32 +12,6 @@ pub const BASIS: &str = "predicted from published rules, not tried on a board";
 
 /// What a screen of 50 lines leaves, after the heading, the estimate and the verdict.
 const HEIGHT: usize = 37;
-
-/// How many of each kind stand for the rest.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Detail {
-    pub names: usize,
-    /// For each rule.
-    pub messages: usize,
-    pub subgraphs: usize,
-    pub has_help: bool,
-}
-
-impl Detail {
-    const FULL: Self = Self { names: usize::MAX, messages: usize::MAX, subgraphs: usize::MAX, has_help: true };
-    /// Even the last names every rule that is broken.
-    const SHORTER: [Self; 5] = [
-        Self { names: 4, messages: 6, subgraphs: 5, has_help: true },
-        Self { names: 3, messages: 3, subgraphs: 2, has_help: true },
-        Self { names: 3, messages: 2, subgraphs: 1, has_help: true },
-        Self { names: 2, messages: 1, subgraphs: 1, has_help: true },
-        Self { names: 2, messages: 1, subgraphs: 1, has_help: false },
-    ];
-
-    pub fn is_full(self) -> bool {
-        self == Self::FULL
-    }
-}
 
 pub fn describe(report: &mut Report, placement: &dla::Report, in_full: bool) {
     let [on_dla, on_gpu, folded] = [Placement::Dla, Placement::Gpu, Placement::Folded].map(|it| placement.count(it));
@@ -139,13 +114,9 @@ pub fn verdict(report: &mut Report, placement: &dla::Report) {
     }
     page.add_to(report);
     if let Some(end) = &placement.early_end {
-        let options: Vec<_> = end.outputs.iter().map(|name| format!("--output {}", quoted(name))).collect();
+        let options = command(end.outputs.iter().flat_map(|name| ["--output", name]));
         let tail = count(end.layers_left_out, "layer");
         // On one line, to be copied.
-        report.field("help", format!("to leave out a tail of {tail}, add {}", options.join(" ")));
+        report.field("help", format!("to leave out a tail of {tail}, add {options}"));
     }
-}
-
-fn quoted(name: &str) -> String {
-    shlex::try_quote(name).map_or_else(|_| name.into(), String::from)
 }

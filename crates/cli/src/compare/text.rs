@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tenon::compare::{Comparison, Fault, Step};
 use tenon_ir::{count, some_names};
+use tenon_report::words;
 
 use super::Side;
 use crate::describe::Report;
@@ -42,14 +43,10 @@ pub(super) fn add(report: &mut Report, comparison: &Comparison, side: Side, show
         .field("mismatch", format!("{whose} is wrong in {} of {all}, first at the tensor `{tensor}`", failing.count()));
     let is_fused = side == Side::Engine && suspects.len() <= LONGEST_FUSION;
     match &suspects[..] {
-        [only] => report.field("layer", format!("`{only}`")),
-        [first, rest @ ..] if is_fused => {
+        [first, rest @ ..] if is_fused && !rest.is_empty() => {
             report.field("layer", format!("`{first}`, or {} with it", some_names(rest, LONGEST_FUSION)));
         }
-        _ => report.field(
-            "layer",
-            format!("one of {}, from `{}` to `{}`", suspects.len(), suspects[0], suspects[suspects.len() - 1]),
-        ),
+        _ => report.field("layer", words::suspects(suspects)),
     }
     symptoms.iter().for_each(|symptom| report.field("error", &symptom.message));
     if let Some(next) = report.json.get("bundle").map(|bundle| bundle["next_prefix"].as_u64()) {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use tenon::Port;
 use tenon::dla::{Change, Cure, Fit, Part, Placement, Precision, Rewrite};
 use tenon_ir::{count, some_names};
+use tenon_report::words::{command, large};
 
 use crate::check::page::group;
 use crate::check::text::BASIS;
@@ -122,7 +123,7 @@ fn part(report: &mut Report, part: &Part, path: &Path, is_one_of_several: bool, 
     } else {
         report.field("saved", saved);
     }
-    report.field("build", part.trtexec(path).iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" "));
+    report.field("build", command(part.trtexec(path)));
     for reason in part.fallback_reasons().iter().take(shown) {
         report.field("", format!("--allowGPUFallback is there because {reason}"));
     }
@@ -185,19 +186,4 @@ fn change(change: Change<f64>, spell: fn(f64) -> String) -> String {
 fn small(number: f64) -> String {
     let decimals = [100.0, 10.0, 1.0].iter().filter(|&&limit| number < limit).count();
     format!("{number:.decimals$}")
-}
-
-fn large(number: f64) -> String {
-    match [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|&(unit, _)| number >= unit) {
-        Some((unit, prefix)) => format!("{}{prefix}", small(number / unit)),
-        None => number.to_string(),
-    }
-}
-
-/// For a POSIX shell.
-fn quoted(word: &str) -> String {
-    match word.chars().all(|it| it.is_ascii_alphanumeric() || "-_=.,:/+@".contains(it)) {
-        true => word.into(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
 }

@@ -128,5 +128,5 @@ pub fn failed_build(cause: Error) -> Error {
 
 /// Six significant digits, as C++ prints them, but never with an exponent.
 pub fn figure(value: f64) -> String {
-    format!("{value:.5e}").parse().unwrap_or(value).to_string()
+    tenon_report::words::significant(value, 6)
 }

@@ -79,8 +79,7 @@ fn the_command_for_the_board_follows_the_target() {
         text.split_once("build").unwrap().1.to_owned()
     };
     let orin = command("--target orin --precision int8 --memory-pool dlaSRAM:0.5 -o it's.onnx");
-    for words in [r"'--onnx=it'\''s.onnx'", "--int8", "int8:dla_hwc4", "--memPoolSize=dlaSRAM:0.5", "the GPU reshapes"]
-    {
+    for words in [r#"--onnx="it's.onnx""#, "--int8", "int8:dla_hwc4", "--memPoolSize=dlaSRAM:0.5", "the GPU reshapes"] {
         assert!(orin.contains(words), "no `{words}` in: {orin}");
     }
     let first = command("--target xavier@5.0 --output fc -o m.onnx");

@@ -33,10 +33,10 @@ pub fn ways<'a>(original: &'a Original, net: &Net, node: &'a Node) -> Vec<Way<'a
     }
     let most = most(&filter).unwrap_or(one_row).clamp(1, limits.extent);
     // A dense layer with a kernel reads the picture that was flattened.
-    let x = if original.graph.shape(x)[1] == depth { x } else { pictures::root(original, x) };
+    let x = if original.graph.shape(x)[1] == depth { x } else { original.root(x) };
     vec![Way::new("compute its input in bands of channels", move |net| {
         let band = |net: &mut Net, range| band(original, net, x, range, MAX_STEPS);
-        in_bands(net, &filter, [depth, most], &band, Net::filter).and_then(|y| pictures::restore(net, y, node.output))
+        in_bands(net, &filter, [depth, most], &band, Net::filter).and_then(|y| net.restore(y, node.output))
     })]
 }
 
@@ -62,7 +62,7 @@ pub fn partial_way<'a>(original: &'a Original, net: &Net, node: &'a Node) -> Opt
             parts.push(whole.or_else(|| in_bands(net, &part, [shape[1], most], &slice, Net::filter))?);
         }
         let y = if let [only] = parts[..] { only } else { net.force(Op::Concat { axis: 1 }, &parts)? };
-        pictures::restore(net, y, node.output)
+        net.restore(y, node.output)
     }))
 }
 
@@ -72,7 +72,7 @@ fn filter_of(original: &Original, node: &Node) -> Option<Filter> {
 
 /// The shape of a picture, or of a matrix as one, among tensors of this rank.
 fn lifted(original: &Original, x: ValueId, rank: usize) -> Option<[usize; 4]> {
-    let shape = pictures::with_rank(original.graph, x, rank);
+    let shape = original.shape_with_rank(x, rank);
     if rank == 2 { pictures::as_picture(&shape) } else { shape.try_into().ok() }
 }
 

@@ -7,7 +7,6 @@ use tenon_ir::{DType, Node, Op, ValueId};
 use super::filter::{Axis, Filter, element};
 use super::net::{Made, Net, Shared, Way, accepts};
 use super::original::Original;
-use super::pictures::{restore, root, with_rank};
 
 /// For each axis of NHWC, its place in NCHW.
 const TO_NHWC: [usize; 4] = [0, 2, 3, 1];
@@ -22,15 +21,15 @@ pub fn ways<'a>(original: &'a Original, net: &Net, node: &'a Node) -> Option<Way
     let (last, way) = match &node.op {
         Op::Transpose { order } if *order == TO_NCHW => (x, Way::new(what, move |net| planar(original, net, x))),
         Op::Reduce { .. } if is_pixel(original, y) => {
-            (x, Way::new(what, move |net| planar(original, net, y).and_then(|pixel| restore(net, pixel, y))))
+            (x, Way::new(what, move |net| planar(original, net, y).and_then(|pixel| net.restore(pixel, y))))
         }
         Op::MatMul { .. } if graph.shape(x).len() == 2 => {
-            let last = root(original, x);
+            let last = original.root(x);
             let &[batch, height, width, _] = graph.shape(last) else { return None };
             let filter = product(original, node, [height, width], [1, 1]).filter(|_| batch == graph.shape(x)[0])?;
             let way = Way::new("write it as a convolution with reordered weights", move |net| {
                 let picture = planar(original, net, last)?;
-                net.filter(picture, &filter).and_then(|vector| restore(net, vector, y))
+                net.filter(picture, &filter).and_then(|vector| net.restore(vector, y))
             });
             (last, way)
         }
@@ -92,7 +91,7 @@ fn planar_op(op: &Op) -> Option<Op> {
 /// A value of a stretch, or a constant that one reads, in NCHW.
 fn planar(original: &Original, net: &mut Net, x: ValueId) -> Made {
     let graph = original.graph;
-    let [batch, height, width, depth] = with_rank(graph, x, 4)[..] else { return None };
+    let [batch, height, width, depth] = original.shape_with_rank(x, 4)[..] else { return None };
     if let Some(data) = graph.constant(x) {
         let (data, pixels) = (Some(data).filter(|data| data.dtype() == DType::F32)?, height * width);
         let source = |i: usize| (i / pixels / depth * pixels + i % pixels) * depth + i / pixels % depth;

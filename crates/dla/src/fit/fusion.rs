@@ -36,7 +36,7 @@ pub fn ways<'a>(original: &'a Original, net: &Net, node: &'a Node) -> Vec<Way<'a
     let whole = fused(original, node.output, MAX_STEPS).filter(|fused| fused.steps.len() > 1);
     let whole = whole.map(|Fused { input, filter, layers, steps }| {
         let build = move |net: &mut Net| {
-            pictures::apply(original, net, input, &filter).and_then(|y| pictures::restore(net, y, node.output))
+            pictures::apply(original, net, input, &filter).and_then(|y| net.restore(y, node.output))
         };
         Way::new(what, move |net| net.on_behalf_of(&layers, &build)).saving(original.saving(node, &steps))
     });

@@ -283,6 +283,12 @@ impl Net {
         if let [only] = parts[..] { Some(only) } else { self.place(Op::Concat { axis: 1 }, &parts) }
     }
 
+    /// Gives a picture the shape of one of the original's values.
+    pub fn restore(&mut self, y: ValueId, like: ValueId) -> Made {
+        let shape = self.graph.shape(like).to_vec();
+        if self.graph.shape(y) == shape { Some(y) } else { self.force(Op::Reshape { shape }, &[y]) }
+    }
+
     fn name(&self, role: &str) -> String {
         match self.layers.first() {
             Some(layer) => format!("{}/{role}", self.graph.source.layers[layer.0].name),

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tenon_ir::{Graph, Node, ValueId};
+use tenon_ir::{Graph, Node, Op, ValueId};
 
 pub struct Original<'a> {
     pub graph: &'a Graph,
@@ -32,6 +32,18 @@ impl<'a> Original<'a> {
 
     pub fn producer(&self, value: ValueId) -> Option<&'a Node> {
         Some(&self.graph.nodes[self.producers[value.0]?])
+    }
+
+    /// The value before any reshapes.
+    pub fn root(&self, x: ValueId) -> ValueId {
+        let earlier = |&x: &ValueId| Some(self.producer(x).filter(|it| matches!(it.op, Op::Reshape { .. }))?.inputs[0]);
+        std::iter::successors(Some(x), earlier).last().unwrap_or(x)
+    }
+
+    /// The shape as it is broadcast, with leading extents of 1.
+    pub fn shape_with_rank(&self, x: ValueId, rank: usize) -> Vec<usize> {
+        let shape = self.graph.shape(x);
+        [&vec![1; rank.saturating_sub(shape.len())], shape].concat()
     }
 
     /// In running order.

@@ -18,21 +18,20 @@ pub fn ways<'a>(original: &'a Original, node: &'a Node) -> Vec<Way<'a>> {
     if node.inputs.iter().any(|&x| graph[x].ty.dtype != DType::F32 || graph[x].ty.elements() == 0) {
         return Vec::new();
     }
-    let restore = move |net: &mut Net, y| restore(net, y, node.output);
     let way = match &node.op {
         Op::MatMul { .. } => Way::new(AS_CONVOLUTION, move |net| {
-            apply(original, net, x, &dense(original, node)?).and_then(|y| restore(net, y))
+            apply(original, net, x, &dense(original, node)?).and_then(|y| net.restore(y, node.output))
         }),
         Op::Reshape { .. } if shape.len() == 4 && graph.shape(x).len() != 4 => {
             Way::new(AS_PICTURE, move |net| view(original, net, x, shape.try_into().ok()?))
         }
         Op::Reshape { .. } if original.is_output(node.output) && !is_unit_reshape(graph.shape(x), shape) => {
             Way::new("flatten it in 4 dimensions", move |net| {
-                view(original, net, x, as_picture(shape)?).and_then(|y| restore(net, y))
+                view(original, net, x, as_picture(shape)?).and_then(|y| net.restore(y, node.output))
             })
         }
         _ if shape.len() != 4 => {
-            Way::new(AS_PICTURE, move |net| lift(original, net, node).and_then(|y| restore(net, y)))
+            Way::new(AS_PICTURE, move |net| lift(original, net, node).and_then(|y| net.restore(y, node.output)))
         }
         _ => return Vec::new(),
     };
@@ -53,14 +52,8 @@ pub fn as_picture(shape: &[usize]) -> Option<[usize; 4]> {
     }
 }
 
-/// The value before any reshapes.
-pub fn root(original: &Original, x: ValueId) -> ValueId {
-    let earlier = |&x: &ValueId| Some(original.producer(x).filter(|it| matches!(it.op, Op::Reshape { .. }))?.inputs[0]);
-    std::iter::successors(Some(x), earlier).last().unwrap_or(x)
-}
-
 pub fn view(original: &Original, net: &mut Net, x: ValueId, shape: [usize; 4]) -> Made {
-    let (root, graph) = (root(original, x), original.graph);
+    let (root, graph) = (original.root(x), original.graph);
     let picture = match graph.shape(root) {
         &[batch, _, _, depth] if shape == [batch, depth, 1, 1] && channels_last::is_pixel(original, root) => {
             net.force(Op::Reshape { shape: shape.into() }, &[root])?
@@ -78,7 +71,7 @@ pub fn dense(original: &Original, node: &Node) -> Option<Filter> {
     let (&[batch @ (1..), length], &[_, outputs @ (1..)]) = (graph.shape(x), graph.shape(node.output)) else {
         return None;
     };
-    let [height, width] = match *graph.shape(root(original, x)) {
+    let [height, width] = match *graph.shape(original.root(x)) {
         [pictures, _, height, width] if pictures == batch => [height, width],
         [sequences, _, width] if sequences == batch => [1, width],
         _ => [1, 1],
@@ -111,12 +104,6 @@ pub fn apply(original: &Original, net: &mut Net, x: ValueId, filter: &Filter) ->
     net.filter(picture, filter)
 }
 
-/// Gives a picture the shape of one of the original's values.
-pub fn restore(net: &mut Net, y: ValueId, like: ValueId) -> Made {
-    let shape = net.graph.shape(like).to_vec();
-    if net.graph.shape(y) == shape { Some(y) } else { net.force(Op::Reshape { shape }, &[y]) }
-}
-
 fn lift(original: &Original, net: &mut Net, node: &Node) -> Made {
     let (graph, rank) = (original.graph, original.graph.shape(node.output).len());
     let moved = |axis: usize| if axis == 2 { 3 } else { axis };
@@ -133,7 +120,7 @@ fn lift(original: &Original, net: &mut Net, node: &Node) -> Made {
         _ => return None,
     };
     let mut operand = |&x: &ValueId| {
-        let shape = as_picture(&with_rank(graph, x, rank))?;
+        let shape = as_picture(&original.shape_with_rank(x, rank))?;
         match graph.constant(x) {
             Some(data) => net.constant(&shape, |index| element(data, index)),
             None => view(original, net, x, shape),
@@ -141,8 +128,4 @@ fn lift(original: &Original, net: &mut Net, node: &Node) -> Made {
     };
     let inputs: Vec<_> = node.inputs.iter().map(&mut operand).collect::<Option<_>>()?;
     net.op(op, &inputs)
-}
-
-pub fn with_rank(graph: &Graph, x: ValueId, rank: usize) -> Vec<usize> {
-    [&vec![1; rank.saturating_sub(graph.shape(x).len())], graph.shape(x)].concat()
 }

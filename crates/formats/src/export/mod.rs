@@ -1,5 +1,6 @@
 //! Writes a graph as an ONNX model, in the plainest operators that the chosen opset has.
 
+mod bounds;
 mod dense;
 mod elementwise;
 mod idioms;

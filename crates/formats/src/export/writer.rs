@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use tenon_ir::{DType, Error, Graph, Result, Scalar, Tensor, TensorType, ValueId};
 
-use super::indexing::{self, Bounds};
+use super::bounds::{Bounds, bounds};
 use super::proto::{self, Attribute};
 
 /// A tensor of the ONNX model.
@@ -73,7 +73,7 @@ pub fn inexpressible(what: impl std::fmt::Display) -> Error {
 
 impl<'a> Writer<'a> {
     pub fn new(graph: &'a Graph, opset: u32) -> Self {
-        Self { graph, opset, bounds: indexing::bounds(graph), draft: RefCell::default() }
+        Self { graph, opset, bounds: bounds(graph), draft: RefCell::default() }
     }
 
     pub fn finish(self) -> Draft {

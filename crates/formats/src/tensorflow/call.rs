@@ -3,7 +3,7 @@
 use tenon_ir::{Binary, DType, Reduction, Result, Tensor, Unary};
 
 use super::layout::{Laid, Net};
-use super::model::{Node, dtype_named};
+use super::node::{Node, dtype_named};
 use super::steps::{self, Formula};
 use crate::attributes::{Attributes, required};
 use crate::lower::to_sizes;

@@ -8,7 +8,8 @@ use tenon_ir::{
 
 use super::call::{Call, Lowering, Operand};
 use super::layout::{Laid, Layout, Net};
-use super::model::{Contents, Edge, Format, Model, Node};
+use super::model::{Format, Model};
+use super::node::{Contents, Edge, Node};
 use super::schedule::Schedule;
 use crate::ImportOptions;
 use crate::options::PictureGuess;

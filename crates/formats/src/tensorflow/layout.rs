@@ -5,7 +5,6 @@ use std::ops::{Deref, DerefMut};
 
 use tenon_ir::{Graph, LayerId, MAX_RANK, Output, Result, Source, ValueId, format_shape};
 
-use super::steps::{Origin, positions};
 use crate::lower::{Builder, resolve_axis};
 use crate::refusals::misfit;
 
@@ -75,6 +74,37 @@ impl Laid {
     pub fn place(self, axis: i64) -> Result<usize> {
         Ok(self.layout[resolve_axis(axis, self.rank())?])
     }
+}
+
+/// What a value was made from, where a later layer can do better by starting from that. The value is still computed
+/// in the plain way, for any other reader, and is dead code if there is none.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    /// A matrix with one row per picture, in the file's order.
+    Flattened(Laid),
+    Spread(Spread),
+    /// A dense, unpadded convolution of a spread picture.
+    Convolved {
+        spread: Spread,
+        weights: ValueId,
+        groups: usize,
+        layer: LayerId,
+    },
+}
+
+/// The operands of a SpaceToBatchND.
+#[derive(Clone, Copy)]
+pub(super) struct Spread {
+    pub picture: Laid,
+    pub block: [usize; 2],
+    pub margins: [[usize; 2]; 2],
+}
+
+/// The inverse of a permutation: where each number stands in it.
+pub(super) fn positions(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(position, &number)| inverse[number] = position);
+    inverse
 }
 
 /// A [`Builder`] that also knows layouts.

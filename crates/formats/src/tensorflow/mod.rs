@@ -7,6 +7,7 @@ mod graphdef;
 mod import;
 mod layout;
 mod model;
+mod node;
 mod schedule;
 mod signature;
 mod steps;

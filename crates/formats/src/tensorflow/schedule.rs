@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use tenon_ir::{Error, Result};
 
-use super::model::{Contents, Edge, Model, Node};
+use super::model::Model;
+use super::node::{Contents, Edge, Node};
 use super::not_frozen;
 use crate::options::unknown_output;
 use crate::refusals::unsupported;

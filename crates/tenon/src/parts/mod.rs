@@ -19,7 +19,7 @@ pub(crate) use options::{DlaOptions, check_core};
 pub use query::Support;
 pub(crate) use runner::PartsRunner;
 
-use crate::dla::DlaInfo;
+use crate::info::DlaInfo;
 use crate::{Builder, Context, Engine};
 
 /// One variant of an engine.

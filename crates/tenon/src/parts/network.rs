@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use tenon_dla::Placement;
 use tenon_dla_rules::{Hardware, Target};
 use tenon_ir::{Error, Graph, LayerId, Node, Output, Result, ValueId, count, verify};
 use tenon_runtime::dla::Settings;
 use tenon_runtime::engine_file::Durable;
 use tenon_runtime::{Device, Precision, Variant};
 
-use crate::dla::{FitOptions, Part, Placement};
+use crate::fit::{FitOptions, Part};
 use crate::int8::{self, Scales};
 use crate::precisions::match_layers;
 use crate::{Builder, Network, fit};
@@ -110,7 +111,7 @@ fn fitted_graph(
     scales: Option<Scales>,
 ) -> Result<Option<(Graph, Option<Scales>)>> {
     let precision =
-        if precision == Precision::Int8 { crate::dla::Precision::Int8 } else { crate::dla::Precision::Fp16 };
+        if precision == Precision::Int8 { tenon_dla_rules::Precision::Int8 } else { tenon_dla_rules::Precision::Fp16 };
     let options = scales.iter().cloned().fold(FitOptions::new().split(true), FitOptions::scales);
     let fit = network.fit(board, precision, options)?;
     if fit.parts.is_empty() {

@@ -9,8 +9,8 @@ use tenon_runtime::engine_file::{Disposable, Durable};
 use tenon_runtime::{Device, Progress, StepInfo, Variant};
 
 use super::{Chain, Part};
-use crate::dla::DlaInfo;
 use crate::engine::Planned;
+use crate::info::DlaInfo;
 use crate::{Builder, Engine};
 
 impl Builder {

@@ -12,7 +12,8 @@ use prost::Message;
 use tenon_ir::{Attribute, DType, Result, Tensor, TensorType};
 
 use super::damaged;
-use super::model::{Contents, Edge, Format, Model, Node, declare, dtype_named};
+use super::model::{Format, Model};
+use super::node::{Contents, Edge, Node, declare, dtype_named};
 use crate::lower::to_sizes;
 use crate::refusals::invalid;
 use proto::Value;

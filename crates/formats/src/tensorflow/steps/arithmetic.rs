@@ -2,10 +2,10 @@
 
 use tenon_ir::{Binary, Op, Reduction, Result, Unary, ValueId};
 
-use super::{Origin, drop_axes};
+use super::drop_axes;
 use crate::lower::resolve_axes;
 use crate::refusals::misfit;
-use crate::tensorflow::layout::{Laid, Layout, Net};
+use crate::tensorflow::layout::{Laid, Layout, Net, Origin};
 
 /// A function of one element that takes several operators.
 pub type Formula = fn(&mut Net, ValueId) -> Result<ValueId>;

@@ -2,10 +2,10 @@
 
 use tenon_ir::{Result, SliceRange, format_shape};
 
-use super::{Origin, Spread, pad};
+use super::pad;
 use crate::lower::{Padding, Sliding};
 use crate::refusals::misfit;
-use crate::tensorflow::layout::{Laid, Layout, Net};
+use crate::tensorflow::layout::{Laid, Layout, Net, Origin, Spread};
 
 pub fn depth_to_space(net: &mut Net, x: Laid, block: usize) -> Result<Laid> {
     let shape = net.shape(x.value);

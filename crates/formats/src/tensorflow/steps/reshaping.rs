@@ -2,10 +2,9 @@
 
 use tenon_ir::{DType, Result, Scalar, Tensor, TensorType, format_shape};
 
-use super::{Origin, positions};
 use crate::lower::{resolve_axes, resolve_axis, to_size};
 use crate::refusals::{invalid, misfit};
-use crate::tensorflow::layout::{Laid, Layout, Net};
+use crate::tensorflow::layout::{Laid, Layout, Net, Origin, positions};
 
 /// One extent may be -1, which takes whatever the others leave.
 pub fn reshape_to(net: &mut Net, x: Laid, target: &[i64]) -> Result<Laid> {

@@ -2,10 +2,9 @@
 
 use tenon_ir::{Lrn, Op, PoolKind, Result, ValueId, format_shape};
 
-use super::Origin;
 use crate::lower::{Padding, Sliding, to_size};
 use crate::refusals::{invalid, misfit};
-use crate::tensorflow::layout::{Laid, Layout, Net};
+use crate::tensorflow::layout::{Laid, Layout, Net, Origin};
 
 pub const SAME: Padding = Padding::Same { odd_pixel_first: false };
 
