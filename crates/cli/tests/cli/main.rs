@@ -15,6 +15,7 @@ mod html;
 mod inputs;
 mod int8;
 mod loadables;
+mod manual;
 #[cfg(target_os = "linux")]
 mod nothing_lost;
 mod nvidia;
