@@ -15,14 +15,18 @@ use crate::options::ModelOptions;
 use crate::{console, open, placement};
 
 /// The errors that an intact model and a correct command line can still meet.
-const OBSTACLES: [&str; 12] = [
+const OBSTACLES: [&str; 16] = [
     "input.dynamic",
     "input.type",
     "layer.attribute",
     "layer.input",
     "layer.unsupported",
+    "limit.expansion",
+    "limit.nodes",
     "limit.rank",
     "limit.size",
+    "limit.tensor",
+    "limit.work",
     "onnx.operator",
     "onnx.opset",
     "shape",

@@ -54,13 +54,18 @@ impl fmt::Display for DType {
 }
 
 /// A Rust number that tensors can hold.
-pub trait Element: bytemuck::Pod + Send + Sync {
+pub trait Element: sealed::Plain + Copy + Send + Sync {
     const DTYPE: DType;
+}
+
+/// Keeps another crate's trait out of the stable interface.
+mod sealed {
+    pub trait Plain: bytemuck::Pod {}
 }
 
 macro_rules! elements {
     ($($number:ty => $dtype:ident),*) => {
-        $(impl Element for $number { const DTYPE: DType = DType::$dtype; })*
+        $(impl Element for $number { const DTYPE: DType = DType::$dtype; } impl sealed::Plain for $number {})*
     };
 }
 elements!(f16 => F16, bf16 => BF16, f32 => F32, f64 => F64, i8 => I8, i16 => I16, i32 => I32, i64 => I64,

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use crate::printable;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Whose fault an error is.
@@ -102,17 +104,20 @@ impl Error {
     }
 }
 
+/// Safe for a terminal, whatever names a file holds. The fields keep the names as they are.
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "error[{}]: ", self.code)?;
         if let Some(file) = &self.file {
-            write!(f, "{}: ", file.display())?;
+            write!(f, "{}: ", printable(&file.to_string_lossy()))?;
         }
         if let Some(layer) = &self.layer {
-            write!(f, "layer `{layer}`: ")?;
+            write!(f, "layer `{}`: ", printable(layer))?;
         }
-        write!(f, "{}", self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+        // tenon indents its own further lines; any other line break is part of a name.
+        let lines = |text: &str| Vec::from_iter(text.split("\n  ").map(printable)).join("\n  ");
+        f.write_str(&lines(&self.message))?;
+        self.help.iter().try_for_each(|help| write!(f, "\n  help: {}", lines(help)))
     }
 }
 

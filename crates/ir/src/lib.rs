@@ -1,12 +1,14 @@
 //! What every other crate speaks: tensors, a small closed set of operators, graphs and diagnostics.
 
 mod custom;
+mod demand;
 mod dtype;
 mod error;
 pub mod file;
 mod graph;
 mod grid;
 mod infer;
+pub mod limits;
 mod mapping;
 mod op;
 pub mod results;
@@ -17,6 +19,7 @@ mod verify;
 mod words;
 
 pub use custom::{CudaKernel, Custom, CustomLayer, CustomLayers, LayerBuffers, LayerCall, LayerError};
+pub use demand::Demand;
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Diagnostic, Error, ErrorKind, Result};
 pub use graph::{Graph, LayerId, Node, Output, OutputRole, Value, ValueId};
@@ -26,4 +29,4 @@ pub use op::*;
 pub use source::{Attribute, OperandForm, Source, SourceLayer, SourceOperand};
 pub use tensor::{MAX_ELEMENTS, MAX_RANK, Tensor, TensorType, format_shape};
 pub use verify::verify;
-pub use words::{count, list_names, some_names};
+pub use words::{count, list_names, printable, some_names};

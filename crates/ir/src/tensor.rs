@@ -80,12 +80,15 @@ impl<T: Element> AsRef<[u8]> for Owned<T> {
 impl Tensor {
     /// Fails unless `values` has exactly as many elements as `shape`.
     pub fn new<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self> {
-        Self::from_bytes(T::DTYPE, shape, Bytes::from_owner(Owned(values)))
+        Self::from_bytes(T::DTYPE, shape, Owned(values))
     }
 
     /// Takes little-endian elements, which need not be aligned.
-    pub fn from_bytes(dtype: DType, shape: &[usize], data: impl Into<Bytes>) -> Result<Self> {
-        let (ty, data) = (TensorType::new(dtype, shape), data.into());
+    pub fn from_bytes(dtype: DType, shape: &[usize], data: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
+        Self::checked(TensorType::new(dtype, shape), Bytes::from_owner(data))
+    }
+
+    fn checked(ty: TensorType, data: Bytes) -> Result<Self> {
         ty.check_limits()?;
         if data.len() != ty.bytes() {
             let message = format!("{ty} takes {} bytes, but {} were given", ty.bytes(), data.len());
@@ -144,7 +147,7 @@ impl Tensor {
     }
 
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
-        Self::from_bytes(self.dtype(), shape, self.data.clone())
+        Self::checked(TensorType::new(self.dtype(), shape), self.data.clone())
     }
 
     pub fn cast(&self, dtype: DType) -> Self {

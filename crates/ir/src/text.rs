@@ -17,7 +17,10 @@ use ron::extensions::Extensions;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{DType, Error, Graph, Node, Output, OutputRole, Result, Scalar, Tensor, TensorType, ValueId, verify};
+use crate::limits::Limit;
+use crate::{
+    DType, Demand, Error, Graph, Node, Output, OutputRole, Result, Scalar, Tensor, TensorType, ValueId, verify,
+};
 
 /// Writes the data of constants with at most `max_elements` elements. With all of it, [`parse`] gives the graph back.
 pub fn print(graph: &Graph, max_elements: usize) -> String {
@@ -50,7 +53,7 @@ fn notation() -> ron::Options {
 }
 
 fn word(name: &str) -> String {
-    name.replace(|c: char| c.is_whitespace() || c == ';' || c == '"', "_")
+    name.replace(|c: char| c.is_whitespace() || c.is_control() || c == ';' || c == '"', "_")
 }
 
 fn unique_names(graph: &Graph) -> Vec<String> {
@@ -92,13 +95,14 @@ pub fn parse(text: &str) -> Result<Graph> {
         parser.line(&words).map_err(|cause| Error::input("text", format!("line {}: {cause}", index + 1)))?;
     }
     verify(&parser.graph)?;
-    Ok(parser.graph)
+    Demand::check(&parser.graph).map(|()| parser.graph)
 }
 
 #[derive(Default)]
 struct Parser<'a> {
     graph: Graph,
     names: HashMap<&'a str, ValueId>,
+    constant_bytes: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -119,6 +123,8 @@ impl<'a> Parser<'a> {
         let id = match (body, ty) {
             (["input"], Some(ty)) => self.graph.add_input(bare, ty).map_err(cause)?,
             (["const", data @ ..], Some(ty)) => {
+                self.constant_bytes += ty.bytes();
+                Limit::EXPANSION.check(self.constant_bytes, "the constants").map_err(cause)?;
                 let seed = self.graph.values.len();
                 self.graph.add_constant(bare, parse_constant(data, ty, seed)?)
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Custom, DType, Epilogue, Error, Graph, Node, Op, Output, OutputRole, Result, ValueId, infer};
+use crate::{Custom, DType, Epilogue, Error, Graph, Node, Op, Output, OutputRole, Result, TensorType, ValueId, infer};
 
 /// Reports every fault. Code that is given a verified graph may index it without further checks.
 pub fn verify(graph: &Graph) -> Result<()> {
@@ -67,6 +67,8 @@ fn check_references(graph: &Graph) -> Result<()> {
     if values.any(|id| id.0 >= graph.values.len()) || layers.any(|id| id.0 >= graph.source.layers.len()) {
         return Err(fault("a node refers to a value or layer that does not exist".into()));
     }
+    let operands = graph.source.layers.iter().flat_map(|layer| layer.inputs.iter().chain(&layer.outputs));
+    operands.filter_map(|operand| operand.ty.as_ref()).try_for_each(TensorType::check_limits)?;
     for value in &graph.values {
         value.ty.check_limits()?;
         if value.constant.as_ref().is_some_and(|data| *data.ty() != value.ty) {

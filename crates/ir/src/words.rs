@@ -1,7 +1,26 @@
-//! The words for many things at once.
+//! Names and counts, for people to read.
 
 /// A short list of names ends before it passes this many characters.
 const NAMES_WIDTH: usize = 64;
+
+/// Spells out, in a line that may come from any file, what a terminal would obey rather than show: controls, line
+/// breaks, and the marks that reorder text.
+pub fn printable(line: &str) -> String {
+    let mut shown = String::with_capacity(line.len());
+    for character in line.chars() {
+        match character {
+            '\0'..='\u{1f}'
+            | '\u{7f}'..='\u{9f}'
+            | '\u{61c}'
+            | '\u{200e}'
+            | '\u{200f}'
+            | '\u{2028}'..='\u{202e}'
+            | '\u{2066}'..='\u{2069}' => shown.extend(character.escape_default()),
+            _ => shown.push(character),
+        }
+    }
+    shown
+}
 
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

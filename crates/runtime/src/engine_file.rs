@@ -1,4 +1,4 @@
-//! The engine file. `docs/engines.md` describes the layout.
+//! The engine file. `docs/formats.md` describes the layout.
 //!
 //! The durable part is all that is needed to build the engine again, under named fields. The disposable part only
 //! saves that work: a release that cannot read it, or finds it unsuitable, rebuilds it.
@@ -8,11 +8,11 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tenon_ir::{Error, Result, Tensor, ValueId, verify};
+use tenon_ir::{Demand, Error, Result, Tensor, ValueId, verify};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::self_test::Recipe;
-use crate::{CompiledKernel, Device, LayerPrecisions, Precision, StepInfo, Variant, dla};
+use crate::{CompiledKernel, Device, LayerPrecisions, MAX_BATCH, Precision, StepInfo, Variant, dla};
 
 pub const FORMAT_VERSION: u64 = 1;
 const MAGIC: &[u8; 8] = b"\x89TENON\r\n";
@@ -183,10 +183,18 @@ pub fn read(file: &Bytes) -> Result<(Durable, Option<Disposable>)> {
 }
 
 fn check_variants(variants: &[Variant]) -> Result<()> {
-    let ports = |own: &Variant| (own.graph.inputs.len(), own.graph.results().count());
+    let ports = |Variant { graph, .. }: &Variant| {
+        let port = |name: &String, id: ValueId| (name.clone(), graph[id].ty.dtype);
+        let inputs: Vec<_> = graph.inputs.iter().map(|&id| port(&graph[id].name, id)).collect();
+        (inputs, Vec::from_iter(graph.results().map(|(_, output)| port(&output.name, output.value))))
+    };
     let first = variants.first().ok_or_else(|| damaged("it holds no network"))?;
+    if variants.len() > MAX_BATCH {
+        return Err(damaged("it holds more shapes than any engine can"));
+    }
     for variant in variants {
         verify(&variant.graph)?;
+        Demand::check(&variant.graph)?;
         if ports(variant) != ports(first) || variant.padding.as_ref().is_some_and(|own| !own.suits(&variant.graph)) {
             return Err(damaged("its shapes do not belong together"));
         }

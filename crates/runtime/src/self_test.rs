@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
-use tenon_ir::{DType, Error, ErrorKind, Graph, Node, Op, Result, Scalar, Tensor, TensorType, ValueId};
+use tenon_ir::{DType, Error, ErrorKind, Graph, Node, Op, Result, Scalar, Tensor, TensorType, ValueId, limits};
 use tenon_reference::Operands;
 
 use crate::{Checkpoint, Executor, Plan, Precision, Progress, Report, View};
@@ -80,6 +80,7 @@ pub fn run(
     let checkpoints: Vec<_> = plan.checkpoints.iter().filter(|point| point.value.0 < graph.values.len()).collect();
     let mut known = Known {
         graph,
+        folded: folded_constants(graph, &checkpoints)?,
         producers: graph.producers(),
         snapshots: HashMap::new(),
         reduced: RefCell::default(),
@@ -92,6 +93,7 @@ pub fn run(
     for (position, point) in checkpoints.iter().enumerate() {
         (steps_done..point.steps_done).try_for_each(|step| executor.run_step(step))?;
         steps_done = point.steps_done;
+        limits::check_memory(plan.byte_range(&point.view).len(), "the self-test")?;
         let bytes = executor.read_arena(plan.byte_range(&point.view))?;
         let mut snapshot =
             Snapshot { first: point.view.span().start, view: &point.view, bytes, scale: 2f64.powi(point.shift.into()) };
@@ -114,6 +116,21 @@ pub fn run(
         report(Progress::new("testing against the reference", position + 1, checkpoints.len()));
     }
     Ok(summary)
+}
+
+/// What the passes worked out from constants alone. No step bounds such a chain, so element by element it could
+/// overflow the stack, or take exponential time.
+fn folded_constants(graph: &Graph, checkpoints: &[&Checkpoint]) -> Result<HashMap<ValueId, Tensor>> {
+    let (computed, mut folded) = (HashSet::<_>::from_iter(checkpoints.iter().map(|point| point.value)), HashMap::new());
+    for node in graph.nodes.iter().filter(|node| !computed.contains(&node.output)) {
+        let inputs: Option<Vec<_>> = node.inputs.iter().map(|&id| graph.constant(id).or(folded.get(&id))).collect();
+        if let Some(inputs) = inputs {
+            let ty = &graph[node.output].ty;
+            limits::check_memory(ty.bytes(), "the self-test")?;
+            folded.insert(node.output, tenon_reference::evaluate(node, &inputs, ty)?);
+        }
+    }
+    Ok(folded)
 }
 
 /// A tensor as the engine computed it.
@@ -139,6 +156,7 @@ impl Snapshot<'_> {
 
 struct Known<'a> {
     graph: &'a Graph,
+    folded: HashMap<ValueId, Tensor>,
     producers: Vec<Option<usize>>,
     snapshots: HashMap<ValueId, Snapshot<'a>>,
     /// By value, index and whether jittered. In a fused normalisation, each term of the variance reads the mean.
@@ -196,7 +214,8 @@ impl Known<'_> {
 
     /// The reference's value, with every stored float moved up or down by the share `jitter`.
     fn element(&self, value: ValueId, index: usize, jitter: f64) -> Scalar {
-        let stored = match (self.snapshots.get(&value), self.graph.constant(value)) {
+        let stored = match (self.snapshots.get(&value), self.graph.constant(value).or_else(|| self.folded.get(&value)))
+        {
             (Some(snapshot), _) => snapshot.get(index),
             (None, Some(constant)) => constant.get(index),
             (None, None) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tenon_cpu::InstructionSet;
-use tenon_ir::{CustomLayer, CustomLayers, Error, ErrorKind, Graph, Result, file};
+use tenon_ir::{CustomLayer, CustomLayers, Error, ErrorKind, Graph, Result, file, limits};
 use tenon_runtime::engine_file::{self, Disposable, Durable};
 use tenon_runtime::range::{self, Peak};
 use tenon_runtime::{
@@ -294,6 +294,10 @@ impl Builder {
         gpu_arch: Option<&str>,
         stored: &Disposable,
     ) -> Result<(Planned, Disposable)> {
+        // These devices have no arena, and keep a second copy of what they pass on.
+        for variant in durable.variants.iter().filter(|_| !durable.device.can_host()) {
+            limits::check_memory(2 * variant.graph.peak_bytes(), "a run")?;
+        }
         if let Some(settings) = &durable.dla {
             return self.plan_parts(durable, settings, gpu_arch, stored);
         }

@@ -1,9 +1,7 @@
 //! Weights for a network that has none, the same on every machine.
 
-use tenon_ir::{DType, Error, Result, Tensor, TensorType};
-
-/// A few lines of text can ask for any amount. This is four times what VGG-16 has.
-const MAX_BYTES: usize = 2 << 30;
+use tenon_ir::limits::{self, Limit};
+use tenon_ir::{DType, Result, Tensor, TensorType};
 
 /// What a blob holds if no file gives it.
 #[derive(Clone, Copy)]
@@ -24,22 +22,22 @@ impl Fill {
 }
 
 pub(super) struct Generator {
-    bytes_left: usize,
+    /// A few lines of text can ask for any amount.
+    bytes_made: usize,
 }
 
 impl Generator {
     pub fn new() -> Self {
-        Self { bytes_left: MAX_BYTES }
+        Self { bytes_made: 0 }
     }
 
     /// Seeded by the layer's name, so that a layer keeps its weights when the network is cut or edited.
     pub fn tensor(&mut self, layer: &str, index: usize, shape: &[usize], fill: Fill) -> Result<Tensor> {
         let ty = TensorType::new(DType::F32, shape);
-        let left = ty.check_limits().ok().and_then(|()| self.bytes_left.checked_sub(ty.bytes()));
-        self.bytes_left = left.ok_or_else(|| {
-            Error::input("limit.size", format!("with {ty}, generated weights would pass {} GiB", MAX_BYTES >> 30))
-                .help("check the layer's sizes, or give trained weights with `--weights`")
-        })?;
+        ty.check_limits()?;
+        Limit::EXPANSION.check(self.bytes_made + ty.bytes(), format_args!("with {ty}, the generated weights"))?;
+        limits::check_memory(ty.bytes(), &ty)?;
+        self.bytes_made += ty.bytes();
         let (low, high) = match fill {
             Fill::Weights { fan_in } => {
                 let bound = (3.0 / fan_in.max(1) as f32).sqrt();

@@ -1,12 +1,10 @@
 //! Protobuf's text form, read with no schema, so that the fields of Caffe's many forks reach a proper diagnostic.
 
 use tenon_ir::Result;
+use tenon_ir::limits::Limit;
 
 use super::fields::{Field, Value};
 use super::malformed_at;
-
-/// Caffe's own messages nest four deep.
-const MAX_DEPTH: usize = 32;
 
 /// Bytes that are not text are replaced: they are harmless in a comment, and an error or a missing name elsewhere.
 pub(super) fn decode(bytes: &[u8]) -> String {
@@ -93,9 +91,7 @@ impl<'a> Parser<'a> {
         match self.peek() {
             Some(open @ ('{' | '<')) => {
                 let (line, close) = (self.line, if open == '{' { '}' } else { '>' });
-                if depth == MAX_DEPTH {
-                    return Err(malformed_at(line, format!("blocks are nested more than {MAX_DEPTH} deep")));
-                }
+                Limit::NESTING.check(depth + 1, format_args!("line {line}: the nested blocks"))?;
                 self.eat(open);
                 let fields = self.fields(depth + 1)?;
                 match self.eat(close) {

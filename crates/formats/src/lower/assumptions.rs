@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tenon_ir::{Output, OutputRole, Reduction, Result, Tensor, ValueId};
 
-use super::{Builder, computed, reads_per_element};
+use super::{Builder, computed};
 use crate::refusals::invalid;
 
 /// A larger input is data, such as a picture, and a network fixed to it would be of no use.
@@ -50,7 +50,7 @@ impl Builder {
             let data: Vec<_> =
                 node.inputs.iter().filter_map(|&id| known.get(&id).or(self.graph.constant(id))).collect();
             let ty = &self.graph[node.output].ty;
-            let cost = ty.bytes().saturating_mul(reads_per_element(node, &data, ty));
+            let cost = ty.bytes().saturating_mul(self.graph.reads_per_element(node));
             let Some(left) = self.fold_budget_bytes.checked_sub(cost) else { return Ok(None) };
             self.fold_budget_bytes = left;
             known.insert(node.output, tenon_reference::evaluate(node, &data, ty)?);

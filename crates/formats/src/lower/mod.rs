@@ -18,8 +18,8 @@ mod window;
 use std::collections::{HashMap, HashSet};
 
 use tenon_ir::{
-    CustomLayers, DType, Graph, LayerId, Node, Op, Output, OutputRole, Result, Scalar, Source, SourceLayer, Tensor,
-    TensorType, ValueId,
+    CustomLayers, DType, Demand, Graph, LayerId, Node, Op, Output, OutputRole, Result, Scalar, Source, SourceLayer,
+    Tensor, TensorType, ValueId,
 };
 
 pub(crate) use counted::{Count, depends_on_data};
@@ -41,6 +41,7 @@ pub(crate) struct Builder {
     /// The layer being lowered, to which new nodes belong.
     layer: Option<LayerId>,
     custom_layers: CustomLayers,
+    demand: Demand,
     fold_budget_bytes: usize,
     counts: HashMap<ValueId, Count>,
     /// Counts and checks, which follow the results among the outputs.
@@ -69,6 +70,7 @@ impl Builder {
     pub fn input(&mut self, name: &str, ty: TensorType) -> Result<ValueId> {
         let dtype = computed(ty.dtype);
         let input = self.graph.add_input(name, ty)?;
+        Demand::check_tensor(&self.graph[input])?;
         self.convert(input, dtype)
     }
 
@@ -162,6 +164,7 @@ impl Builder {
     /// As [`Self::emit`], but blind to counts.
     fn append(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
         let output = self.graph.add_node(self.step_name(op.name(), inputs), op, inputs, self.layer.as_slice())?;
+        self.demand.add(&self.graph, self.graph.nodes.last().expect("the node was just added"))?;
         let value = &mut self.graph.values[output.0];
         if value.ty.elements() == 0 {
             value.constant = Some(Tensor::from_fn(value.ty.clone(), |_| Scalar::Int(0)));
@@ -177,7 +180,7 @@ impl Builder {
             return Ok(output);
         };
         let (node, ty) = (self.graph.nodes.last().expect("the node was just added"), &self.graph[output].ty);
-        let cost = ty.bytes().saturating_mul(reads_per_element(node, &data, ty));
+        let cost = ty.bytes().saturating_mul(self.graph.reads_per_element(node));
         if cost <= self.fold_budget_bytes.max(FREE_FOLD_BYTES) {
             self.graph.values[output.0].constant = Some(tenon_reference::evaluate(node, &data, ty)?);
             self.graph.nodes.pop();
@@ -193,21 +196,5 @@ impl Builder {
             (None, &[x, ..]) => format!("{}/{step}", self.graph[x].name),
             (None, []) => step.into(),
         }
-    }
-}
-
-/// Roughly how much work the reference does for one element of a node's result.
-fn reads_per_element(node: &Node, inputs: &[&Tensor], result: &TensorType) -> usize {
-    let x = inputs[0].shape();
-    match &node.op {
-        Op::Reshape { .. } => 0,
-        Op::Conv(_) | Op::Deconv(_) => inputs[1].ty().elements() / result.shape[1],
-        Op::Pool(pool) => pool.window.kernel.iter().product(),
-        Op::Lrn(lrn) => lrn.size,
-        Op::MatMul { .. } => x[x.len() - 1],
-        Op::ArgSort { axis, count, .. } => x[*axis] / (*count).max(1),
-        Op::Suppress(_) => x[2],
-        Op::Reduce { axes, .. } => axes.iter().map(|&axis| x[axis]).product(),
-        _ => 1,
     }
 }

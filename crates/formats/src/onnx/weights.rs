@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use tenon_ir::{DType, Error, Result, Scalar, Tensor, TensorType, file};
+use tenon_ir::{DType, Error, Result, Scalar, Tensor, TensorType, file, limits};
 
 use super::proto;
 use crate::lower::to_sizes;
@@ -41,11 +41,14 @@ pub(super) struct Weights<'a> {
     model: &'a Path,
     /// By canonical path, so that each is mapped once.
     files: HashMap<PathBuf, Bytes>,
+    file_bytes: usize,
+    /// Any number of tensors can name the same bytes, and each may be converted or packed apart.
+    taken_bytes: usize,
 }
 
 impl<'a> Weights<'a> {
     pub fn new(model: &'a Path) -> Self {
-        Self { model, files: HashMap::new() }
+        Self { model, files: HashMap::new(), file_bytes: 0, taken_bytes: 0 }
     }
 
     pub fn load(&mut self, stored: &proto::Tensor) -> Result<Tensor> {
@@ -71,9 +74,13 @@ impl<'a> Weights<'a> {
         };
         let location = entry("location").ok_or_else(|| invalid("external data has no location"))?;
         let (offset, length) = (number("offset", 0)?, number("length", needed_bytes)?);
-        let data = self.open(location)?;
+        let data = self.open(location)?.clone();
         match offset.checked_add(length).filter(|&end| end <= data.len()) {
-            Some(end) => Ok(data.slice(offset..end)),
+            Some(end) => {
+                self.taken_bytes += length;
+                limits::check_expansion(self.file_bytes, self.taken_bytes, "tensors that share external data")?;
+                Ok(data.slice(offset..end))
+            }
             None => Err(external_fault(location, &format!("ends after {} bytes, before its tensors do", data.len()))
                 .help("copy it again; it is truncated, or belongs to another model")),
         }
@@ -92,6 +99,7 @@ impl<'a> Weights<'a> {
         }
         if !self.files.contains_key(&path) {
             let data = file::keep(&path).map_err(|error| unreadable(error.diagnostics()[0].message.clone()))?;
+            self.file_bytes += data.len();
             self.files.insert(path.clone(), data);
         }
         Ok(&self.files[&path])

@@ -5,14 +5,16 @@ use std::path::Path;
 
 use bytes::Bytes;
 use image::metadata::Orientation;
-use image::{
-    DynamicImage, GrayImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits, Rgb, RgbImage,
-};
+use image::{DynamicImage, GrayImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, ImageResult, Rgb, RgbImage};
+use tenon_ir::limits::{self, Limit};
 use tenon_ir::{Error, Result};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
+
+/// Four channels of 16 bits, twice while the picture is turned.
+const MOST_PIXEL_BYTES: usize = 16;
 
 pub(super) struct Picture {
     /// Height and width, both at least 1.
@@ -28,9 +30,13 @@ enum Pixels {
 impl Picture {
     /// Alpha is dropped, as OpenCV does.
     pub fn open(path: &Path) -> Result<Self> {
+        let pixels: usize = picture_size(path)?.iter().product();
+        Limit::PIXELS
+            .check(pixels, "the picture")
+            .and_then(|()| limits::check_memory(pixels.saturating_mul(MOST_PIXEL_BYTES), "the picture"))
+            .map_err(|error| error.file(path))?;
         let decode = |bytes: Bytes| -> Result<_, Box<dyn std::error::Error>> {
             let mut decoder = decoder(bytes.clone())?;
-            Limits::default().reserve(decoder.total_bytes())?;
             let orientation = decoder.orientation()?;
             let mut image = match image::guess_format(&bytes)? {
                 ImageFormat::Jpeg => whole_jpeg(&bytes, &decoder)?,

@@ -4,11 +4,11 @@ mod fusion;
 mod join;
 mod picture;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tenon_ir::{
     Binary, Custom, DType, Epilogue, Error, Graph, Grid, Integer, Node, Op, Reduction, Result, SliceRange, Tensor,
-    TensorType, ValueId,
+    TensorType, ValueId, limits,
 };
 
 use crate::placement::{Order, Placement, Storage};
@@ -16,6 +16,8 @@ use crate::{Checkpoint, LayerPrecisions, Layouts, Plan, Precision, Role, Step, V
 use fusion::Fusions;
 
 const FP16_MAX: f32 = 65504.0;
+/// A deconvolution has a phase, with tables of its own, for each pixel of its stride.
+const MAX_PHASES: usize = 1 << 16;
 
 /// Answers with a plan, or with every node that the back ends cannot run.
 /// `shifts` is from [`crate::range::shifts`], and `own` has the layers that do not take the precision of `layouts`.
@@ -59,7 +61,12 @@ pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisio
     let mut plan = Plan { precision, steps, buffers, inputs, outputs, checkpoints, arena_bytes: 0 };
     join::join_steps(&mut plan, layouts.joins);
     arena::allocate(&mut plan, layouts.kept_bytes);
-    Ok(plan)
+    // Weights are packed beside the arena, and a caller has its own copy of each input and output.
+    let weights = graph.nodes.iter().filter(|node| node.is_weighted()).map(|node| node.inputs[1]);
+    let ports = graph.inputs.iter().copied().chain(graph.outputs.iter().map(|output| output.value));
+    let beside: usize =
+        HashSet::<ValueId>::from_iter(weights.chain(ports)).iter().map(|&id| graph[id].ty.bytes()).sum();
+    limits::check_memory(plan.arena_bytes + beside, "a run").map(|()| plan)
 }
 
 fn check_supported(graph: &Graph, node: &Node, precision: Precision, shifts: &[u8]) -> Result<()> {
@@ -68,6 +75,12 @@ fn check_supported(graph: &Graph, node: &Node, precision: Precision, shifts: &[u
         Err(Error::input("plan.unsupported", format!("there is no kernel for {what}")).help(help))
     };
     let dtype = graph[node.inputs[usize::from(node.op == Op::Select)]].ty.dtype;
+    if let Op::Deconv(deconv) = node.op.inner()
+        && (0..2).map(|axis| deconv.window.stride[axis].min(graph.shape(node.output)[2 + axis])).product::<usize>()
+            > MAX_PHASES
+    {
+        return refuse(format!("a deconv whose stride covers more than {MAX_PHASES} pixels"));
+    }
     match node.op {
         Op::Cast(_) | Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. } => Ok(()),
         Op::Expand { .. } | Op::Concat { .. } | Op::Pad { .. } | Op::Gather { .. } | Op::Custom(_) => Ok(()),
