@@ -8,7 +8,9 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
-use tenon_ir::{DType, Error, ErrorKind, Graph, Node, Op, Result, Scalar, Tensor, TensorType, ValueId, limits};
+use tenon_ir::{
+    DType, Epilogue, Error, ErrorKind, Graph, Node, Op, Result, Scalar, Tensor, TensorType, Unary, ValueId, limits,
+};
 use tenon_reference::Operands;
 
 use crate::{Checkpoint, Executor, Plan, Precision, Progress, Report, View};
@@ -262,6 +264,27 @@ impl Known<'_> {
         tenon_reference::evaluate(node, &inputs.iter().collect::<Vec<_>>(), &self.graph[node.output].ty)
     }
 
+    /// Whether `got` is the other side of a tie, where a step rounds to a whole number what it has just computed.
+    fn is_tie(&self, value: ValueId, index: usize, got: f64, rounding: f64) -> bool {
+        let Some(node) = self.producer(value) else { return false };
+        let own = if let Op::Unary(op) = node.op { Some(op) } else { None };
+        let whole = match node.epilogue.after.or(own) {
+            Some(Unary::Round) => f64::round_ties_even,
+            Some(Unary::Floor) => f64::floor,
+            Some(Unary::Ceil) => f64::ceil,
+            _ => return false,
+        };
+        let unrounded = match own {
+            Some(_) if self.snapshots.contains_key(&node.inputs[0]) => return false,
+            Some(_) => self.element(node.inputs[0], index, 0.0),
+            None => {
+                let node = &Node { epilogue: Epilogue { after: None, ..node.epilogue }, ..node.clone() };
+                tenon_reference::element(node, &Lazy { known: self, node, jitter: 0.0 }, &self.graph[value].ty, index)
+            }
+        };
+        [1.0 - rounding, 1.0 + rounding].iter().any(|share| whole(unrounded.float() * share) == got)
+    }
+
     fn compare(&self, value: ValueId, actual: &Snapshot<'_>, precision: Precision, recipe: Recipe) -> Comparison {
         let (count, samples) = (actual.view.elements(), usize::from(recipe.samples).max(2));
         let mut random = fastrand::Rng::with_seed(recipe.seed ^ value.0 as u64);
@@ -282,6 +305,7 @@ impl Known<'_> {
                 comparison.add(index, if (got - expected).abs() <= leeway { expected } else { got }, expected, 0.0);
                 continue;
             }
+            let expected = if got != expected && self.is_tie(value, index, got, rounding) { got } else { expected };
             // A made-up input may well leave a function's domain or FP32's range; that is no fault of the engine.
             if (expected as f32).is_finite()
                 && !(expected.abs() >= MEANT_AS_INFINITE && got == f64::INFINITY.copysign(expected))

@@ -102,10 +102,9 @@ pub(super) fn recognise(line: &str) -> Option<Message<'_>> {
         let Some((before, after)) = form.split_once("<L>") else {
             return follows(line, form).map(|_| Message { kind, meaning, subject: None, subject_leads: false });
         };
-        let (rest, next_words) = (follows(line, before)?, after.split('*').next()?);
-        let mut ends = rest.rmatch_indices(next_words).map(|(end, _)| end);
-        let end = ends.find(|&end| follows(&rest[end..], after).is_some())?;
-        Some(Message { kind, meaning, subject: Some(&rest[..end]), subject_leads: before.is_empty() })
+        let subject =
+            after.rsplit('*').try_fold(follows(line, before)?, |rest, piece| Some(rest.rsplit_once(piece)?.0))?;
+        Some(Message { kind, meaning, subject: Some(subject), subject_leads: before.is_empty() })
     })
 }
 

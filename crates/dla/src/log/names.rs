@@ -59,9 +59,10 @@ impl Names {
 
     /// Each with the offset at which it ends.
     fn find<'a>(&self, text: &'a str) -> Vec<(Named<'a>, usize)> {
-        let (mut found, mut resume) = (Vec::new(), 0);
+        let (mut found, mut resume, mut is_in_copy) = (Vec::new(), 0, false);
         for (start, _) in text.char_indices() {
             let (before, rest) = text.split_at(start);
+            is_in_copy = (is_in_copy && !before.ends_with(", ")) || before.ends_with("Reformatting CopyNode");
             let may_start = start == 0 || before.ends_with(separates) || before.ends_with("...");
             // What is glued to a prefix, as in `squeeze_after_(Unnamed Layer* 20) [Scale]`, names nothing.
             if start >= resume
@@ -69,7 +70,7 @@ impl Names {
                     may_start.then(|| self.starting(rest)).flatten().or_else(|| unnamed(rest))
             {
                 resume = start + length;
-                found.extend((may_start && !is_copy(before, &text[resume..])).then_some((named, resume)));
+                found.extend((may_start && !is_in_copy && !ends_copy(&text[resume..])).then_some((named, resume)));
             }
         }
         found
@@ -84,17 +85,17 @@ impl Names {
     }
 }
 
-/// Whether the words around a name make it that of a step which only moves the layer's input or result.
-fn is_copy(before: &str, after: &str) -> bool {
-    let step = before.rsplit(", ").next().unwrap_or(before);
+/// Whether the words after a name make it that of a step which only moves the layer's input or result.
+fn ends_copy(after: &str) -> bool {
     let endings = [" copy", " input reformatter", " output reformatter", " to nvm", " from nvm"];
-    step.contains("Reformatting CopyNode") || endings.iter().any(|ending| after.starts_with(ending))
+    endings.iter().any(|ending| after.starts_with(ending))
 }
 
 /// Reads `(Unnamed Layer* 74) [Convolution]`.
 fn unnamed(text: &str) -> Option<(Named<'_>, usize)> {
-    let (index, rest) = text.strip_prefix(UNNAMED)?.split_once(") [")?;
-    let (kind, rest) = rest.split_once(']')?;
+    // Each search ends at the next bracket, so that a line of many such starts is read only once.
+    let (index, rest) = text.strip_prefix(UNNAMED)?.split_once(['(', ')'])?;
+    let (kind, rest) = rest.strip_prefix(" [")?.split_once(['[', ']'])?;
     Some((Named::Unnamed(index.parse().ok()?, kind), text.len() - rest.len()))
 }
 

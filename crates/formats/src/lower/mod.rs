@@ -32,6 +32,9 @@ pub(crate) use window::{Padding, Sliding};
 /// nodes stay in the graph, so a small file cannot make the import take much time or memory.
 const FOLD_BYTES: usize = 128 << 20;
 const FOLD_BYTES_PER_STORED_BYTE: usize = 8;
+/// A result that outgrows its inputs by more elements than this stays a node. Otherwise a few bytes could make a constant on
+/// which every later step, here and in the passes, takes the reference seconds.
+const FOLD_GROWTH_ELEMENTS: usize = 1 << 22;
 /// Shape arithmetic has to fold whatever is left of the budget.
 const FREE_FOLD_BYTES: usize = 512;
 
@@ -181,7 +184,8 @@ impl Builder {
         };
         let (node, ty) = (self.graph.nodes.last().expect("the node was just added"), &self.graph[output].ty);
         let cost = ty.bytes().saturating_mul(self.graph.reads_per_element(node));
-        if cost <= self.fold_budget_bytes.max(FREE_FOLD_BYTES) {
+        let growth = data.iter().fold(ty.elements(), |left, input| left.saturating_sub(input.ty().elements()));
+        if cost <= self.fold_budget_bytes.max(FREE_FOLD_BYTES) && growth <= FOLD_GROWTH_ELEMENTS {
             self.graph.values[output.0].constant = Some(tenon_reference::evaluate(node, &data, ty)?);
             self.graph.nodes.pop();
             self.fold_budget_bytes = self.fold_budget_bytes.saturating_sub(cost);

@@ -57,7 +57,9 @@ pub(crate) fn import(model: &proto::Model, path: &Path, options: &ImportOptions)
     importer.add_layers(nodes);
     Error::all(input_faults.into_iter().chain(std::mem::take(&mut importer.refusals).into_errors()))?;
     for name in outputs {
-        let binding = importer.resolve(name)?.ok_or_else(|| Error::internal(format!("`{name}` was not imported")))?;
+        // No layer was refused, and only a branch's layers are taken in the order written.
+        let unordered = || invalid(format!("`{name}` needs a branch that reads a tensor before it is computed"));
+        let binding = importer.resolve(name)?.ok_or_else(unordered)?;
         // A layer's side results, such as a normalisation's statistics, can have another float type than its input.
         let stated =
             model.graph.outputs.iter().find(|output| output.name == name).and_then(|info| declared(info).dtype);
