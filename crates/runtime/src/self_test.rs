@@ -8,7 +8,9 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
-use tenon_ir::{DType, Error, ErrorKind, Graph, Node, Op, Result, Scalar, Tensor, TensorType, ValueId};
+use tenon_ir::{
+    DType, Epilogue, Error, ErrorKind, Graph, Node, Op, Result, Scalar, Tensor, TensorType, Unary, ValueId, limits,
+};
 use tenon_reference::Operands;
 
 use crate::{Checkpoint, Executor, Plan, Precision, Progress, Report, View};
@@ -80,6 +82,7 @@ pub fn run(
     let checkpoints: Vec<_> = plan.checkpoints.iter().filter(|point| point.value.0 < graph.values.len()).collect();
     let mut known = Known {
         graph,
+        folded: folded_constants(graph, &checkpoints)?,
         producers: graph.producers(),
         snapshots: HashMap::new(),
         reduced: RefCell::default(),
@@ -92,6 +95,7 @@ pub fn run(
     for (position, point) in checkpoints.iter().enumerate() {
         (steps_done..point.steps_done).try_for_each(|step| executor.run_step(step))?;
         steps_done = point.steps_done;
+        limits::check_memory(plan.byte_range(&point.view).len(), "the self-test")?;
         let bytes = executor.read_arena(plan.byte_range(&point.view))?;
         let mut snapshot =
             Snapshot { first: point.view.span().start, view: &point.view, bytes, scale: 2f64.powi(point.shift.into()) };
@@ -114,6 +118,21 @@ pub fn run(
         report(Progress::new("testing against the reference", position + 1, checkpoints.len()));
     }
     Ok(summary)
+}
+
+/// What the passes worked out from constants alone. No step bounds such a chain, so element by element it could
+/// overflow the stack, or take exponential time.
+fn folded_constants(graph: &Graph, checkpoints: &[&Checkpoint]) -> Result<HashMap<ValueId, Tensor>> {
+    let (computed, mut folded) = (HashSet::<_>::from_iter(checkpoints.iter().map(|point| point.value)), HashMap::new());
+    for node in graph.nodes.iter().filter(|node| !computed.contains(&node.output)) {
+        let inputs: Option<Vec<_>> = node.inputs.iter().map(|&id| graph.constant(id).or(folded.get(&id))).collect();
+        if let Some(inputs) = inputs {
+            let ty = &graph[node.output].ty;
+            limits::check_memory(ty.bytes(), "the self-test")?;
+            folded.insert(node.output, tenon_reference::evaluate(node, &inputs, ty)?);
+        }
+    }
+    Ok(folded)
 }
 
 /// A tensor as the engine computed it.
@@ -139,6 +158,7 @@ impl Snapshot<'_> {
 
 struct Known<'a> {
     graph: &'a Graph,
+    folded: HashMap<ValueId, Tensor>,
     producers: Vec<Option<usize>>,
     snapshots: HashMap<ValueId, Snapshot<'a>>,
     /// By value, index and whether jittered. In a fused normalisation, each term of the variance reads the mean.
@@ -196,7 +216,8 @@ impl Known<'_> {
 
     /// The reference's value, with every stored float moved up or down by the share `jitter`.
     fn element(&self, value: ValueId, index: usize, jitter: f64) -> Scalar {
-        let stored = match (self.snapshots.get(&value), self.graph.constant(value)) {
+        let stored = match (self.snapshots.get(&value), self.graph.constant(value).or_else(|| self.folded.get(&value)))
+        {
             (Some(snapshot), _) => snapshot.get(index),
             (None, Some(constant)) => constant.get(index),
             (None, None) => {
@@ -243,6 +264,27 @@ impl Known<'_> {
         tenon_reference::evaluate(node, &inputs.iter().collect::<Vec<_>>(), &self.graph[node.output].ty)
     }
 
+    /// Whether `got` is the other side of a tie, where a step rounds to a whole number what it has just computed.
+    fn is_tie(&self, value: ValueId, index: usize, got: f64, rounding: f64) -> bool {
+        let Some(node) = self.producer(value) else { return false };
+        let own = if let Op::Unary(op) = node.op { Some(op) } else { None };
+        let whole = match node.epilogue.after.or(own) {
+            Some(Unary::Round) => f64::round_ties_even,
+            Some(Unary::Floor) => f64::floor,
+            Some(Unary::Ceil) => f64::ceil,
+            _ => return false,
+        };
+        let unrounded = match own {
+            Some(_) if self.snapshots.contains_key(&node.inputs[0]) => return false,
+            Some(_) => self.element(node.inputs[0], index, 0.0),
+            None => {
+                let node = &Node { epilogue: Epilogue { after: None, ..node.epilogue }, ..node.clone() };
+                tenon_reference::element(node, &Lazy { known: self, node, jitter: 0.0 }, &self.graph[value].ty, index)
+            }
+        };
+        [1.0 - rounding, 1.0 + rounding].iter().any(|share| whole(unrounded.float() * share) == got)
+    }
+
     fn compare(&self, value: ValueId, actual: &Snapshot<'_>, precision: Precision, recipe: Recipe) -> Comparison {
         let (count, samples) = (actual.view.elements(), usize::from(recipe.samples).max(2));
         let mut random = fastrand::Rng::with_seed(recipe.seed ^ value.0 as u64);
@@ -263,6 +305,7 @@ impl Known<'_> {
                 comparison.add(index, if (got - expected).abs() <= leeway { expected } else { got }, expected, 0.0);
                 continue;
             }
+            let expected = if got != expected && self.is_tie(value, index, got, rounding) { got } else { expected };
             // A made-up input may well leave a function's domain or FP32's range; that is no fault of the engine.
             if (expected as f32).is_finite()
                 && !(expected.abs() >= MEANT_AS_INFINITE && got == f64::INFINITY.copysign(expected))
