@@ -5,28 +5,8 @@ use std::io::{self, Write};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 use tenon::{Error, Result};
-
-/// Characters that a terminal obeys rather than shows, including those that reorder text.
-fn is_control(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn escape(text: &str, needs_escape: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        match needs_escape(character) {
-            true => escaped.push_str(&spell(character)),
-            false => escaped.push(character),
-        }
-    }
-    escaped
-}
-
-/// Spells out the control characters in one line of text, which may come from any file.
-pub fn printable(line: &str) -> String {
-    escape(line, is_control, |character| character.escape_default().to_string())
-}
+use tenon_ir::is_obeyed;
+pub use tenon_ir::printable;
 
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
@@ -41,8 +21,14 @@ pub fn print(text: &str) -> Result<()> {
 
 pub fn print_json(document: &Value) -> Result<()> {
     // JSON escapes only the controls below the space, and the others can occur only inside strings.
-    let is_left = |character| character > ' ' && is_control(character);
-    print(&escape(&format!("{document:#}\n"), is_left, |character| format!("\\u{:04x}", u32::from(character))))
+    let mut text = String::new();
+    for character in format!("{document:#}\n").chars() {
+        match character > ' ' && is_obeyed(character) {
+            true => text += &format!("\\u{:04x}", u32::from(character)),
+            false => text.push(character),
+        }
+    }
+    print(&text)
 }
 
 pub fn note(text: &str) {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
-use tenon_ir::{DType, Error, Result, Tensor, TensorType, file};
+use tenon_ir::{DType, Error, Result, Tensor, TensorType, file, limits};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -68,9 +68,11 @@ pub fn read_npy(path: &Path) -> Result<Tensor> {
 /// The arrays in the archive's order, under the names that NumPy gives them.
 pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
     parse_npz(&read_arrays(path)?).map_err(|cause| {
-        Error::input("npz", format!("cannot be read as an archive of arrays: {cause}"))
-            .file(path)
-            .help("save arrays of numbers with `numpy.savez`")
+        let unreadable = |cause| {
+            Error::input("npz", format!("cannot be read as an archive of arrays: {cause}"))
+                .help("save arrays of numbers with `numpy.savez`")
+        };
+        cause.downcast::<Error>().unwrap_or_else(unreadable).file(path)
     })
 }
 
@@ -137,14 +139,19 @@ fn encode_npy(out: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
 
 fn parse_npz(bytes: &[u8]) -> io::Result<Vec<(String, Tensor)>> {
     let mut archive = ZipArchive::new(Cursor::new(bytes))?;
-    let count = archive.len();
+    let (count, subject) = (archive.len(), "the archive");
+    let add_size = |sum: usize, at| archive.by_index_raw(at).map(|entry| sum.saturating_add(entry.size() as usize));
+    let claimed = (0..count).try_fold(0, add_size)?;
+    limits::check_expansion(bytes.len(), claimed, subject)
+        .and_then(|()| limits::check_memory(claimed, subject))
+        .map_err(io::Error::other)?;
     let array = |index| {
         let mut entry = archive.by_index(index)?;
         let name = entry.name()?.into_owned();
         let name = name.strip_suffix(".npy").unwrap_or(&name);
-        // The buffer grows with the data that is there, not with the size that the archive claims.
-        let mut data = Vec::new();
-        let tensor = entry.read_to_end(&mut data).and_then(|_| parse_npy(data.into()));
+        // The spare byte lets the reader reach the end, where it checks the sum.
+        let (mut data, most) = (Vec::new(), entry.size().saturating_add(1));
+        let tensor = (&mut entry).take(most).read_to_end(&mut data).and_then(|_| parse_npy(data.into()));
         Ok((name.into(), tensor.map_err(|cause| io::Error::other(format!("`{name}`: {cause}")))?))
     };
     (0..count).map(array).collect()

@@ -91,3 +91,15 @@ fn content_decides_before_the_name() {
     assert_eq!(sniff(file(".PNG", b"damaged").path()).unwrap(), FileKind::Picture);
     assert_eq!(sniff(file(".npz", b"").path()).unwrap(), FileKind::Npz);
 }
+
+#[test]
+fn an_archive_that_claims_to_unfold_past_the_limit_is_refused() {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Deflated);
+    archive.start_file("x.npy", options).unwrap();
+    archive.write_all(&npy("|u1", "False", "(3,)", &[0, 1, 2])).unwrap();
+    let mut bytes = archive.finish().unwrap().into_inner();
+    let size_in_directory = bytes.windows(4).position(|mark| mark == b"PK\x01\x02").unwrap() + 24;
+    bytes[size_in_directory..][..4].copy_from_slice(&(1u32 << 31).to_le_bytes());
+    assert_eq!(read_npz(file("", &bytes).path()).unwrap_err().diagnostics()[0].code, "limit.expansion");
+}

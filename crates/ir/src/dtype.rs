@@ -90,8 +90,13 @@ impl Scalar {
     /// Floats are cut towards zero.
     #[inline]
     pub fn int(self) -> i128 {
+        // Inlined, the conversion is also made for integers, from bytes that they do not set, which alarms valgrind.
+        #[inline(never)]
+        fn truncate(value: f64) -> i128 {
+            value as i128
+        }
         match self {
-            Self::Float(value) => value as i128,
+            Self::Float(value) => truncate(value),
             Self::Int(value) => value,
         }
     }

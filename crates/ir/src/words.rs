@@ -3,20 +3,19 @@
 /// A short list of names ends before it passes this many characters.
 const NAMES_WIDTH: usize = 64;
 
-/// Spells out, in a line that may come from any file, what a terminal would obey rather than show: controls, line
-/// breaks, and the marks that reorder text.
+/// Whether a terminal would obey a character rather than show it: controls, line breaks, and the marks that reorder text.
+pub fn is_obeyed(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells those out, in a line that may come from any file.
 pub fn printable(line: &str) -> String {
     let mut shown = String::with_capacity(line.len());
     for character in line.chars() {
-        match character {
-            '\0'..='\u{1f}'
-            | '\u{7f}'..='\u{9f}'
-            | '\u{61c}'
-            | '\u{200e}'
-            | '\u{200f}'
-            | '\u{2028}'..='\u{202e}'
-            | '\u{2066}'..='\u{2069}' => shown.extend(character.escape_default()),
-            _ => shown.push(character),
+        match is_obeyed(character) {
+            true => shown.extend(character.escape_default()),
+            false => shown.push(character),
         }
     }
     shown

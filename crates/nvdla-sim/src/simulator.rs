@@ -152,7 +152,8 @@ impl Builder<'_> {
                 format!("the loadable uses {} MiB, and the simulator allows {}", total >> 20, MOST_MEMORY >> 20);
             return Err(Error::input("nvdla.bounds", message));
         }
-        Ok(())
+        // Each context copies the blocks.
+        tenon_ir::limits::check_memory(2 * total, "the loadable")
     }
 
     fn add_task(&mut self, task: &Task, prefix: &str) -> Result<()> {

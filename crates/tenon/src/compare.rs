@@ -23,7 +23,7 @@
 //! ```
 
 use tenon_compare::{Judge, Values};
-use tenon_ir::{DType, Error, ErrorKind, Graph, OperandForm, Result, Tensor, format_shape, results};
+use tenon_ir::{DType, Error, Graph, OperandForm, Result, Tensor, format_shape, results};
 use tenon_runtime::self_test::{self, Recipe};
 use tenon_runtime::{Precision, Variant, trace};
 
@@ -161,8 +161,10 @@ impl Builder {
     /// unfused layers, and the self-test ties them to it.
     #[doc(hidden)]
     pub fn compute(&self, graph: &Graph, inputs: &[Tensor], is_checked: bool) -> Result<Vec<Tensor>> {
+        // The reference has every operator, but needs no less memory or time.
+        let lacks_kernel = |error: &Error| error.diagnostics().iter().all(|fault| fault.code.starts_with("plan."));
         let (plan, mut executor) = match self.fp32_executor(graph) {
-            Err(refusal) if refusal.kind() == ErrorKind::Input => return tenon_reference::run_raw(graph, inputs),
+            Err(refusal) if lacks_kernel(&refusal) => return tenon_reference::run_raw(graph, inputs),
             planned => planned?,
         };
         if is_checked {

@@ -4,9 +4,8 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use tenon_runtime::Precision;
 
+use super::Simd;
 use super::dot::Dot;
-use super::portable::LANES;
-use super::{Portable, Simd};
 
 pub(crate) trait Pairs: Dot {
     type Half: Half;
@@ -75,48 +74,6 @@ impl<S: Simd> Dot for SoftBf16<S> {
 
 impl<S: Simd> Pairs for SoftBf16<S> {
     type Half = bf16;
-
-    fn speed(self) -> Option<f64> {
-        None
-    }
-}
-
-/// Arm's arithmetic in FP16, an element at a time. It lets any machine test the kernel that keeps short sums.
-#[derive(Clone, Copy)]
-pub(crate) struct SoftFp16;
-
-fn halves(lane: f32) -> [f32; 2] {
-    bytemuck::cast::<f32, [f16; 2]>(lane).map(f16::to_f32)
-}
-
-impl Dot for SoftFp16 {
-    type Simd = Portable;
-    const NAME: &'static str = "fp16.imitated";
-    const ON_BYTES: bool = false;
-    const CHANNELS_PER_ROW: usize = 2;
-    const FINISHES_IN_REGISTERS: bool = false;
-    const ACCUMULATORS: usize = 4;
-    const MAX_TERMS: Option<usize> = Some(FP16_TERMS);
-
-    fn simd(self) -> Portable {
-        Portable
-    }
-
-    #[inline(never)]
-    fn add_products(self, x: [f32; LANES], w: [f32; LANES], sums: [f32; LANES]) -> [f32; LANES] {
-        std::array::from_fn(|lane| {
-            let [x, w, sums] = [x, w, sums].map(|vector| halves(vector[lane]));
-            bytemuck::cast([0, 1].map(|half| f16::from_f32(x[half] * w[half] + sums[half])))
-        })
-    }
-
-    fn widen(self, sums: [f32; LANES]) -> [f32; LANES] {
-        sums.map(|lane| halves(lane).iter().sum())
-    }
-}
-
-impl Pairs for SoftFp16 {
-    type Half = f16;
 
     fn speed(self) -> Option<f64> {
         None

@@ -1,11 +1,13 @@
 //! Plain Rust on arrays, which the compiler maps to whatever the baseline target has.
 
-use super::dot::Widened;
-use super::pairs::SoftFp16;
+use half::f16;
+
+use super::dot::{Dot, Widened};
+use super::pairs::{FP16_TERMS, Pairs};
 use super::{Byte, Simd};
 
 /// `--cfg wide_portable` gives the kernels the sizes of AVX-512, to test those on a CPU without it.
-pub(super) const LANES: usize = if cfg!(wide_portable) { 16 } else { 4 };
+const LANES: usize = if cfg!(wide_portable) { 16 } else { 4 };
 
 #[derive(Clone, Copy)]
 pub(crate) struct Portable;
@@ -107,5 +109,47 @@ impl Simd for Portable {
     unsafe fn store(self, to: *mut f32, x: [f32; LANES]) {
         // SAFETY: the caller vouches for the memory.
         unsafe { to.cast::<[f32; LANES]>().write(x) }
+    }
+}
+
+/// Arm's arithmetic in FP16, an element at a time. It lets any machine test the kernel that keeps short sums.
+#[derive(Clone, Copy)]
+pub(crate) struct SoftFp16;
+
+fn halves(lane: f32) -> [f32; 2] {
+    bytemuck::cast::<f32, [f16; 2]>(lane).map(f16::to_f32)
+}
+
+impl Dot for SoftFp16 {
+    type Simd = Portable;
+    const NAME: &'static str = "fp16.imitated";
+    const ON_BYTES: bool = false;
+    const CHANNELS_PER_ROW: usize = 2;
+    const FINISHES_IN_REGISTERS: bool = false;
+    const ACCUMULATORS: usize = 4;
+    const MAX_TERMS: Option<usize> = Some(FP16_TERMS);
+
+    fn simd(self) -> Portable {
+        Portable
+    }
+
+    #[inline(never)]
+    fn add_products(self, x: [f32; LANES], w: [f32; LANES], sums: [f32; LANES]) -> [f32; LANES] {
+        std::array::from_fn(|lane| {
+            let [x, w, sums] = [x, w, sums].map(|vector| halves(vector[lane]));
+            bytemuck::cast([0, 1].map(|half| f16::from_f32(x[half] * w[half] + sums[half])))
+        })
+    }
+
+    fn widen(self, sums: [f32; LANES]) -> [f32; LANES] {
+        sums.map(|lane| halves(lane).iter().sum())
+    }
+}
+
+impl Pairs for SoftFp16 {
+    type Half = f16;
+
+    fn speed(self) -> Option<f64> {
+        None
     }
 }

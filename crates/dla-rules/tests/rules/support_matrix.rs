@@ -5,11 +5,11 @@ use std::{env, fs};
 use tenon_dla_rules::{Certainty, Chip, Context, Cure, FAMILIES, Precision, Rule, Target};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/dla-support.md");
-const REWRITE: &str = "TENON_BLESS=1 cargo test -p tenon-dla-rules support_matrix";
+const REWRITE: &str = "TENON_TEST_BLESS=1 cargo test -p tenon-dla-rules support_matrix";
 
 #[test]
 fn the_page_is_up_to_date() {
-    if env::var_os("TENON_BLESS").is_some() {
+    if env::var_os("TENON_TEST_BLESS").is_some() {
         fs::write(PAGE, page()).unwrap();
     }
     let stored = fs::read_to_string(PAGE).unwrap().replace("\r\n", "\n");

@@ -129,3 +129,13 @@ fn only_a_whole_network_is_saved_as_a_loadable() {
         );
     }
 }
+
+#[test]
+fn a_file_that_asks_a_dla_for_bf16_is_damaged() {
+    let sound = Model::plain().build(dla("nvdla-full")).to_bytes().unwrap();
+    let ((mut durable, disposable), mut bytes) = (engine_file::read(&sound.into()).unwrap(), Vec::new());
+    durable.precision = Precision::Bf16;
+    engine_file::write(&mut bytes, &durable, &disposable.unwrap()).unwrap();
+    let error = Builder::new().load_bytes(bytes).err().unwrap();
+    assert!(error.kind() == ErrorKind::Input && error.to_string().contains("its precision"), "{error}");
+}

@@ -11,6 +11,8 @@ use crate::lower::Builder;
 use crate::refusals::{misfit, unsupported};
 
 const MAX_BINS: usize = 256;
+/// The tables of positions grow with a side.
+const MAX_SIDE: usize = 1 << 14;
 /// A region may reach this many cells beyond the map, which is far more than any picture allows.
 const SLACK: usize = 256;
 
@@ -46,6 +48,9 @@ impl Bins {
         let &[_, _, height, width] = &net.shape(map)[..] else {
             return Err(misfit(format!("the feature map {} is not a picture", format_shape(&net.shape(map)))));
         };
+        if height.max(width) > MAX_SIDE {
+            return Err(unsupported(format!("a feature map can have at most {MAX_SIDE} cells along each side")));
+        }
         let table = net.transpose(map, vec![0, 2, 3, 1])?;
         let table = window_maxima(net, table, 2)?;
         let table = window_maxima(net, table, 1)?;

@@ -60,3 +60,9 @@ fn regions_beyond_the_map_are_pooled_as_in_caffe_or_fail_the_run() {
         assert!(pool(region).unwrap_err().to_string().contains(cause));
     }
 }
+
+#[test]
+fn a_feature_map_too_wide_for_the_tables_is_refused() {
+    let pooling = layer("y = ROIPooling a b", "roi_pooling_param { pooled_h: 1 pooled_w: 1 }");
+    assert_refused(import_alone(input("a", &[1, 1, 1, 1 << 24]) + &input("b", &[1, 5]) + &pooling), &["16384 cells"]);
+}
