@@ -86,11 +86,14 @@ fn pictures_are_turned_upright() {
 #[test]
 fn damaged_pictures_are_explained() {
     let whole = fs::read(grey_row(&[1, 2, 3])).unwrap();
-    for bytes in [&whole[..0], &whole[..whole.len() - 20], b"P6 2000000 2000000 255 x", b"P5 0 0 255 "] {
+    for bytes in [&whole[..0], &whole[..whole.len() - 20], b"P6 2000 2000 255 x", b"P5 0 0 255 "] {
         let file = blank();
         fs::write(&file, bytes).unwrap();
         assert_fails(read(&file, &[1, 3, 2, 2], &Preprocess::default()), "cannot be read as a picture");
     }
+    let file = blank();
+    fs::write(&file, b"P6 2000000 2000000 255 x").unwrap();
+    assert_fails(read(&file, &[1, 3, 2, 2], &Preprocess::default()), "the limit of 200M pixels");
 }
 
 #[test]

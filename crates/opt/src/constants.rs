@@ -1,6 +1,6 @@
 //! Computes at build time whatever does not depend on an input.
 
-use tenon_ir::{Node, Op, Result};
+use tenon_ir::{Graph, Node, Op, Result};
 
 use crate::Rewriter;
 
@@ -8,20 +8,27 @@ use crate::Rewriter;
 const MAX_GROWTH_BYTES: usize = 1 << 20;
 
 pub(crate) fn fold(rewriter: &mut Rewriter<'_>, node: Node) -> Result<Option<Node>> {
-    let graph = &mut *rewriter.graph;
-    let Some(inputs) = node.inputs.iter().map(|&id| graph.constant(id)).collect::<Option<Vec<_>>>() else {
+    if !compute(rewriter.graph, &node)? {
         return Ok(Some(node));
+    }
+    rewriter.release_inputs(&node);
+    Ok(None)
+}
+
+/// Makes the node's result a constant where that is possible and worthwhile, and says whether it did.
+pub(crate) fn compute(graph: &mut Graph, node: &Node) -> Result<bool> {
+    let Some(inputs) = node.inputs.iter().map(|&id| graph.constant(id)).collect::<Option<Vec<_>>>() else {
+        return Ok(false);
     };
     let grows = graph[node.output].ty.bytes()
         > MAX_GROWTH_BYTES + inputs.iter().map(|input| input.bytes().len()).sum::<usize>();
     // The self-test needs a custom layer's step, since it cannot work out single elements of one.
     if grows || matches!(node.op, Op::Custom(_)) {
-        return Ok(Some(node));
+        return Ok(false);
     }
-    let result = tenon_reference::evaluate(&node, &inputs, &graph[node.output].ty)?;
+    let result = tenon_reference::evaluate(node, &inputs, &graph[node.output].ty)?;
     graph.values[node.output.0].constant = Some(result);
-    rewriter.release_inputs(&node);
-    Ok(None)
+    Ok(true)
 }
 
 #[cfg(test)]

@@ -100,7 +100,7 @@ impl Steps<'_, '_> {
         let (name, ty) = (self.name(role), infer(&op, &self.rewriter.graph.types(inputs))?);
         let (output, layers) = (self.rewriter.graph.add_value(name, ty), self.layers.clone());
         let node = Node { op, inputs: inputs.into(), output, epilogue: Default::default(), layers };
-        if let Some(node) = constants::fold(self.rewriter, node)? {
+        if !constants::compute(self.rewriter.graph, &node)? {
             self.rewriter.push(node);
         }
         Ok(output)

@@ -119,7 +119,8 @@ fn varied_model() -> Vec<u8> {
 fn other_and_truncated_files_are_explained() {
     let refusal = |bytes: &[u8]| explained(import_bytes(bytes, &ImportOptions::default()).unwrap_err());
     assert_says(&refusal(b""), &["empty"]);
-    assert_says(&refusal(b"<html>"), &["not a model"]);
+    assert_says(&refusal(b"<html>"), &["a web page"]);
+    assert_says(&refusal(b"<xml>"), &["not a model"]);
     let model = varied_model();
     (1..model.len()).for_each(|length| assert_says(&refusal(&model[..length]), &["truncated"]));
     let folder = tempfile::tempdir().unwrap();
