@@ -19,7 +19,7 @@ import ray
 import tenon
 from PIL import Image
 
-SUFFIXES = ["png", "jpg", "jpeg"]
+SUFFIXES = {".png", ".jpg", ".jpeg"}
 
 
 class Segmenter:
@@ -31,7 +31,7 @@ class Segmenter:
         self.load_id = uuid.uuid4().hex
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        masks, errors = zip(*map(self.segment, batch["bytes"]), strict=True)
+        masks, errors = zip(*map(self.segment, batch["path"]), strict=True)
         return {
             "path": batch["path"],
             "mask_png": np.array(masks, object),
@@ -39,11 +39,11 @@ class Segmenter:
             "load_id": [self.load_id] * len(masks),
         }
 
-    def segment(self, file: bytes) -> tuple[bytes, str]:
+    def segment(self, path: str) -> tuple[bytes, str]:
         """The class of each pixel, as a grey picture. One unreadable file does not stop the others."""
         height, width = self.input.shape[2:]
         try:
-            picture: Image.Image = Image.open(io.BytesIO(file))
+            picture: Image.Image = Image.open(path)
             if picture.mode.startswith("I;16"):
                 # `convert` would clip 16-bit grey to white.
                 picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
@@ -69,24 +69,24 @@ def main() -> None:
     options = parser.parse_args()
     if options.results.exists():
         parser.error(f"{options.results} exists already")
+    paths = sorted(str(path) for path in options.pictures.resolve().rglob("*") if path.suffix.lower() in SUFFIXES)
+    if not paths:
+        parser.error(f"{options.pictures} has no PNG or JPEG pictures")
 
     ray.init(options.address)
-    # Otherwise the first worker that is ready may take a small job alone.
+    # Ray would let one worker take a small job alone, if it is ready first or the batches come to it one by one. So all
+    # the workers are awaited, all the paths are there from the start, and a worker holds one batch at a time.
     ray.data.DataContext.get_current().wait_for_min_actors_s = 600
-    # Reading and writing reserve no CPU, so the workers may hold them all.
-    unreserved = {"num_cpus": 0}
-    files = ray.data.read_binary_files(
-        str(options.pictures.resolve()), include_paths=True, file_extensions=SUFFIXES, ray_remote_args=unreserved
-    )
-    results = files.map_batches(
+    results = ray.data.from_items([{"path": path} for path in paths]).map_batches(
         Segmenter,
         fn_constructor_args=(ray.put(options.engine.read_bytes()), options.threads),
-        compute=ray.data.ActorPoolStrategy(size=options.workers),
+        compute=ray.data.ActorPoolStrategy(size=options.workers, max_tasks_in_flight_per_actor=1),
         batch_size=4,
         num_cpus=options.threads,
         num_gpus=options.gpus,
     )
-    results.write_parquet(str(options.results.resolve()), ray_remote_args=unreserved)
+    # Writing reserves no CPU, so the workers may hold them all.
+    results.write_parquet(str(options.results.resolve()), ray_remote_args={"num_cpus": 0})
 
 
 if __name__ == "__main__":
