@@ -195,7 +195,7 @@ impl Pass {
         &mut self.stages[last]
     }
 
-    fn operands(&self) -> impl Iterator<Item = &Operand> {
+    pub fn operands(&self) -> impl Iterator<Item = &Operand> {
         self.stages.iter().flat_map(|stage| stage.alu.iter().map(|(_, operand)| operand).chain(&stage.factor))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::filter::{Filter, Tap};
 use super::tiles;
 use crate::axis::Axis;
 use crate::cube::{Cube, Cut, Run, pieces};
@@ -10,16 +11,6 @@ use crate::hardware::{MAX_DILATION, MAX_EXTENT, MAX_KERNEL, MAX_PADDING, MAX_STR
 use crate::pass::{Alu, Operand, Pass, Sink, Step};
 use crate::program::Program;
 use crate::steps::{largest, step_of};
-
-/// Kernel, input channel, row and column.
-pub(crate) type Tap = [usize; 4];
-
-/// Rewrites wrap `weight` instead of copying it, so each weight is read only when it is packed.
-#[derive(Clone, Copy)]
-pub(crate) struct Filter<'a> {
-    pub axes: [Axis; 2],
-    pub weight: &'a dyn Fn(Tap) -> f32,
-}
 
 impl Program {
     /// The hardware has no groups, so kernels that read few channels are gathered into small dense blocks.

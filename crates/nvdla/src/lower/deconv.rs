@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tenon_ir::Window;
 
-use super::conv::{Filter, Tap};
+use super::filter::{Filter, Tap};
 use crate::axis::Axis;
 use crate::cube::{Cube, Cut, Run};
 use crate::hardware::{MAX_CONTRACT_STRIDE, MAX_EXTENT};

@@ -65,6 +65,9 @@ impl Lowering<'_> {
             (value, pass, self.is_fused[position]) = (reader.output, longer, true);
             self.program.layers.extend(reader.layers.iter().filter(|layer| !node.layers.contains(layer)));
         }
+        // A sum's unit follows its operand's step, and may then be too coarse to state a zero of -128.
+        let least_step = largest(pass.operands().filter_map(Operand::cube).map(|cube| cube.step)) / MAX_STEP_RATIO;
+        self.signs.may_be_shifted[value.0] &= self.step(value) >= least_step;
         (value, Sink { cube: self.destination(value), pass })
     }
 

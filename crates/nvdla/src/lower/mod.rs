@@ -3,6 +3,7 @@
 mod conv;
 mod deconv;
 mod elementwise;
+mod filter;
 mod homes;
 mod lookup;
 mod moves;
@@ -25,7 +26,7 @@ use crate::hardware::Hardware;
 use crate::pass::Pass;
 use crate::program::{Place, Program};
 use crate::steps::{Steps, step_of};
-use conv::{Filter, Tap};
+use filter::{Filter, Tap};
 use homes::Slots;
 use signs::Signs;
 

@@ -1,6 +1,6 @@
 //! Moves elements without changing them: copies, fills, and choices of rows, columns and channels.
 
-use super::conv::{Filter, Tap};
+use super::filter::{Filter, Tap};
 use crate::axis::Axis;
 use crate::cube::{Cube, Cut, Run, pieces};
 use crate::form::Map;

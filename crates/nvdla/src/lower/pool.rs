@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use tenon_loadable::{PdpOp, PoolMode};
 
-use super::conv::{Filter, Tap, digits, tap_map};
+use super::conv::{digits, tap_map};
+use super::filter::{Filter, Tap};
 use crate::axis::Axis;
 use crate::cube::{Cube, Cut, pieces};
 use crate::hardware::{LARGEST_HALF, MAX_EXTENT, MAX_KERNEL, MAX_POOL, MAX_STRIDE};

@@ -6,7 +6,7 @@
 use tenon_ir::{Binary, ValueId};
 
 use super::Lowering;
-use super::conv::{Filter, Tap};
+use super::filter::{Filter, Tap};
 use crate::axis::Axis;
 use crate::cube::{Cube, as_pictures};
 use crate::form::{Form, aligned};

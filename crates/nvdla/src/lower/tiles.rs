@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use tenon_loadable::ConvOp;
 
-use super::conv::Filter;
+use super::filter::Filter;
 use super::weights;
 use crate::axis::Axis;
 use crate::cube::{Cube, Cut, Extents, pieces};

@@ -1,6 +1,6 @@
 //! Rounds a filter's weights, and lays them out as the multipliers take them.
 
-use super::conv::Filter;
+use super::filter::Filter;
 use super::sdp::Integers;
 use crate::cube::{Cube, pieces};
 use crate::hardware::Hardware;

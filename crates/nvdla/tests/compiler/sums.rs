@@ -3,7 +3,7 @@
 use tenon_ir::{Tensor, text};
 use tenon_loadable::Engine;
 
-use crate::harness::{Scales, TARGETS, compile, count, distance, largest, length, simulate};
+use crate::harness::{Scales, TARGETS, check, compile, count, distance, largest, length, simulate};
 use crate::rewrites::compiled;
 
 /// Only the first channel of `%large` is large, and the norm magnifies the others 50 times.
@@ -61,4 +61,11 @@ fn any_shape_and_any_layers_after_the_norm() {
             assert!(count(&half, Engine::Conv) == 0 && rest.iter().all(|one| count(one, Engine::Conv) > 0));
         }
     }
+}
+
+#[test]
+fn terms_that_cancel_give_zero_on_a_far_finer_grid() {
+    let model = "%x = input : f32[1,3,4,4]\n%difference = binary(sub) %x %x\n%relu = unary(relu) %difference
+        %y = pool(kind:average_with_padding,window:(kernel:(2,2))) %relu\noutput \"y\" %y";
+    check("cancelling", &text::parse(model).unwrap()).unwrap();
 }
