@@ -13,17 +13,13 @@ import sys
 
 PRODUCT = re.compile(r"vfmadd|vpdpbusd|vdpbf16ps")
 STORE_TO_STACK = re.compile(r"mm\d+,\S*\(%rsp\)")
-AVX2_WEIGHTS = re.compile(r"vmovups +\w*\(%r(?!sp)\w+\),%ymm")
 MIN_PRODUCTS = 10
 MAX_INSTRUCTIONS = 130
 
 
 def is_tile(loop: list[str]) -> bool:
     products = sum(bool(PRODUCT.match(instruction)) for instruction in loop)
-    if products < max(MIN_PRODUCTS, len(loop) / 2.5) or not any("broadcast" in instruction for instruction in loop):
-        return False
-    # AVX2 has too few registers for four vectors of weights. Such tiles are compiled, but never chosen.
-    return sum(bool(AVX2_WEIGHTS.match(instruction)) for instruction in loop) != 4 or products != 12
+    return products >= max(MIN_PRODUCTS, len(loop) / 2.5) and any("broadcast" in instruction for instruction in loop)
 
 
 def main() -> int:

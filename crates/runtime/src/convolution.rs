@@ -2,6 +2,8 @@
 //!
 //! A deconvolution of stride `s` is `s * s` small convolutions, its phases, each of which fills every `s`th pixel.
 
+mod stacking;
+
 use std::collections::HashMap;
 use std::ops::Range;
 

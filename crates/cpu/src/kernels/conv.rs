@@ -3,6 +3,7 @@
 //! A task is a chunk of pixels and some panels of output channels. It takes a panel's weights a block at a time, so
 //! that the block stays in cache while every tile of the chunk uses it.
 
+pub(super) mod stacked;
 pub(super) mod strips;
 
 use std::borrow::Cow;

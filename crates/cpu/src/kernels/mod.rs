@@ -27,6 +27,7 @@ mod softmax;
 mod sort;
 mod subnormals;
 mod tile;
+mod totals;
 pub(crate) mod typed;
 mod window;
 mod winograd;
@@ -38,6 +39,7 @@ use crate::pool::Pool;
 use crate::simd::Simd;
 use crate::simd::dot::{Dot, Floats, Small, Widened};
 use crate::simd::pairs::SoftBf16;
+use conv::stacked::Stack;
 use paired::Rank;
 pub(crate) use paired::has_arithmetic;
 use tile::TileShape;
@@ -157,6 +159,7 @@ pub(crate) enum Products {
 pub(crate) enum Choice {
     Tiled(Products, TileShape),
     Strips(TileShape),
+    Stacked(Stack),
     Winograd(winograd::Tactic),
     Quads,
     Rows,
@@ -196,17 +199,21 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
     let rows = window::rows::suits(step, conv).then_some(Choice::Rows);
     let tile = TileShape::ranked(conv.width.div_ceil(S::LANES), S::ACCUMULATORS)[0];
     let strips = |wins| (conv::strips::wins::<S>(step, conv, tile) == Some(wins)).then_some(Choice::Strips(tile));
+    let stack = Stack::best::<S>(step, conv);
+    let stacked = |wins| stack.filter(|stack| stack.wins == wins).map(Choice::Stacked);
     let special = quads.into_iter().chain(rows).chain(depthwise);
     let leading = special.chain(paired(Rank::First)).chain(faster).chain(paired(Rank::AfterWinograd));
-    leading.chain(strips(true)).chain(tiled).chain(strips(false)).chain(paired(Rank::Last)).chain(slower).collect()
+    let direct = stacked(true).into_iter().chain(strips(true)).chain(tiled).chain(strips(false)).chain(stacked(false));
+    leading.chain(direct).chain(paired(Rank::Last)).chain(slower).collect()
 }
 
 impl Choice {
     /// Choices that agree in this can share one packed copy of a layer's weights.
     pub fn packing<S: Simd>(self, step: &Step) -> String {
-        match self {
-            Self::Winograd(tactic) => tactic.packing(),
-            Self::Strips(tile) => Self::Tiled(Products::Floats, tile).name::<S>(step),
+        match (self, &step.work) {
+            (Self::Winograd(tactic), _) => tactic.packing(),
+            (Self::Stacked(stack), Work::Conv(conv)) => stack.packing(conv),
+            (Self::Strips(tile), _) => Self::Tiled(Products::Floats, tile).name::<S>(step),
             _ => self.name::<S>(step),
         }
     }
@@ -225,6 +232,7 @@ impl Choice {
                 format!("{}.{family}.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES)
             }
             Self::Strips(tile) => format!("{}.strips.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES),
+            Self::Stacked(stack) => format!("{}.stacked.{}", step.kind(), stack.pixels),
             Self::Winograd(tactic) => format!("{}.{}", step.kind(), tactic.name()),
             Self::Quads => step.special_name() + ".quads",
             Self::Rows => step.special_name() + ".rows",
@@ -265,6 +273,7 @@ impl Prepared {
                 Box::new(winograd::Winograd::new(s, plan, step, conv, tactic))
             }
             (Work::Conv(conv), Choice::Strips(tile)) => Box::new(conv::strips::Strips::new(s, plan, step, conv, tile)),
+            (Work::Conv(_), Choice::Stacked(stack)) => Box::new(stack.kernel(s, plan, step)),
             (Work::Conv(conv), Choice::Quads) => Box::new(window::quads::Quads::new(s, plan, step, conv)),
             (Work::Conv(conv), Choice::Rows) => Box::new(window::rows::Rows::new(s, plan, step, conv)),
             (Work::Conv(conv), Choice::Special) => Box::new(window::Window::depthwise(s, plan, step, conv)),
@@ -277,7 +286,10 @@ impl Prepared {
             (Work::Softmax { .. } | Work::Normalize { .. }, _) => Box::new(reduce::Reduce::new(s, plan, step)),
             (Work::RoiAlign(align), _) => Box::new(roi_align::RoiAlign::new(s, plan, step, *align)),
             (Work::ArgSort { .. } | Work::Suppress(_), _) => Box::new(sort::Sort::new(plan, step)),
-            (Work::Reduce(_), _) if is_float => Box::new(reduce::Reduce::new(s, plan, step)),
+            (Work::Reduce(_), _) if is_float => match totals::Totals::new(s, plan, step) {
+                Some(totals) => Box::new(totals),
+                None => Box::new(reduce::Reduce::new(s, plan, step)),
+            },
             (Work::Gather { axis }, _) => Box::new(gather::Gather::new(plan, step, *axis)),
             (Work::Copy, _) if step.epilogue.is_empty() && !meets_grid => match planes::Planes::new(s, plan, step) {
                 Some(planes) => Box::new(planes),

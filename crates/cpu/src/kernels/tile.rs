@@ -22,12 +22,23 @@ pub(crate) struct TileShape {
 }
 
 impl TileShape {
+    /// In vectors. Weights and one broadcast need registers beside the sums.
+    pub const fn widest(accumulators: usize) -> usize {
+        match accumulators {
+            20.. => MAX_VECTORS,
+            10.. => 3,
+            _ => 2,
+        }
+    }
+
+    pub const fn fits(pixels: usize, vectors: usize, accumulators: usize) -> bool {
+        pixels * vectors <= accumulators && vectors <= Self::widest(accumulators)
+    }
+
     /// The tiles for this many vectors of output channels, those with the fewest loads per product first.
     pub fn ranked(vectors: usize, accumulators: usize) -> Vec<Self> {
-        // Weights and one broadcast need registers beside the sums.
-        let widest = if accumulators >= 20 { MAX_VECTORS } else { 2 + usize::from(accumulators >= 10) };
         let shape = |vectors: usize| Self { pixels: (accumulators / vectors).min(MAX_PIXELS), vectors };
-        let mut shapes: Vec<_> = (1..=widest.min(vectors)).map(shape).collect();
+        let mut shapes: Vec<_> = (1..=Self::widest(accumulators).min(vectors)).map(shape).collect();
         shapes.sort_by_key(|tile| {
             let panels = vectors.div_ceil(tile.vectors);
             // Panels that do not divide evenly leave registers idle.
@@ -144,7 +155,7 @@ impl Sweep {
         block: &Block<'_>,
         pixels: &Pixels<'_>,
     ) {
-        if const { P * V > D::ACCUMULATORS } {
+        if const { !TileShape::fits(P, V, D::ACCUMULATORS) } {
             unreachable!("`TileShape::ranked` gives only tiles that fit in registers");
         } else {
             dot.enter(

@@ -91,6 +91,63 @@ fn cpu_matches_the_reference_on_chains() {
     });
 }
 
+/// A layer with few outputs, on rows that several stacks divide.
+fn narrow(seed: u64) -> Option<Graph> {
+    let mut random = Rng::with_seed(seed);
+    let mut pick = |options: &[usize]| *random.choice(options).unwrap();
+    let (outputs, spreads) = (pick(&[1, 2, 3, 5, 8, 12, 24]), pick(&[0, 1]) == 1);
+    let shape = [pick(&[1, 2]), pick(&[1, 3, 8, outputs]), pick(&[1, 2, 5]), pick(&[1, 2, 6, 15, 60, 120])];
+    let [kernel, stride, dilation] =
+        [&[1, 2, 3, 3, 4, 5][..], &[1, 2, 2, 3], &[1, 1, 1, 2]].map(|from| [0; 2].map(|_| pick(from)));
+    let padding = |axis: usize| ((kernel[axis] - 1) * dilation[axis] + 1).saturating_sub(stride[axis]);
+    let pad_before = [0, 1].map(|axis| pick(&[0, padding(axis) / 2, padding(axis)]));
+    let window = Window { kernel, stride, dilation, pad_before, pad_after: [0, 1].map(|i| padding(i) - pad_before[i]) };
+
+    let mut generator = Generator::new(random, shape);
+    let x = generator.pictures[0];
+    let layer = |generator: &mut Generator| match spreads {
+        true => {
+            let op = Op::Deconv(Deconv { window, groups: 1, output_padding: [0; 2] });
+            generator.weighted(op, x, [shape[1], outputs, kernel[0], kernel[1]], outputs)
+        }
+        false => convolution(generator, x, window, 1, outputs),
+    };
+    // The first is the second's residual. A further layer keeps the sum channels-last.
+    let terms = [layer(&mut generator)?, layer(&mut generator)?];
+    let y = generator.node(Op::Binary(Binary::Add), &terms)?;
+    let y = activated(&mut generator, y);
+    let y = convolution(&mut generator, y, Window::new([1, 1]), 1, 2)?;
+    generator.pictures.push(y);
+    Some(generator.finish())
+}
+
+#[test]
+fn cpu_matches_the_reference_on_stacked_pixels() {
+    let case = |seed| Some(Case::new(format!("narrow layer {seed}"), narrow(seed)?));
+    let cases: Vec<_> = (0..count(150)).into_par_iter().filter_map(case).collect();
+    for set in InstructionSet::available() {
+        let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases);
+        assert_covers(&tactics, &["conv.stacked.2", "conv.stacked.3", "deconv.stacked.2", "deconv.stacked.3"]);
+    }
+}
+
+#[test]
+fn cpu_matches_the_reference_on_sums_over_large_pictures() {
+    for (seed, (images, channels, kind)) in
+        (0..).zip([(1, 2, Reduction::Mean), (2, 17, Reduction::Sum), (3, 70, Reduction::Mean)])
+    {
+        let mut generator = Generator::new(Rng::with_seed(seed), [images, 2, 37, 29]);
+        let x = generator.pictures[0];
+        let y = convolution(&mut generator, x, Window::new([1, 1]), 1, channels).unwrap();
+        let y = generator.node(Op::Reduce { kind, axes: vec![2, 3] }, &[y]).unwrap();
+        generator.pictures.push(y);
+        let case = Case::new(format!("large sum {seed}"), generator.finish());
+        for set in InstructionSet::available() {
+            case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32);
+        }
+    }
+}
+
 /// A 7x5 window in which only every third row and second column is not zero, apart from any `stray` weight.
 pub fn stuffed(groups: usize, stray: Option<usize>) -> Graph {
     let mut generator = Generator::new(Rng::with_seed(1), [1, 8, 11, 12]);

@@ -17,9 +17,9 @@ use crate::simd::dot::Floats;
 use crate::simd::{Simd, math};
 
 /// Of a panel's weights, which every tile reads whole.
-const MAX_PANEL_BYTES: usize = 32 << 10;
+pub(super) const MAX_PANEL_BYTES: usize = 32 << 10;
 /// In shorter rows, too many tiles are cut short.
-const MIN_TILES_IN_ROW: usize = 6;
+pub(super) const MIN_TILES_IN_ROW: usize = 6;
 
 pub(in crate::kernels) struct Strips<S> {
     direct: Direct<Floats<S>>,
@@ -225,7 +225,7 @@ impl Strip {
     /// Computes so many tiles, and moves on past them.
     #[inline(never)]
     unsafe fn sweep<S: Simd, const P: usize, const V: usize>(&mut self, s: S, shared: &Shared<'_>, tiles: usize) {
-        if const { P * V > S::ACCUMULATORS } {
+        if const { !TileShape::fits(P, V, S::ACCUMULATORS) } {
             unreachable!("`TileShape::ranked` gives only tiles that fit in registers");
         } else {
             s.enter(

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 
 use crate::kernels::lookahead::LINE_BYTES;
+use crate::kernels::tile::TileShape;
 use crate::simd::Simd;
 
 /// One pointer serves them all, so there can be more than in a direct tile.
@@ -71,7 +72,7 @@ impl Product<'_> {
         groups: std::ops::Range<usize>,
         step: usize,
     ) {
-        if const { R * V > S::ACCUMULATORS } {
+        if const { !TileShape::fits(R, V, S::ACCUMULATORS) } {
             unreachable!("`rows` gives only what fits in registers");
         } else {
             s.enter(
