@@ -281,8 +281,8 @@ TENON_CHECKED tenon_error *tenon_context_profile(tenon_context *context, uint32_
 
 /* Puts a run at the shapes in use on `stream`, a cudaStream_t or CUstream that may be NULL, and returns at once. There
  * is a pointer for each input and output in their order, to memory on the GPU or pinned on the host, with room for its
- * port. The stream and the memory belong to the device's primary context, which CUDA's runtime uses, and the stream
- * is not being captured. Leave the memory alone until the stream has passed the run.
+ * port. The stream and the memory belong to the device's primary context, which CUDA's runtime uses. A stream in a
+ * capture is refused. Leave the memory alone until the stream has passed the run.
  *
  * Afterwards the context's own inputs are unset, and it has no outputs. */
 TENON_CHECKED tenon_error *tenon_context_enqueue(tenon_context *context, const void *const *inputs, size_t input_count,

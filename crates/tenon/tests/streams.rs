@@ -282,6 +282,40 @@ fn a_thousand_runs_give_the_same_bits() {
 }
 
 #[test]
+fn an_application_keeps_its_own_cuda_context() {
+    use cudarc::driver::sys;
+    let Some(engine) = on_gpu("running beside another CUDA context", &road(LoadOptions::new())) else { return };
+    let input = [seeded(&engine.info().inputs[0], 1)];
+    let expected = engine.context().unwrap().infer(&input).unwrap();
+    let mut own = null_mut();
+    // SAFETY: the pointer is to a local, and the context is never destroyed.
+    unsafe { sys::cuCtxCreate_v2(&mut own, 0, 0) }.result().unwrap();
+    assert!(engine.context().unwrap().infer(&input).unwrap() == expected);
+    drop(engine);
+    assert_eq!(cuda::ctx::get_current().unwrap(), Some(own));
+}
+
+#[test]
+fn a_stream_in_a_capture_is_refused() {
+    use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    let Some(engine) = on_gpu("running on a captured stream", &road(LoadOptions::new())) else { return };
+    let (mut context, stream) = (engine.context().unwrap(), new_stream());
+    let job = Job::new(&mut context, &engine.info().shapes[0], 1, false);
+    let [input, output] = job.memory.map(|memory| [memory.address]);
+    // SAFETY: the stream and the memory are never freed.
+    let refusal = unsafe {
+        cuda::stream::begin_capture(stream.cast(), CU_STREAM_CAPTURE_MODE_RELAXED).unwrap();
+        let outcome = context.enqueue(&job.shapes, &input, &output, stream);
+        cuda::stream::end_capture(stream.cast()).unwrap();
+        outcome.unwrap_err()
+    };
+    assert_eq!(refusal.diagnostics()[0].code, "cuda.stream");
+    job.enqueue(&mut context, stream);
+    context.wait().unwrap();
+    job.check();
+}
+
+#[test]
 fn a_cpu_engine_refuses_a_stream() {
     let engine = Builder::new().build(&road(LoadOptions::new())).unwrap();
     let mut context = engine.context().unwrap();

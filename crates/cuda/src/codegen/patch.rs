@@ -45,6 +45,17 @@ impl Side {
     }
 }
 
+/// The kernel works out a 32-bit offset even for a pixel in the padding.
+fn offsets_fit(product: &Product<'_>, sides: [Side; 2]) -> bool {
+    let input = &product.step.inputs[0];
+    let reach = |axis: usize| {
+        let Side { positions, lattice, tiles, first, pixels } = sides[axis];
+        let farthest = first.unsigned_abs() + tiles * positions * product.conv.input_step[axis] + pixels * lattice;
+        farthest as f64 * input.strides[2 + axis].unsigned_abs() as f64
+    };
+    input.span().len() as f64 + reach(0) + reach(1) <= i32::MAX.into()
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Patching {
     /// Rows, then columns.
@@ -77,6 +88,9 @@ impl Patching {
         let mut all = Vec::new();
         for squares in [1, 2, 4].into_iter().filter(|squares| squares * quarters(product) <= MAX_PRODUCTS) {
             let sides = best_sides(product, 64 * squares);
+            if !offsets_fit(product, sides) {
+                continue;
+            }
             for &channels in &widths {
                 let deepest = |workers| {
                     let mut depths =

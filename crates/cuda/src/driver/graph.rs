@@ -17,7 +17,7 @@ impl Stream {
     /// Records the launches that `work` makes, instead of running them.
     pub fn record(&self, work: impl FnOnce() -> Result<()>) -> Result<Template> {
         let mut raw = null_mut();
-        self.gpu.bind()?;
+        let _bound = self.gpu.bind()?;
         // SAFETY: the pointer is to a local, and the capture is always ended.
         unsafe {
             driver!(cuStreamBeginCapture_v2(self.raw, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))?;
@@ -40,7 +40,7 @@ impl Stream {
 
 impl Template {
     pub fn instantiate(&self) -> Result<Graph> {
-        let mut raw = null_mut();
+        let (_bound, mut raw) = (self.gpu.bind()?, null_mut());
         // SAFETY: the handle is live, and the pointer is to a local.
         unsafe { driver!(cuGraphInstantiateWithFlags(&mut raw, self.raw, 0)) }.map(|()| Graph { gpu: self.gpu, raw })
     }

@@ -55,7 +55,7 @@ macro_rules! handle {
         impl Drop for $name {
             fn drop(&mut self) {
                 // SAFETY: this is the only owner. A failure here means that the context is already lost.
-                _ = self.gpu.bind().and_then(|()| unsafe { driver!($destroy(self.raw)) });
+                _ = self.gpu.bind().and_then(|_bound| unsafe { driver!($destroy(self.raw)) });
             }
         }
     };
@@ -77,6 +77,19 @@ pub(crate) struct Gpu {
     pub multiprocessors: usize,
     /// As an address. It is retained for the life of the process.
     context: usize,
+}
+
+/// Gives the thread its application's context back. A thread that had none keeps ours, as under CUDA's runtime.
+#[must_use]
+pub(crate) struct Bound {
+    displaced: Option<sys::CUcontext>,
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        // SAFETY: the context was current on this thread when the application called us.
+        _ = self.displaced.map(|context| unsafe { sys::cuCtxSetCurrent(context) });
+    }
 }
 
 impl Gpu {
@@ -140,10 +153,12 @@ impl Gpu {
         })
     }
 
-    /// Must be called on a thread before it uses the GPU.
-    pub fn bind(&self) -> Result<()> {
-        // SAFETY: the context is never released.
-        unsafe { driver!(cuCtxSetCurrent(self.context as sys::CUcontext)) }
+    /// A thread may use the GPU while it holds the result.
+    pub fn bind(&self) -> Result<Bound> {
+        let (own, mut current) = (self.context as sys::CUcontext, null_mut());
+        // SAFETY: the pointer is to a local, and the context is never released.
+        unsafe { driver!(cuCtxGetCurrent(&mut current)).and_then(|()| driver!(cuCtxSetCurrent(own))) }?;
+        Ok(Bound { displaced: (!current.is_null() && current != own).then_some(current) })
     }
 
     pub fn allocate(&'static self, bytes: usize) -> Result<DeviceMemory> {
@@ -316,7 +331,7 @@ impl Stream {
         work: impl FnOnce() -> Result<()>,
         downloads: impl IntoIterator<Item = (u64, &'a mut [u8])>,
     ) -> Result<()> {
-        self.gpu.bind()?;
+        let _bound = self.gpu.bind()?;
         // SAFETY: the slices stay borrowed until the wait, which happens even after a failure.
         unsafe {
             let enqueue = || {
@@ -389,9 +404,15 @@ impl Stream {
         mut downloads: impl Iterator<Item = Transfer>,
     ) -> Result<()> {
         let other = other.cast();
-        self.gpu.bind()?;
+        let _bound = self.gpu.bind()?;
+        let mut capture = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: our handles are live, and the caller answers for the rest. Work is handed back even after a failure.
         unsafe {
+            driver!(cuStreamIsCapturing(other, &mut capture))?;
+            if capture != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+                return Err(Error::input("cuda.stream", "the stream is being captured")
+                    .help("enqueue outside the capture; a run is one CUDA graph already"));
+            }
             let copy = |Transfer { from, to, bytes }| {
                 if bytes == 0 { Ok(()) } else { driver!(cuMemcpyAsync(to, from, bytes, other)) }
             };

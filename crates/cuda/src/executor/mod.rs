@@ -62,7 +62,7 @@ impl CudaProgram {
         launches: &[Vec<Launch<'_>>],
         compiled: &[CompiledKernel],
     ) -> Result<Self> {
-        gpu.bind()?;
+        let _bound = gpu.bind()?;
         let compiled: HashMap<_, _> = compiled.iter().map(|kernel| (kernel.source_hash, kernel)).collect();
         let (mut kernels, mut places, mut plans, mut end) = (HashMap::new(), HashMap::new(), Vec::new(), 0);
         for (chosen, launches) in chosen.iter().zip(launches) {
@@ -133,7 +133,7 @@ impl CudaProgram {
 impl Program for CudaProgram {
     fn executor(self: Arc<Self>, _threads: usize) -> Result<Box<dyn Executor>> {
         let gpu = self.gpu;
-        gpu.bind()?;
+        let _bound = gpu.bind()?;
         let mut executor = CudaExecutor {
             graphs: self.plans.iter().map(|_| None).collect(),
             step_graphs: Vec::new(),
@@ -245,6 +245,7 @@ impl Executor for CudaExecutor {
     }
 
     fn run(&mut self) -> Result<Duration> {
+        let _bound = self.program.gpu.bind()?;
         let plan = &self.program.plans[self.selected].0;
         let graph = &self.graphs[self.selected].as_ref().expect(IS_RECORDED).graph;
         let place = |view: &View| (self.arena.address(plan.address(view)), plan.byte_range(view).len());
@@ -257,6 +258,7 @@ impl Executor for CudaExecutor {
     }
 
     fn profile(&mut self) -> Result<Vec<Duration>> {
+        let _bound = self.program.gpu.bind()?;
         for index in self.step_graphs.len()..self.plan().steps.len() {
             let mut turns = (0..PROFILE_REPEATS).map(|repeat| if repeat > 0 { Turn::Following } else { Turn::First });
             let template = self.stream.record(|| turns.try_for_each(|turn| self.launch(self.selected, index, turn)))?;

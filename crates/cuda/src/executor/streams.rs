@@ -56,7 +56,7 @@ impl CudaExecutor {
 
 impl StreamExecutor for CudaExecutor {
     unsafe fn enqueue(&mut self, inputs: &[Binding], outputs: &[Binding], stream: *mut c_void) -> Result<()> {
-        self.program.gpu.bind()?;
+        let _bound = self.program.gpu.bind()?;
         let (arena, plan, mut places) = (&self.arena, self.plan(), self.own_places());
         let (mut uploads, mut downloads) = (Vec::new(), Vec::new());
         for binding @ &Binding { port, address, bytes } in inputs {

@@ -19,12 +19,12 @@ impl Context {
     ///
     /// A context's runs take turns even on different streams, so use several contexts to overlap them.
     ///
-    /// Afterwards the context's own inputs are unset, and it has no outputs.
+    /// Afterwards the context's own inputs are unset, and it has no outputs. A stream in a capture is refused.
     ///
     /// # Safety
-    /// `stream` must be null, or a live stream of the device's primary context that is not being captured. Each address
-    /// must have room for its port, and until the stream has passed the run, nothing else may write to an input, or
-    /// use or free an output, or free an input.
+    /// `stream` must be null, or a live stream of the device's primary context. Each address must have room for its
+    /// port, and until the stream has passed the run, nothing else may write to an input, or use or free an output, or
+    /// free an input.
     pub unsafe fn enqueue(
         &mut self,
         shapes: &ShapeSet,
