@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_uint};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use tenon::dla::{Board, FitOptions, Part};
+use tenon::dla::{BASIS, Board, FitOptions, Part};
 use tenon::int8::Scales;
 use tenon::{Error, Network};
 use tenon_formats::RANDOM_WEIGHTS_NOTICE;
@@ -16,8 +16,6 @@ use crate::workers::with_workers;
 
 pub const FIT_SPLIT: c_uint = 1;
 pub const FIT_APPROXIMATE: c_uint = 2;
-
-const BASIS: &str = "predicted from published rules, not tried on a board";
 
 #[unsafe(no_mangle)]
 pub extern "C" fn tenon_network_check(

@@ -23,7 +23,8 @@ pub fn check<'a>(path: &Path, read: impl IntoIterator<Item = &'a Path>) -> Resul
         return refuse(cause.to_string(), "give the name of a file that is new, or can be written");
     }
     // A link into a folder that is missing has no place.
-    let target = place(path).or_else(|| Some(path.with_file_name(path.read_link().ok()?))).unwrap_or(path.into());
+    let target =
+        file::place(path).ok().or_else(|| Some(path.with_file_name(path.read_link().ok()?))).unwrap_or(path.into());
     let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     match tempfile::tempfile_in(folder) {
         Ok(_) => Ok(()),
@@ -60,9 +61,9 @@ pub fn is_null(path: &Path) -> bool {
     fs::canonicalize(path).is_ok_and(|path| path == Path::new("/dev/null"))
 }
 
-/// Where a file would be. It need not exist, but its folder must.
-pub fn place(path: &Path) -> Option<PathBuf> {
-    file::place(path).ok()
+/// The files need not exist.
+pub fn is_same_place(first: &Path, second: &Path) -> bool {
+    file::place(first).ok() == file::place(second).ok()
 }
 
 /// As [`check`] for each of `written`, which must also be different files.
@@ -71,7 +72,7 @@ pub fn check_all(written: &[PathBuf], read: &[PathBuf]) -> Result<()> {
     written.iter().try_for_each(|path| {
         check(path, read.iter().map(PathBuf::as_path))?;
         let clash = || Error::input("file.write", "two results would go to this one file").file(path);
-        Error::all((!places.insert(place(path))).then(|| clash().help("choose another name for one")))
+        Error::all((!places.insert(file::place(path).ok())).then(|| clash().help("choose another name for one")))
     })
 }
 

@@ -6,13 +6,14 @@ use std::io::{self, Write};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use tenon::Error;
+use tenon_ir::limits::Limit;
 
 /// What to print on the standard error and output. It is made beforehand, since nothing can be allocated by then.
 static LAST_WORDS: OnceLock<[String; 2]> = OnceLock::new();
 
 /// Until this is called a failure is passed on, since a Python program that only imports tenon is not ours to end.
 pub fn exit_when_exhausted(is_json: bool) {
-    let error = Error::input("memory", "there is not enough memory for this command")
+    let error = Error::input(Limit::MEMORY.code, "there is not enough memory for this command")
         .help("use a smaller batch or picture, or raise the process's memory limit");
     let document = if is_json { format!("{:#}\n", crate::describe_failure(&error).0) } else { String::new() };
     // The first use allocates its buffer.

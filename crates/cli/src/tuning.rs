@@ -29,7 +29,7 @@ impl TuningOptions {
         let Some(path) = self.written() else { return Ok(()) };
         destination::check(path, read)?;
         let clash = Error::input("file.write", "cannot be both the engine and the timing cache").file(path);
-        Error::all((destination::place(path) == destination::place(engine)).then(|| clash.help("choose another name")))
+        Error::all((destination::is_same_place(path, engine)).then(|| clash.help("choose another name")))
     }
 
     /// The caches, merged. Only the one that is to be written may be absent.

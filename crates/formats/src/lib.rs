@@ -35,7 +35,8 @@ pub const RANDOM_WEIGHTS_NOTICE: &str =
 
 /// Reads a model of any known format. The graph is verified and has no dead code.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Graph> {
-    open(path).and_then(|model| lower(model, path, options)).map_err(|error| error.file(path).help(EXPORT_AGAIN))
+    let graph = keep(path).and_then(decode).and_then(|model| lower(model, path, options));
+    graph.map_err(|error| error.file(path).help(EXPORT_AGAIN))
 }
 
 /// As [`import`], from a file's contents.
@@ -82,7 +83,7 @@ pub fn outline_bytes(bytes: Bytes) -> Result<Outline> {
 
 /// The files that a model names as holding its weights.
 pub fn external_files(path: &Path) -> Result<Vec<PathBuf>> {
-    match open(path).map_err(|error| error.file(path))? {
+    match read(path).and_then(decode).map_err(|error| error.file(path))? {
         Model::Onnx(model) => {
             Ok(onnx::external_locations(&model).into_iter().map(|name| path.with_file_name(name)).collect())
         }
@@ -95,16 +96,13 @@ pub fn operators() -> Vec<(&'static str, Vec<&'static str>)> {
     [vec![("onnx", onnx::operators()), ("caffe", caffe::operators())], tensorflow::operators()].concat()
 }
 
+const CHECK_PATH: &str = "check the file's path and permissions";
 const EXPORT_AGAIN: &str = "the model is not well formed; export it again";
 
 enum Model {
     Onnx(onnx::Model),
     Caffe(caffe::Model),
     Tensorflow(tensorflow::Model),
-}
-
-fn open(path: &Path) -> Result<Model> {
-    decode(read(path)?)
 }
 
 fn decode(bytes: Bytes) -> Result<Model> {
@@ -139,5 +137,10 @@ fn refuse_as_weights(path: &Path) -> Result<()> {
 }
 
 fn read(path: &Path) -> Result<Bytes> {
-    file::keep(path).map_err(|error| error.help("check the file's path and permissions"))
+    file::read(path).map_err(|error| error.help(CHECK_PATH))
+}
+
+/// For contents that outlive the call.
+fn keep(path: &Path) -> Result<Bytes> {
+    file::keep(path).map_err(|error| error.help(CHECK_PATH))
 }

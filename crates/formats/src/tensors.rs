@@ -9,7 +9,7 @@ use tenon_ir::{DType, Error, Result, Tensor, TensorType, file, limits};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::{foreign, pictures, read};
+use crate::{foreign, keep, pictures, read};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
@@ -117,7 +117,7 @@ pub fn write_npz(path: &Path, arrays: &[(&str, &Tensor)]) -> Result<()> {
 }
 
 fn read_arrays(path: &Path) -> Result<Bytes> {
-    let bytes = read(path)?;
+    let bytes = keep(path)?;
     if foreign::is_pytorch(&bytes) {
         return Err(Error::input("input.format", "this is a file of PyTorch's, whose pickles tenon does not open")
             .file(path)

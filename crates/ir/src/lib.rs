@@ -29,4 +29,4 @@ pub use op::*;
 pub use source::{Attribute, OperandForm, Source, SourceLayer, SourceOperand};
 pub use tensor::{MAX_ELEMENTS, MAX_RANK, Tensor, TensorType, format_shape};
 pub use verify::verify;
-pub use words::{count, is_obeyed, list_names, printable, some_names};
+pub use words::{any_of, count, is_obeyed, list_names, printable, some_names};

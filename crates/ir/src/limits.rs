@@ -18,7 +18,7 @@ const PROBED_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit {
-    code: &'static str,
+    pub code: &'static str,
     usual: f64,
     unit: &'static str,
 }

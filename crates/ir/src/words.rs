@@ -43,3 +43,11 @@ pub fn some_names<'a>(names: impl IntoIterator<Item = &'a String>, most: usize) 
 pub fn list_names(names: &[String], noun: &str) -> String {
     format!("{} ({})", count(names.len(), noun), some_names(names, 8))
 }
+
+/// Such as `3, 5 or 7`.
+pub fn any_of(choices: impl IntoIterator<Item = impl ToString>) -> String {
+    match &choices.into_iter().map(|choice| choice.to_string()).collect::<Vec<_>>()[..] {
+        [others @ .., last] if !others.is_empty() => format!("{} or {last}", others.join(", ")),
+        few => few.concat(),
+    }
+}

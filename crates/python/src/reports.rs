@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 use tenon::compare::{Comparison, Fault, Recording, Step};
-use tenon::dla::{self, Board, FitOptions, Hardware, Part, PlacedLayer, Target};
+use tenon::dla::{self, BASIS, Board, FitOptions, Hardware, Part, PlacedLayer, Target};
 use tenon::{Builder, Device, Error, Port, Precision, Result, TensorType};
 use tenon_formats::RANDOM_WEIGHTS_NOTICE;
 use tenon_report::{Page, Run};
@@ -17,7 +17,6 @@ use crate::network::{Network, table};
 use crate::settings::{self, ScaleTable, named};
 use crate::tensors;
 
-const PREDICTED: &str = "predicted from published rules, not tried on a board";
 const COMPILED: &str = "compiled by tenon, not tried on hardware";
 
 /// The JSON and the HTML.
@@ -61,7 +60,7 @@ fn check_board(network: &tenon::Network, target: Target, precision: dla::Precisi
     let report = network.check(target, precision)?;
     let (estimate, mut document) = (report.estimate(Board::usual(target.chip()))?, json!(report));
     document["estimate"] = json!(estimate);
-    document["basis"] = json!(PREDICTED);
+    document["basis"] = json!(BASIS);
     Ok((document, tenon_report::check(network, &report, &estimate, None)))
 }
 
@@ -130,7 +129,7 @@ impl Fit {
         };
         long_work(py, || {
             let mut document = json!(self.inner);
-            document["basis"] = json!(PREDICTED);
+            document["basis"] = json!(BASIS);
             document["parts"] = self.inner.parts.iter().map(part).collect();
             let page = tenon_report::fit(&self.original, &self.inner, &[])?;
             Ok(texts(document, page, subject, self.inner.notices.clone()))

@@ -179,7 +179,7 @@ pub fn read(file: &Bytes) -> Result<(Durable, Option<Disposable>)> {
     if durable.dla.as_ref().map(is_sound) != (durable.device == Device::Dla).then_some(true) {
         return Err(damaged("its device and its DLA do not belong together"));
     }
-    if durable.device != Device::Cpu && durable.layer_precisions.uses(Precision::Bf16, durable.precision) {
+    if durable.device.lacks().iter().any(|&precision| durable.layer_precisions.uses(precision, durable.precision)) {
         return Err(damaged("its device and its precision do not belong together"));
     }
     Ok((durable, disposable))

@@ -27,6 +27,16 @@ impl Device {
     pub fn can_host(self) -> bool {
         matches!(self, Self::Cpu | Self::Cuda)
     }
+
+    /// The precisions that it does not compute in.
+    #[doc(hidden)]
+    pub fn lacks(self) -> &'static [Precision] {
+        match self {
+            Self::Cpu => &[],
+            Self::Cuda | Self::Dla => &[Precision::Bf16],
+            Self::Reference => &[Precision::Bf16, Precision::Fp16],
+        }
+    }
 }
 
 /// How weights and activations are stored. Sums have 32 bits, and inputs and outputs keep the model's types.

@@ -35,6 +35,8 @@ pub use crate::parts::Support;
 pub use tenon_dla::{BoardLayer, LineKind, LogLine, LogReport};
 #[doc(hidden)]
 pub use tenon_dla_rules::{Release, buffer::Banks};
+#[doc(hidden)]
+pub const BASIS: &str = "predicted from published rules, not tried on a board";
 
 impl Network {
     /// Predicts the placement from published rules and public reports. It needs no board, and none was used.

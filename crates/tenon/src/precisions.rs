@@ -33,13 +33,7 @@ impl Builder {
     pub(crate) fn check_precisions(&self) -> Result<()> {
         let asked =
             |precision| self.precision == Some(precision) || self.layer_precisions.iter().any(|own| own.1 == precision);
-        let lacking = match self.device {
-            Device::Cpu => None,
-            _ if asked(Precision::Bf16) => Some(Precision::Bf16),
-            Device::Reference if asked(Precision::Fp16) => Some(Precision::Fp16),
-            _ => None,
-        };
-        let Some(precision) = lacking else { return Ok(()) };
+        let Some(precision) = self.device.lacks().iter().find(|&&precision| asked(precision)) else { return Ok(()) };
         let other = if self.device == Device::Reference { "leave out --precision" } else { "use --precision fp16" };
         Err(Error::input("option", format!("the {} device does not compute in {precision}", self.device))
             .help(format!("{other}, or use --device cpu")))

@@ -140,7 +140,7 @@ impl Check {
 
         let mut report = Report::new();
         report.extend(json!(placement));
-        report.extend(json!({"basis": text::BASIS, "notices": notices}));
+        report.extend(json!({"basis": tenon::dla::BASIS, "notices": notices}));
         report.is_negative = !placement.fits;
         text::describe(&mut report, &placement, self.all);
         estimate::add(&mut report, &network, &placement, module, self.all)?;

@@ -50,11 +50,3 @@ pub fn group<T, K: PartialEq>(items: impl IntoIterator<Item = T>, key: impl Fn(&
     }
     groups
 }
-
-/// Such as `a, b or c`.
-pub fn any_of(choices: &[String]) -> String {
-    match choices {
-        [others @ .., last] if !others.is_empty() => format!("{} or {last}", others.join(", ")),
-        few => few.concat(),
-    }
-}

@@ -1,14 +1,12 @@
 //! A predicted placement as text, in as much detail as one screen holds.
 
-use tenon::dla::{self, Cure, Direction, Placement};
-use tenon_ir::{count, format_shape, some_names};
+use tenon::dla::{self, BASIS, Cure, Direction, Placement};
+use tenon_ir::{any_of, count, format_shape, some_names};
 use tenon_report::words::command;
 
 use super::findings::{self, Detail};
-use super::page::{Page, any_of, group};
+use super::page::{Page, group};
 use crate::describe::Report;
-
-pub const BASIS: &str = "predicted from published rules, not tried on a board";
 
 /// What a screen of 50 lines leaves, after the heading, the estimate and the verdict.
 const HEIGHT: usize = 37;
@@ -71,7 +69,7 @@ fn edges(page: &mut Page, placement: &dla::Report, detail: Detail) {
             1 => format!("{names} {}: the GPU converts it", format_shape(&edge.shape)),
             _ => format!("{names}: the GPU converts each"),
         };
-        page.field(label, format!("{subject} unless it is {}", any_of(&formats(edge))));
+        page.field(label, format!("{subject} unless it is {}", any_of(formats(edge))));
         for binding in edge.bindings.iter().filter(|_| detail.is_full()) {
             let dla::Binding { bytes, padding_bytes, lanes, strides, .. } = binding;
             let layout =

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::{Value, json};
-use tenon::dla::{FitOptions, Part, Precision};
+use tenon::dla::{BASIS, FitOptions, Part, Precision};
 use tenon::int8::Scales;
 use tenon::{Error, Network, Result};
 
 use crate::check::TargetOptions;
-use crate::check::text::BASIS;
 use crate::describe::{self, Report};
 use crate::html::HtmlOptions;
 use crate::options::ModelOptions;

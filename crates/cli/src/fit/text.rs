@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use tenon::Port;
-use tenon::dla::{Change, Cure, Fit, Part, Placement, Precision, Rewrite};
+use tenon::dla::{BASIS, Change, Cure, Fit, Part, Placement, Precision, Rewrite};
 use tenon_ir::{count, some_names};
 use tenon_report::words::{command, large};
 
 use crate::check::page::group;
-use crate::check::text::BASIS;
-use crate::describe::{self, Report};
+use crate::describe::{self, Report, two_digits};
 
 /// How many names or messages stand for the rest.
 const FEW: usize = 3;
@@ -54,7 +53,7 @@ fn rewrites(report: &mut Report, same: &[&Rewrite], shown: usize) {
     };
     let operations = sum(|it| [it.operations.before as f64, it.operations.after as f64]);
     let time = sum(|it| [it.estimated_ms.before, it.estimated_ms.after]);
-    let mut cost = format!("  {} operations, an estimated {} ms", change(operations, large), change(time, small));
+    let mut cost = format!("  {} operations, an estimated {} ms", change(operations, large), change(time, two_digits));
     if !exact {
         cost += &format!("; off by {:.1e} on the reference", same.iter().map(|it| it.error).fold(0.0, f64::max));
     }
@@ -90,7 +89,10 @@ fn totals(report: &mut Report, fit: &Fit, error: f64) {
     let growth = (operations.after - operations.before) / operations.before.max(1.0) * 100.0;
     report.field("operations", format!("{} ({growth:+.1}%)", change(operations, large)));
     if let Some(Change { before, after }) = fit.estimated_ms {
-        report.field("estimate", format!("{} ms a run; {} ms before, with GPU fallback", small(after), small(before)));
+        report.field(
+            "estimate",
+            format!("{} ms a run; {} ms before, with GPU fallback", two_digits(after), two_digits(before)),
+        );
     }
     let compared = |exact| fit.rewrites.iter().filter(|it| it.samples > 0 && it.exact == exact).count();
     let checked = if fit.fits { "the check passes" } else { "each DLA part passes the check" };
@@ -180,10 +182,4 @@ fn verdict(report: &mut Report, fit: &Fit, may_split: bool) {
 
 fn change(change: Change<f64>, spell: fn(f64) -> String) -> String {
     format!("{} -> {}", spell(change.before), spell(change.after))
-}
-
-/// Three figures, or fewer where they would be below a thousandth.
-fn small(number: f64) -> String {
-    let decimals = [100.0, 10.0, 1.0].iter().filter(|&&limit| number < limit).count();
-    format!("{number:.decimals$}")
 }

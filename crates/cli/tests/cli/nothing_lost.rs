@@ -243,6 +243,6 @@ fn a_lack_of_memory_is_an_error() {
         let output = limited(&sandbox, "ulimit -v 800000", &format!("{command} --json"));
         assert_eq!(output.status.code(), Some(2), "{command}: {}", String::from_utf8_lossy(&output.stderr));
         let document: Value = serde_json::from_slice(&output.stdout).unwrap();
-        assert!(document["error"]["diagnostics"][0]["code"].as_str().unwrap().ends_with("memory"), "{document}");
+        assert_eq!(document["error"]["diagnostics"][0]["code"], "limit.memory", "{document}");
     }
 }

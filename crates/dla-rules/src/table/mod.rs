@@ -11,7 +11,7 @@ mod pool;
 mod resize;
 mod softmax;
 
-use tenon_ir::Window;
+use tenon_ir::{Window, any_of};
 
 use crate::rule::{Breach, Test};
 use crate::{Certainty, Context, Cure, Grade, Rule};
@@ -71,12 +71,4 @@ fn at_most(what: &str, [height, width]: [usize; 2], limit: usize) -> Option<Brea
 /// The larger side of each axis.
 fn padding(window: &Window) -> [usize; 2] {
     [0, 1].map(|axis| window.pad_before[axis].max(window.pad_after[axis]))
-}
-
-/// Such as `3, 5 or 7`.
-fn any_of(choices: impl IntoIterator<Item = impl ToString>) -> String {
-    match &choices.into_iter().map(|choice| choice.to_string()).collect::<Vec<_>>()[..] {
-        [others @ .., last] if !others.is_empty() => format!("{} or {last}", others.join(", ")),
-        few => few.concat(),
-    }
 }

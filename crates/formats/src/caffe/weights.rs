@@ -90,7 +90,7 @@ pub(super) fn read(path: &Path) -> Result<HashMap<String, Vec<Bytes>>> {
         Error::input("caffe.damaged", format!("this is not a whole caffemodel: {cause}"))
             .help("give `--weights` the binary file that training wrote, or copy it again")
     };
-    let net = Net::decode(crate::read(path)?).map_err(|cause| refuse(cause.to_string()))?;
+    let net = Net::decode(crate::keep(path)?).map_err(|cause| refuse(cause.to_string()))?;
     if net.layers.is_empty() && net.v1_layers.is_empty() {
         return Err(refuse("it has no layers".into()));
     }

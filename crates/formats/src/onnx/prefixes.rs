@@ -68,7 +68,7 @@ struct Layout<'a> {
 impl Prefixes {
     /// `graph` is what importing the ONNX file gave, and sets the inputs' shapes and the outputs.
     pub fn new(path: &Path, graph: &Graph) -> Result<Self> {
-        let bytes = crate::read(path)?;
+        let bytes = crate::keep(path)?;
         let written = proto::Model::decode(bytes.clone()).map_err(damaged)?;
         let mut model = schema::Model::decode(bytes).map_err(damaged)?;
         let outputs: Vec<_> = graph.results().map(|(_, output)| output.name.clone()).collect();

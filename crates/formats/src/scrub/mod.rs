@@ -112,7 +112,9 @@ impl Scrubber {
 
     /// Reads the weights of a Caffe model. Only they are written, since the prototxt holds no trained value.
     pub fn open_caffe(prototxt: &Path, weights: &Path, keep: &[String]) -> Result<Self> {
-        let Model::Caffe(model) = crate::open(prototxt).map_err(|error| error.file(prototxt))? else {
+        let Model::Caffe(model) =
+            crate::keep(prototxt).and_then(crate::decode).map_err(|error| error.file(prototxt))?
+        else {
             return Err(Error::input("model.format", "this is not a prototxt")
                 .file(prototxt)
                 .help("write an .onnx file"));

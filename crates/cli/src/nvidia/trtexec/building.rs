@@ -45,9 +45,8 @@ impl Building {
         if recipe.uses_int8() {
             let usual = Some(PathBuf::from(USUAL_CACHE)).filter(|path| log.style != Style::Modern && path.is_file());
             (cache, cache_file) = (given.path("calib").or(usual), given.destination("calibOut"));
-            let is_read = |path: &mut PathBuf| {
-                cache.as_ref().is_some_and(|cache| destination::place(cache) == destination::place(path))
-            };
+            let is_read =
+                |path: &mut PathBuf| cache.as_ref().is_some_and(|cache| destination::is_same_place(cache, path));
             if cache_file.take_if(is_read).is_some() {
                 given.ignore("calibOut", "that cache is read, and stays as it is; remove it to calibrate again", log);
             }

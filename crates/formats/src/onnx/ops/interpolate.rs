@@ -3,10 +3,32 @@
 use tenon_ir::{DType, Filter, Mapping, Reduction, Result, Tensor, Unary, ValueId};
 
 use super::Builder;
-use super::resize::Stretch;
 use crate::refusals::{misfit, unsupported};
 
 const MAX_TABLE_ENTRIES: usize = 1 << 22;
+
+/// What becomes of one axis.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Stretch {
+    pub size: usize,
+    pub scale: f32,
+    /// The part that a crop takes, as fractions of the axis.
+    pub region: [f32; 2],
+}
+
+impl Stretch {
+    pub fn new(size: usize, scale: f32) -> Self {
+        Self { size, scale, region: [0.0, 1.0] }
+    }
+
+    pub fn none(extent: usize) -> Self {
+        Self::new(extent, 1.0)
+    }
+
+    pub fn by(scale: f32, extent: usize) -> Self {
+        Self::new((extent as f32 * scale) as usize, scale)
+    }
+}
 
 /// Where the output's pixels lie in the input.
 #[derive(Clone, Copy, PartialEq)]

@@ -2,34 +2,11 @@
 
 use tenon_ir::{Filter, Mapping, Op, Resize, Result, ValueId};
 
-use super::interpolate::{Method, Placement};
+use super::interpolate::{Method, Placement, Stretch};
 use super::{Builder, Node};
 use crate::attributes::required;
 use crate::lower::{resolve_axes, to_sizes};
 use crate::refusals::{invalid, unsupported};
-
-/// What becomes of one axis.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Stretch {
-    pub size: usize,
-    pub scale: f32,
-    /// The part that a crop takes, as fractions of the axis.
-    pub region: [f32; 2],
-}
-
-impl Stretch {
-    fn new(size: usize, scale: f32) -> Self {
-        Self { size, scale, region: [0.0, 1.0] }
-    }
-
-    pub fn none(extent: usize) -> Self {
-        Self::new(extent, 1.0)
-    }
-
-    fn by(scale: f32, extent: usize) -> Self {
-        Self::new((extent as f32 * scale) as usize, scale)
-    }
-}
 
 /// Picks one scale for all axes from the two given.
 type Policy = Option<fn(f32, f32) -> f32>;

@@ -23,7 +23,7 @@ struct OnnxForm {
 }
 
 pub(crate) fn open(path: &Path, keep: &[String]) -> Result<Scrubber> {
-    let mut model = schema::Model::decode(crate::read(path)?).map_err(damaged)?;
+    let mut model = schema::Model::decode(crate::keep(path)?).map_err(damaged)?;
     let (flow, slots) = flow::walk(&mut model)?;
     let (roles, mut weights, mut constants) = (roles::Roles::of(&flow), Weights::new(path), Vec::new());
     for (slot, &value) in slots.into_iter().zip(&flow.constants) {
