@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use tenon_ir::{
-    Binary, Custom, DType, Epilogue, Grid, Lrn, Pool, Reduction, Resize, Result, RoiAlign, Suppress, Tensor, ValueId,
+    Binary, Custom, DType, Epilogue, Grid, Lrn, Pool, PoolKind, Reduction, Resize, Result, RoiAlign, Suppress, Tensor,
+    ValueId, Window,
 };
 
 use crate::{Convolution, Executor, Precision, View, merged_loops};
@@ -141,6 +142,14 @@ impl Step {
     /// Everything that the step reads or writes.
     pub fn views(&self) -> impl Iterator<Item = &View> {
         self.inputs.iter().chain(&self.workspace).chain([&self.output])
+    }
+
+    /// Whether it only takes the maximum of each 2 by 2 pixels, with none left over at an edge.
+    pub fn halves(&self) -> bool {
+        let window = Window { stride: [2; 2], ..Window::new([2; 2]) };
+        matches!(self.work, Work::Pool(pool) if pool.kind == PoolKind::Max && pool.window == window)
+            && self.epilogue.is_empty()
+            && (2..4).all(|axis| self.inputs[0].shape[axis] == 2 * self.output.shape[axis])
     }
 
     /// Whether a reduction, softmax or normalisation combines the elements along this axis.

@@ -14,6 +14,12 @@ pub struct Binding {
 }
 
 pub trait StreamExecutor {
+    /// Whether a capture of the application's keeps this stream from taking a run.
+    ///
+    /// # Safety
+    /// The stream must be null or live.
+    unsafe fn is_capturing(&self, stream: *mut c_void) -> Result<bool>;
+
     /// Puts the run on `stream`, after the executor's earlier work and before its later work. Memory that kernels cannot
     /// use as it lies is copied to or from the arena, and a smaller input is repeated to fill its port.
     ///

@@ -296,23 +296,25 @@ fn an_application_keeps_its_own_cuda_context() {
 }
 
 #[test]
-fn a_stream_in_a_capture_is_refused() {
-    use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-    let Some(engine) = on_gpu("running on a captured stream", &road(LoadOptions::new())) else { return };
+fn a_stream_in_a_capture_is_refused_and_nothing_is_disturbed() {
+    // The global mode would also forbid what other tests' threads do.
+    use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+    let network = road(LoadOptions::new().batch_range(1, 1, 2));
+    let Some(engine) = on_gpu("running on a captured stream", &network) else { return };
     let (mut context, stream) = (engine.context().unwrap(), new_stream());
-    let job = Job::new(&mut context, &engine.info().shapes[0], 1, false);
-    let [input, output] = job.memory.map(|memory| [memory.address]);
+    let [earlier, refused] = [0, 1].map(|set| Job::new(&mut context, &engine.info().shapes[set], 1, false));
+    earlier.enqueue(&mut context, stream);
+    let [input, output] = refused.memory.map(|memory| [memory.address]);
     // SAFETY: the stream and the memory are never freed.
-    let refusal = unsafe {
-        cuda::stream::begin_capture(stream.cast(), CU_STREAM_CAPTURE_MODE_RELAXED).unwrap();
-        let outcome = context.enqueue(&job.shapes, &input, &output, stream);
+    let outcome = unsafe {
+        cuda::stream::begin_capture(stream.cast(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
+        let outcome = context.enqueue(&refused.shapes, &input, &output, stream);
         cuda::stream::end_capture(stream.cast()).unwrap();
-        outcome.unwrap_err()
+        outcome
     };
-    assert_eq!(refusal.diagnostics()[0].code, "cuda.stream");
-    job.enqueue(&mut context, stream);
+    assert_eq!(outcome.unwrap_err().diagnostics()[0].code, "cuda.stream");
     context.wait().unwrap();
-    job.check();
+    earlier.check();
 }
 
 #[test]

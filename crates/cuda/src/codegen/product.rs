@@ -1,8 +1,8 @@
 //! A convolution as a matrix product: the constants that its kernels share, and its packed weights.
 
 use rayon::prelude::*;
-use tenon_ir::{DType, PoolKind, Window};
-use tenon_runtime::{Convolution, Phase, Step, Work};
+use tenon_ir::DType;
+use tenon_runtime::{Convolution, Phase, Step};
 
 use super::source::{Source, input_sign, pixel_alignment};
 use super::{Launch, bytes_of, memory_cycles, put_weight, weight_dtype};
@@ -92,11 +92,8 @@ impl<'a> Product<'a> {
     /// Whether a joined step is this convolution and such a pool, with no window cut short by an edge.
     pub fn can_pool(&self) -> bool {
         let [first, last] = &self.step.parts[..] else { return false };
-        let halves = Window { stride: [2; 2], ..Window::new([2; 2]) };
-        matches!(last.work, Work::Pool(pool) if pool.kind == PoolKind::Max && pool.window == halves)
-            && last.epilogue.is_empty()
+        last.halves()
             && !first.epilogue.residual
-            && (2..4).all(|axis| first.output.shape[axis] == 2 * last.output.shape[axis])
             && (self.dtype, first.output.dtype, last.output.dtype) == (DType::F16, DType::F16, DType::F16)
             && self.in_runs
             && self.conv.output_step == [1; 2]

@@ -178,6 +178,20 @@ impl Gpu {
         found.is_ok() && answers == [sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32, 0]
     }
 
+    /// Whether work on an application's stream would be recorded, or would break a recording on another.
+    ///
+    /// # Safety
+    /// The stream must be null or live.
+    pub unsafe fn is_capturing(&self, stream: *mut c_void) -> Result<bool> {
+        const NONE: sys::CUstreamCaptureStatus = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let (_bound, mut capture) = (self.bind()?, NONE);
+        // SAFETY: the pointer is to a local, and the caller answers for the stream.
+        match unsafe { sys::cuStreamIsCapturing(stream.cast(), &mut capture) } {
+            CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
+            status => check("cuStreamIsCapturing", status).map(|()| capture != NONE),
+        }
+    }
+
     pub fn pin(&'static self, bytes: usize) -> Result<Pinned> {
         let mut raw = null_mut();
         // SAFETY: the pointer is to a local, and the memory is zeroed only once it exists.
@@ -405,14 +419,8 @@ impl Stream {
     ) -> Result<()> {
         let other = other.cast();
         let _bound = self.gpu.bind()?;
-        let mut capture = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: our handles are live, and the caller answers for the rest. Work is handed back even after a failure.
         unsafe {
-            driver!(cuStreamIsCapturing(other, &mut capture))?;
-            if capture != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
-                return Err(Error::input("cuda.stream", "the stream is being captured")
-                    .help("enqueue outside the capture; a run is one CUDA graph already"));
-            }
             let copy = |Transfer { from, to, bytes }| {
                 if bytes == 0 { Ok(()) } else { driver!(cuMemcpyAsync(to, from, bytes, other)) }
             };

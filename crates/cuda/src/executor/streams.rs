@@ -55,6 +55,11 @@ impl CudaExecutor {
 }
 
 impl StreamExecutor for CudaExecutor {
+    unsafe fn is_capturing(&self, stream: *mut c_void) -> Result<bool> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.program.gpu.is_capturing(stream) }
+    }
+
     unsafe fn enqueue(&mut self, inputs: &[Binding], outputs: &[Binding], stream: *mut c_void) -> Result<()> {
         let _bound = self.program.gpu.bind()?;
         let (arena, plan, mut places) = (&self.arena, self.plan(), self.own_places());

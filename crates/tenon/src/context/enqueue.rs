@@ -32,7 +32,11 @@ impl Context {
         outputs: &[u64],
         stream: *mut c_void,
     ) -> Result<()> {
-        self.stream_executor()?;
+        // SAFETY: the caller makes the same promise.
+        if unsafe { self.stream_executor()?.is_capturing(stream) }? {
+            return Err(Error::input("cuda.stream", "the stream is being captured")
+                .help("enqueue outside the capture; a run is one CUDA graph already"));
+        }
         let engine = self.engine.clone();
         let set = engine.info().shapes.iter().position(|own| own == shapes).ok_or_else(|| {
             Error::input("input.shape", "the engine does not hold these shapes")
