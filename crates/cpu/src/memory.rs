@@ -1,6 +1,7 @@
 //! Zeroed, page-aligned memory, on huge pages where the system gives them.
 
 use memmap2::MmapMut;
+use tenon_ir::limits::Limit;
 use tenon_ir::{Error, Result};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -16,7 +17,7 @@ impl Pages {
         // Only whole, aligned huge pages are given. Slack that is never touched costs no memory.
         let alignment = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 1 };
         let map = MmapMut::map_anon(bytes.saturating_add(alignment)).map_err(|cause| {
-            Error::input("memory", format!("{} MiB of memory cannot be had: {cause}", bytes >> 20))
+            Error::input(Limit::MEMORY.code, format!("{} MiB of memory cannot be had: {cause}", bytes >> 20))
                 .help("use a smaller batch or picture")
         })?;
         let start = map.as_ptr().align_offset(alignment);

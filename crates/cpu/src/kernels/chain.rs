@@ -1,16 +1,17 @@
-//! A depthwise convolution with the convolutions before and after it, a few rows at a time. The wide tensors between
-//! them stay in each thread's own cache.
+//! A depthwise convolution with the convolution before it and the convolution or pool after it, a few rows at a time.
+//! The wide tensors between them stay in each thread's own cache.
 //!
 //! A thread keeps the rows that its next task shares with its last. If another thread takes that task, it computes
 //! them again, to the same bits.
 
+use tenon_ir::DType;
 use tenon_runtime::{Convolution, Plan, Precision, Step, View, Work};
 
 use super::conv::strips::{self, Strips};
 use super::tile::TileShape;
 use super::window::rows::{self, MAX_INPUT_ROWS, ROWS, Rows};
 use super::{Kernel, Memory, Picture, Scratch, winograd};
-use crate::simd::{MAX_LANES, Simd};
+use crate::simd::{MAX_LANES, Simd, math};
 
 /// A smaller tensor stays in the second-level caches anyway.
 const MIN_TENSOR_BYTES: usize = 1 << 20;
@@ -21,10 +22,16 @@ const MIN_SHARED_ROWS: usize = 48;
 /// Each slot's label is a `usize`: 0, or one more than the number of the row that it holds.
 const LABEL_FLOATS: usize = (2 * MAX_INPUT_ROWS).next_multiple_of(MAX_LANES);
 
+enum After<S> {
+    Pointwise(Box<Strips<S>>),
+    /// The maximum of each 2 by 2 pixels goes to this picture.
+    Halving(S, Picture),
+}
+
 pub(super) struct Chain<S> {
     before: Option<Strips<S>>,
     depthwise: Rows<S>,
-    after: Option<Strips<S>>,
+    after: Option<After<S>>,
     /// Of the depthwise convolution.
     input: Picture,
     output: Picture,
@@ -55,7 +62,7 @@ fn row_floats(shape: &[usize]) -> usize {
 
 pub(crate) fn suits<S: Simd>(step: &Step) -> bool {
     let Some((before, depthwise, after)) = split(step) else { return false };
-    let Some(convs) = step.parts.iter().map(conv).collect::<Option<Vec<_>>>() else { return false };
+    let convs: Vec<_> = step.parts.iter().filter_map(conv).collect();
     let (input, output, window) = (&depthwise.inputs[0], &depthwise.output, &convs[usize::from(before.is_some())]);
     let runs_in_strips = |part: &Step| {
         conv(part).is_some_and(|conv| {
@@ -67,6 +74,7 @@ pub(crate) fn suits<S: Simd>(step: &Step) -> bool {
     };
     let is_pointwise =
         |part: &Step| conv(part).is_some_and(strips::is_pointwise) && part.output.shape[2..] == output.shape[2..];
+    let halves = |part: &Step| part.halves() && part.views().all(|view| view.dtype == DType::F32);
     let hidden = [before.map(|_| input), after.map(|_| output)];
     let rows = [window.phases[0][0].taps + window.input_step[0], ROWS];
     let working: usize =
@@ -75,7 +83,7 @@ pub(crate) fn suits<S: Simd>(step: &Step) -> bool {
     convs.iter().all(|conv| conv.precision == Precision::Fp32)
         && window.phases[0][0].offset_step == 1
         && before.is_none_or(|part| runs_in_strips(part) && input.shape[2] >= MIN_SHARED_ROWS)
-        && after.is_none_or(|part| runs_in_strips(part) && is_pointwise(part))
+        && after.is_none_or(|part| halves(part) || (runs_in_strips(part) && is_pointwise(part)))
         && hidden.iter().flatten().any(|view| view.elements() * size_of::<f32>() >= MIN_TENSOR_BYTES)
         && (working + weights) * size_of::<f32>() <= MAX_WORKING_BYTES
 }
@@ -88,6 +96,32 @@ fn one_row(view: &View) -> View {
 /// Where an arena would start in which such a picture lies at `row`.
 fn arena_with(picture: &Picture, row: *mut f32) -> *mut u8 {
     row.cast::<u8>().wrapping_sub(picture.address)
+}
+
+/// Stores a row of `output` from two rows whose pixels touch.
+#[inline(never)]
+unsafe fn halve<S: Simd>(s: S, rows: [*mut f32; ROWS], output: &Picture, first: *mut f32) {
+    let [_, channels, _, width] = output.shape;
+    s.enter(
+        #[inline(always)]
+        || {
+            for x in 0..width {
+                for channel in (0..channels).step_by(S::LANES) {
+                    let (start, lanes) = (2 * x * channels + channel, S::LANES.min(channels - channel));
+                    let mut greatest = s.splat(f32::NEG_INFINITY);
+                    // SAFETY: the caller vouches for the three rows, and only their real channels are touched.
+                    unsafe {
+                        for row in rows {
+                            for offset in [start, start + channels] {
+                                greatest = math::max(s, s.load_first(row.add(offset), lanes), greatest);
+                            }
+                        }
+                        s.store_first(first.byte_offset(x as isize * output.strides[3]).add(channel), greatest, lanes);
+                    }
+                }
+            }
+        },
+    );
 }
 
 impl<S: Simd> Chain<S> {
@@ -104,7 +138,10 @@ impl<S: Simd> Chain<S> {
         Self {
             before: before.map(strips),
             depthwise: Rows::new(s, plan, depthwise, window),
-            after: after.map(strips),
+            after: after.map(|part| match part.halves() {
+                true => After::Halving(s, Picture::new(plan, &part.output)),
+                false => After::Pointwise(strips(part).into()),
+            }),
             input: Picture::new(plan, &depthwise.inputs[0]),
             output: Picture::new(plan, &depthwise.output),
             shown: step.workspace.as_ref().map(|view| Picture::new(plan, view)),
@@ -112,8 +149,12 @@ impl<S: Simd> Chain<S> {
         }
     }
 
+    fn pointwise(&self) -> Option<&Strips<S>> {
+        if let Some(After::Pointwise(strips)) = &self.after { Some(strips) } else { None }
+    }
+
     fn weight_counts(&self) -> [usize; 3] {
-        let [before, after] = [&self.before, &self.after].map(|part| part.as_ref().map_or(0, Kernel::weight_count));
+        let [before, after] = [self.before.as_ref(), self.pointwise()].map(|part| part.map_or(0, Kernel::weight_count));
         [before, self.depthwise.weight_count(), after]
     }
 }
@@ -145,9 +186,20 @@ impl<S: Simd> Kernel for Chain<S> {
             let output =
                 |y| if self.after.is_some() { held(y) } else { self.output.pixel(memory, image, y as isize, 0) };
             self.depthwise.run_between(task, input, output, skipping(first));
-            let Some(after) = &self.after else { return };
             for y in rows {
-                after.run_row(image, y, [arena_with(&self.output, held(y)), memory.arena], skipping(first + second));
+                match &self.after {
+                    None => return,
+                    Some(After::Pointwise(after)) => after.run_row(
+                        image,
+                        y,
+                        [arena_with(&self.output, held(y)), memory.arena],
+                        skipping(first + second),
+                    ),
+                    Some(After::Halving(s, halved)) if y % 2 == 1 => {
+                        halve(*s, [y - 1, y].map(held), halved, halved.pixel(memory, image, y as isize / 2, 0))
+                    }
+                    Some(After::Halving(..)) => {}
+                }
                 if let Some(shown) = self.shown.as_ref().filter(|_| memory.is_watched) {
                     held(y).copy_to_nonoverlapping(
                         shown.pixel(memory, image, y as isize, 0),
@@ -175,6 +227,6 @@ impl<S: Simd> Kernel for Chain<S> {
         let [first, second, _] = self.weight_counts();
         self.before.iter().for_each(|before| before.pack(&mut packed[..first]));
         self.depthwise.pack(&mut packed[first..][..second]);
-        self.after.iter().for_each(|after| after.pack(&mut packed[first + second..]));
+        self.pointwise().iter().for_each(|after| after.pack(&mut packed[first + second..]));
     }
 }

@@ -163,13 +163,16 @@ pub(crate) enum Choice {
     Winograd(winograd::Tactic),
     Quads,
     Rows,
+    Totals,
     /// The one kernel that is made for this kind of step.
     Special,
 }
 
 /// The best comes first.
 pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
-    let (Work::Conv(conv), []) = (&step.work, &step.parts[..]) else { return vec![Choice::Special] };
+    let (Work::Conv(conv), []) = (&step.work, &step.parts[..]) else {
+        return totals::suits(step).then_some(Choice::Totals).into_iter().chain([Choice::Special]).collect();
+    };
     let is_small = S::HAS_SMALL_DOT && step.inputs[0].grid.is_some_and(|grid| grid.max - grid.min < 128);
     let on_bytes = conv.multipliers.is_some();
     let families = [
@@ -236,6 +239,7 @@ impl Choice {
             Self::Winograd(tactic) => format!("{}.{}", step.kind(), tactic.name()),
             Self::Quads => step.special_name() + ".quads",
             Self::Rows => step.special_name() + ".rows",
+            Self::Totals => step.special_name() + ".totals",
             Self::Special if !step.parts.is_empty() => format!("conv.chain.{}", step.parts.len()),
             Self::Special => step.special_name(),
         }
@@ -276,7 +280,7 @@ impl Prepared {
             (Work::Conv(_), Choice::Stacked(stack)) => Box::new(stack.kernel(s, plan, step)),
             (Work::Conv(conv), Choice::Quads) => Box::new(window::quads::Quads::new(s, plan, step, conv)),
             (Work::Conv(conv), Choice::Rows) => Box::new(window::rows::Rows::new(s, plan, step, conv)),
-            (Work::Conv(conv), Choice::Special) => Box::new(window::Window::depthwise(s, plan, step, conv)),
+            (Work::Conv(conv), _) => Box::new(window::Window::depthwise(s, plan, step, conv)),
             (Work::Pool(pool), _) => Box::new(window::Window::pool(s, plan, step, pool)),
             (Work::Resize(resize), _) => Box::new(resize::Resize::new(s, plan, step, resize)),
             (Work::Lrn(lrn), _) => Box::new(lrn::Lrn::new(s, plan, step, *lrn)),
@@ -286,10 +290,8 @@ impl Prepared {
             (Work::Softmax { .. } | Work::Normalize { .. }, _) => Box::new(reduce::Reduce::new(s, plan, step)),
             (Work::RoiAlign(align), _) => Box::new(roi_align::RoiAlign::new(s, plan, step, *align)),
             (Work::ArgSort { .. } | Work::Suppress(_), _) => Box::new(sort::Sort::new(plan, step)),
-            (Work::Reduce(_), _) if is_float => match totals::Totals::new(s, plan, step) {
-                Some(totals) => Box::new(totals),
-                None => Box::new(reduce::Reduce::new(s, plan, step)),
-            },
+            (Work::Reduce(_), Choice::Totals) => Box::new(totals::Totals::new(s, plan, step)),
+            (Work::Reduce(_), _) if is_float => Box::new(reduce::Reduce::new(s, plan, step)),
             (Work::Gather { axis }, _) => Box::new(gather::Gather::new(plan, step, *axis)),
             (Work::Copy, _) if step.epilogue.is_empty() && !meets_grid => match planes::Planes::new(s, plan, step) {
                 Some(planes) => Box::new(planes),

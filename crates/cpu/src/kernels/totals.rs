@@ -2,7 +2,7 @@
 //!
 //! An early task sums a run of pixels, and a later one adds up a picture's runs in their order.
 
-use tenon_ir::Reduction;
+use tenon_ir::{DType, Reduction};
 use tenon_runtime::{Plan, Step, Work};
 
 use super::grid::Axis;
@@ -27,54 +27,58 @@ pub(super) struct Totals<S> {
     divisor: f32,
 }
 
+/// The pictures, the pixels and the number of channels.
+fn axes(step: &Step) -> Option<(Vec<Axis>, Axis, usize)> {
+    let (input, output) = (&step.inputs[0], &step.output);
+    let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| step.reduces(axis));
+    let [reduced, mut pictures] =
+        [reduced, kept].map(|axes| Axis::merge(&input.shape, &axes, &[&output.strides, &input.strides]));
+    let (&[pixels], channels) = (&reduced[..], pictures.pop()?) else { return None };
+    (pixels.extent >= MIN_PIXELS && channels.strides[..2] == [1, 1]).then_some((pictures, pixels, channels.extent))
+}
+
+pub(super) fn suits(step: &Step) -> bool {
+    let sums = matches!(step.work, Work::Reduce(Reduction::Sum | Reduction::Mean));
+    sums && step.output.dtype == DType::F32 && axes(step).is_some()
+}
+
 impl<S: Simd> Totals<S> {
-    /// For a step on floats.
-    pub fn new(s: S, plan: &Plan, step: &Step) -> Option<Self> {
-        let Work::Reduce(kind @ (Reduction::Sum | Reduction::Mean)) = step.work else { return None };
-        let (input, output) = (&step.inputs[0], &step.output);
-        let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| step.reduces(axis));
-        let [reduced, mut pictures] =
-            [reduced, kept].map(|axes| Axis::merge(&input.shape, &axes, &[&output.strides, &input.strides]));
-        let ([pixels], channels) = (reduced.try_into().ok()?, pictures.pop()?);
-        let Axis { extent, .. } = pixels;
-        (extent >= MIN_PIXELS && channels.strides[..2] == [1, 1]).then(|| Self {
-            s,
-            addresses: [output, input].map(|view| plan.address(view)),
-            pictures,
-            pixels,
-            channels: channels.extent,
-            divisor: if kind == Reduction::Mean { extent as f32 } else { 1.0 },
-        })
+    const BLOCK: usize = TOGETHER * S::LANES;
+
+    pub fn new(s: S, plan: &Plan, step: &Step) -> Self {
+        let (pictures, pixels, channels) = axes(step).expect("`suits` found them");
+        let divisor = if matches!(step.work, Work::Reduce(Reduction::Mean)) { pixels.extent as f32 } else { 1.0 };
+        let addresses = [&step.output, &step.inputs[0]].map(|view| plan.address(view));
+        Self { s, addresses, pictures, pixels, channels, divisor }
     }
 
     fn runs(&self) -> usize {
         self.pixels.extent.div_ceil(RUN_PIXELS)
     }
 
-    /// Stores each channel's sum over some rows, divided by `divisor`.
+    fn blocks(&self) -> usize {
+        self.channels.div_ceil(Self::BLOCK)
+    }
+
+    /// For one block of channels, stores the sums over some rows, divided by `divisor`.
     #[inline(never)]
-    unsafe fn add_rows(&self, first: *const f32, rows: Axis, divisor: f32, to: *mut f32) {
-        let s = self.s;
+    unsafe fn add_rows(&self, block: usize, first: *const f32, rows: Axis, divisor: f32, to: *mut f32) {
+        // Past the last vector, that one repeats.
+        let (s, last) = (self.s, (self.channels - 1) / S::LANES * S::LANES);
+        let columns: [_; TOGETHER] = std::array::from_fn(|i| last.min(block * Self::BLOCK + i * S::LANES));
+        let lanes = columns.map(|column| S::LANES.min(self.channels - column));
         s.enter(
             #[inline(always)]
-            || {
-                for start in (0..self.channels).step_by(TOGETHER * S::LANES) {
-                    // Past the last vector, that one repeats.
-                    let last = (self.channels - 1) / S::LANES * S::LANES;
-                    let columns: [_; TOGETHER] = std::array::from_fn(|i| last.min(start + i * S::LANES));
-                    let lanes = columns.map(|column| S::LANES.min(self.channels - column));
-                    let mut sums = [s.splat(0.0); TOGETHER];
-                    // SAFETY: the caller vouches for the channels of each row, and for those at `to`.
-                    unsafe {
-                        for row in (0..rows.extent as isize).map(|row| first.offset(row * rows.strides[1])) {
-                            for i in 0..TOGETHER {
-                                sums[i] = s.add(sums[i], s.load_first(row.add(columns[i]), lanes[i]));
-                            }
-                        }
-                        for i in 0..TOGETHER {
-                            s.store_first(to.add(columns[i]), s.div(sums[i], s.splat(divisor)), lanes[i]);
-                        }
+            // SAFETY: the caller vouches for the channels of each row, and for those at `to`.
+            || unsafe {
+                let mut sums = [s.splat(0.0); TOGETHER];
+                for row in (0..rows.extent as isize).map(|row| first.offset(row * rows.strides[1])) {
+                    for i in 0..TOGETHER {
+                        sums[i] = s.add(sums[i], s.load_first(row.add(columns[i]), lanes[i]));
                     }
+                }
+                for i in 0..TOGETHER {
+                    s.store_first(to.add(columns[i]), s.div(sums[i], s.splat(divisor)), lanes[i]);
                 }
             },
         );
@@ -87,30 +91,32 @@ impl<S: Simd> Kernel for Totals<S> {
     }
 
     unsafe fn run_early(&self, task: usize, memory: Memory) {
-        let (picture, first) = (task / self.runs(), task % self.runs() * RUN_PIXELS);
+        let (run, block) = (task / self.blocks(), task % self.blocks());
+        let (picture, first) = (run / self.runs(), run % self.runs() * RUN_PIXELS);
         let offset = Axis::offsets(&self.pictures, picture)[1] + first as isize * self.pixels.strides[1];
-        let run = Axis { extent: RUN_PIXELS.min(self.pixels.extent - first), ..self.pixels };
-        // SAFETY: the run lies inside the input, and `scratch` asked for a row for each early task.
+        let pixels = Axis { extent: RUN_PIXELS.min(self.pixels.extent - first), ..self.pixels };
+        // SAFETY: the run lies inside the input, and `scratch` asked for a row for each run.
         unsafe {
             let input = memory.floats(self.addresses[1]).offset(offset);
-            self.add_rows(input, run, 1.0, memory.shared.add(task * self.channels));
+            self.add_rows(block, input, pixels, 1.0, memory.shared.add(run * self.channels));
         }
     }
 
     fn tasks(&self) -> usize {
-        Axis::count(&self.pictures)
+        Axis::count(&self.pictures) * self.blocks()
     }
 
-    unsafe fn run(&self, picture: usize, memory: Memory) {
+    unsafe fn run(&self, task: usize, memory: Memory) {
+        let (picture, block) = (task / self.blocks(), task % self.blocks());
         let runs = Axis { extent: self.runs(), strides: [0, self.channels as isize, 0, 0] };
         // SAFETY: the early tasks have filled these rows, and the picture's channels lie inside the output.
         unsafe {
             let output = memory.floats(self.addresses[0]).offset(Axis::offsets(&self.pictures, picture)[0]);
-            self.add_rows(memory.shared.add(picture * runs.extent * self.channels), runs, self.divisor, output);
+            self.add_rows(block, memory.shared.add(picture * runs.extent * self.channels), runs, self.divisor, output);
         }
     }
 
     fn scratch(&self) -> Scratch {
-        Scratch { shared: self.early_tasks() * self.channels, own: 0 }
+        Scratch { shared: Axis::count(&self.pictures) * self.runs() * self.channels, own: 0 }
     }
 }

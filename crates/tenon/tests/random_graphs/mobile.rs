@@ -55,7 +55,7 @@ fn bottleneck(seed: u64) -> Option<Graph> {
     Some(generator.finish())
 }
 
-/// Bottlenecks whose wide tensors are large enough to be kept from memory, and their halves.
+/// Bottlenecks whose wide tensors are large enough to be kept from memory, their halves, and halves that end in a pool.
 fn chained(seed: u64) -> Graph {
     // The input, the wide channels, the depthwise kernel and stride, and whether a layer comes before and after it.
     let (shape, wide, kernel, stride, [before, after]) = [
@@ -64,6 +64,8 @@ fn chained(seed: u64) -> Graph {
         ([1, 1, 171, 203], 8, 7, 1, [true, false]),
         ([3, 19, 37, 127], 19, 3, 1, [false, true]),
         ([1, 1, 49, 90], 64, 3, 2, [true, false]),
+        ([2, 2, 54, 74], 35, 3, 1, [true, false]),
+        ([1, 19, 200, 280], 19, 3, 2, [false, false]),
     ][seed as usize];
     let padded =
         |kernel| Window { pad_before: [kernel / 2; 2], pad_after: [kernel / 2; 2], ..Window::new([kernel; 2]) };
@@ -75,6 +77,10 @@ fn chained(seed: u64) -> Graph {
     let y = generator.weighted(Op::Conv(Conv { window, groups: wide }), y, [wide, 1, kernel, kernel], wide).unwrap();
     let y = activated(&mut generator, y);
     let y = if after { convolution(&mut generator, y, padded(1), 1, 2).unwrap() } else { y };
+    let halving = Pool { kind: PoolKind::Max, window: Window { stride: [2; 2], ..Window::new([2; 2]) }, ceil: false };
+    // A further layer keeps the pool's result channels-last.
+    let pooled = (seed >= 5).then(|| generator.node(Op::Pool(halving), &[y]).unwrap());
+    let y = pooled.map_or(y, |y| convolution(&mut generator, y, padded(1), 1, 2).unwrap());
     let y = if seed == 0 { generator.node(Op::Binary(Binary::Add), &[y, x]).unwrap() } else { y };
     generator.pictures.push(y);
     generator.finish()
@@ -82,11 +88,11 @@ fn chained(seed: u64) -> Graph {
 
 #[test]
 fn cpu_matches_the_reference_on_chains() {
-    (0..5).into_par_iter().for_each(|seed| {
+    (0..7).into_par_iter().for_each(|seed| {
         let case = Case::new(format!("chain {seed}"), chained(seed));
         for set in InstructionSet::available() {
             let tactics = case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32);
-            assert_covers(&tactics, &[if seed < 2 { "chain.3" } else { "chain.2" }]);
+            assert_covers(&tactics, &[if [0, 1, 5].contains(&seed) { "chain.3" } else { "chain.2" }]);
         }
     });
 }
@@ -127,7 +133,26 @@ fn cpu_matches_the_reference_on_stacked_pixels() {
     let cases: Vec<_> = (0..count(150)).into_par_iter().filter_map(case).collect();
     for set in InstructionSet::available() {
         let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases);
-        assert_covers(&tactics, &["conv.stacked.2", "conv.stacked.3", "deconv.stacked.2", "deconv.stacked.3"]);
+        assert_covers(&tactics, &["conv.stacked", "deconv.stacked.2", "deconv.stacked.3"]);
+    }
+}
+
+/// A stack's weights lie otherwise at each stride and dilation.
+#[test]
+fn layers_that_share_weights_keep_their_own_stacks() {
+    let mut generator = Generator::new(Rng::with_seed(1), [1, 3, 2, 1536]);
+    let inputs = [generator.pictures[0], generator.constant(&[2, 3, 1, 5], 0.3), generator.constant(&[2], 0.5)];
+    let layers = [(1, 1), (2, 1), (1, 2)].map(|(stride, dilation)| {
+        let (stride, pad_before, dilation) = ([1, stride], [0, 4 * dilation], [1, dilation]);
+        let window = Window { stride, dilation, pad_before, ..Window::new([1, 5]) };
+        generator.node(Op::Conv(Conv { window, groups: 1 }), &inputs).unwrap()
+    });
+    let joined = generator.node(Op::Concat { axis: 3 }, &layers).unwrap();
+    let y = convolution(&mut generator, joined, Window::new([1, 1]), 1, 2).unwrap();
+    generator.pictures.push(y);
+    let case = Case::new("shared weights".into(), generator.finish());
+    for set in InstructionSet::available() {
+        assert_covers(&case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32), &["stacked"]);
     }
 }
 
@@ -143,7 +168,7 @@ fn cpu_matches_the_reference_on_sums_over_large_pictures() {
         generator.pictures.push(y);
         let case = Case::new(format!("large sum {seed}"), generator.finish());
         for set in InstructionSet::available() {
-            case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32);
+            assert_covers(&case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32), &["totals"]);
         }
     }
 }
