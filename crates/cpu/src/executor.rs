@@ -127,6 +127,11 @@ impl Executor for CpuExecutor {
         &mut self.arena.bytes_mut()[range]
     }
 
+    fn write_input(&mut self, index: usize, bytes: &[u8]) {
+        let range = self.plan().byte_range(&self.plan().inputs[index]);
+        self.pool.copy(&mut self.arena.bytes_mut()[range][..bytes.len()], bytes);
+    }
+
     fn output(&self, index: usize) -> &[u8] {
         &self.arena.bytes()[self.plan().byte_range(&self.plan().outputs[index])]
     }

@@ -17,6 +17,9 @@ const SPIN: Duration = Duration::from_micros(300);
 /// Tasks are claimed in about this many batches per thread.
 const CLAIMS_PER_THREAD: usize = 32;
 
+/// Of a copy. Less is not worth waking a thread for.
+const BYTES_PER_TASK: usize = 256 << 10;
+
 /// The state word: the job's number, whether it can be joined, and how many workers are in it.
 const JOB_SHIFT: u32 = 32;
 const OPEN: u64 = 1 << 31;
@@ -78,6 +81,18 @@ impl Pool {
         shared.state.0.fetch_add((1 << JOB_SHIFT) | OPEN, Release);
         self.workers.iter().for_each(|worker| worker.thread().unpark());
         shared.work(&job, 0);
+    }
+
+    /// Copies between slices of one length.
+    pub fn copy(&mut self, to: &mut [u8], from: &[u8]) {
+        assert_eq!(to.len(), from.len());
+        let start = AtomicPtr::new(to.as_mut_ptr());
+        self.run(from.len().div_ceil(BYTES_PER_TASK), &|task, _| {
+            let first = task * BYTES_PER_TASK;
+            let part = &from[first..from.len().min(first + BYTES_PER_TASK)];
+            // SAFETY: `to` is borrowed exclusively, and each task has its own part of it.
+            unsafe { start.load(Relaxed).add(first).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+        });
     }
 }
 
@@ -172,6 +187,16 @@ mod tests {
                 pool.run(tasks, &|task, _| _ = counts[task].fetch_add(1, Relaxed));
                 assert!(counts.iter().all(|count| count.load(Relaxed) == 1), "{tasks} tasks on {threads} threads");
             }
+        }
+    }
+
+    #[test]
+    fn a_copy_reaches_every_byte_and_no_other() {
+        let mut pool = Pool::new(3).unwrap();
+        for length in [0, 1, BYTES_PER_TASK, 5 * BYTES_PER_TASK + 7] {
+            let (from, mut to) = (Vec::from_iter((0..length).map(|at| (at % 251) as u8)), vec![255; length + 1]);
+            pool.copy(&mut to[..length], &from);
+            assert!(to == [from, vec![255]].concat(), "{length} bytes");
         }
     }
 }

@@ -140,6 +140,11 @@ pub trait Executor: Send {
     /// Host memory, which keeps its contents from run to run.
     fn input_mut(&mut self, index: usize) -> &mut [u8];
 
+    /// Fills the start of an input.
+    fn write_input(&mut self, index: usize, bytes: &[u8]) {
+        self.input_mut(index)[..bytes.len()].copy_from_slice(bytes);
+    }
+
     fn output(&self, index: usize) -> &[u8];
 
     /// From the inputs to the outputs, allocating nothing. Returns the time on the device, without transfers.

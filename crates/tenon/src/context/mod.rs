@@ -92,7 +92,11 @@ impl Context {
         if set != self.current {
             self.change_shapes(set)?;
         }
-        self.input_bytes_mut(name)?.copy_from_slice(bytes);
+        self.mark_set(index);
+        match &mut self.runner {
+            Runner::Planned(executor) => executor.write_input(index, bytes),
+            Runner::Tensors { inputs, .. } => inputs[index][..bytes.len()].copy_from_slice(bytes),
+        }
         Ok(())
     }
 
@@ -135,8 +139,7 @@ impl Context {
     /// runs on a GPU.
     pub fn input_bytes_mut(&mut self, name: &str) -> Result<&mut [u8]> {
         let index = position(&self.shapes().inputs, "input", name)?;
-        self.inputs_set.retain(|&other| other != index);
-        self.inputs_set.insert(0, index);
+        self.mark_set(index);
         let bytes = self.shapes().inputs[index].bytes();
         Ok(&mut self.raw_input(index)[..bytes])
     }
@@ -224,6 +227,11 @@ impl Context {
 
     fn graph(&self) -> &Graph {
         self.engine.graph(self.shapes().variant)
+    }
+
+    fn mark_set(&mut self, input: usize) {
+        self.inputs_set.retain(|&other| other != input);
+        self.inputs_set.insert(0, input);
     }
 
     fn raw_input(&mut self, index: usize) -> &mut [u8] {
