@@ -8,6 +8,7 @@
 Each runtime has a process of its own and the rounds are interleaved, so that drift hits all alike. A figure is the
 best round's median, in ms, from host inputs to host outputs. Every runtime's answers are checked against ONNX
 Runtime's; one that fails or is wrong shows as `-`, with the cause on standard error. Above 1, tenon is ahead.
+The last column is the median of each round's own ratio. If the two differ much, the machine drifts: take more rounds.
 """
 
 import argparse
@@ -173,7 +174,8 @@ def compare(args: argparse.Namespace) -> None:
             sys.exit(f"{model} has no pair of times to compare")
         ratios.append(min(best[:-1]) / best[-1])
         cells = "".join(f"{'-':>13}" if math.isinf(ms) else f"{ms:13.2f}" for ms in best)
-        print(f"{model.stem:20}{cells}{ratios[-1]:8.2f}x", flush=True)
+        by_round = statistics.median(min(times[:-1]) / times[-1] for times in rounds)
+        print(f"{model.stem:20}{cells}{ratios[-1]:8.2f}x{by_round:8.2f}x", flush=True)
     print(f"fastest peer / tenon: geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
 
 

@@ -97,6 +97,20 @@ fn cpu_matches_the_reference_on_chains() {
     });
 }
 
+#[test]
+fn a_camera_frame_keeps_its_chains() {
+    let mut generator = Generator::new(Rng::with_seed(1), [1, 16, 540, 960]);
+    let (x, window) = (generator.pictures[0], Window { stride: [2; 2], ..Window::new([3, 3]) });
+    let y = convolution(&mut generator, x, Window::new([1, 1]), 1, 96).unwrap();
+    let y = convolution(&mut generator, y, window, 96, 96).unwrap();
+    let y = convolution(&mut generator, y, Window::new([1, 1]), 1, 24).unwrap();
+    generator.pictures.push(y);
+    let (graph, layouts) =
+        (tenon_opt::optimise(&generator.finish()).unwrap(), tenon_cpu::backend(None).layouts(Precision::Fp32));
+    let plan = tenon_runtime::lower(&graph, layouts, &vec![0; graph.values.len()], &Default::default()).unwrap();
+    assert!(plan.steps.iter().any(|step| step.parts.len() == 3));
+}
+
 /// A layer with few outputs, on rows that several stacks divide.
 fn narrow(seed: u64) -> Option<Graph> {
     let mut random = Rng::with_seed(seed);
