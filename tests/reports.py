@@ -179,6 +179,15 @@ def bench(desk: Desk) -> None:
         chart.locator(".plot").press("Enter")
         expect(page.locator(".inspector .title")).to_have_text(slowest["layers"][0])
         expect(page.locator(".inspector")).to_contain_text(slowest["kernel"])
+        # Any step may be the slowest, even the copy of an output.
+        steps = document["profile"]
+        assert steps[-1]["layers"] == ["scores"]
+        chart.locator(".plot").press("Home")
+        for step in steps:
+            chart.locator(".plot").press("Enter")
+            expect(page.locator(".inspector .title")).to_have_text(step["layers"][0])
+            expect(page.locator(".inspector")).to_contain_text(step["kernel"])
+            chart.locator(".plot").press("ArrowRight")
 
 
 def compare(desk: Desk) -> None:

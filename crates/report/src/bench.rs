@@ -60,6 +60,7 @@ pub fn bench(engine: &Engine, context: &Context, timings: &Timings) -> Page {
             (Basis::Measured, "Each step timed by itself. Layers that are fused count with the first of them.")
         }
     };
+    view.find_outputs_too();
     let times = steps.iter().map(|&(step, ms)| (&**step.layers.first().unwrap_or(&step.kernel), ms));
     page.charts.push(view.time(times, basis, caption));
     steps.iter().for_each(|(step, _)| add_kernel(&mut view, step));

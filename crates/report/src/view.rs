@@ -103,6 +103,13 @@ impl View {
         self.nodes.len() - 1
     }
 
+    /// Lets [`Self::find`] give the outputs too, since a step that only copies one bears its name.
+    pub fn find_outputs_too(&mut self) {
+        let outputs =
+            self.nodes.iter().enumerate().filter(|(_, node)| node.class == Class::Port && !node.reads.is_empty());
+        outputs.for_each(|(position, node)| _ = self.by_name.entry(node.name.clone()).or_insert(position));
+    }
+
     /// The node of a layer.
     pub fn find(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
