@@ -47,9 +47,11 @@ impl<S: Simd> Backend for Cpu<S> {
             pitch: |channels, dtype| if dtype.size() == 1 { channels.next_multiple_of(4) } else { channels },
             pictures_write_anywhere: false,
             converted_channels: 0,
-            scales_normalized: true,
+            fuses_arithmetic: true,
+            merges_siblings: false,
             attends: |_, head_size| head_size > 0,
             joins: if precision == Precision::Fp32 { kernels::chain::suits::<S> } else { |_| false },
+            overlaps: |_| false,
             kept_bytes: 24 << 20,
             skips_zero_taps: true,
         }

@@ -1,4 +1,4 @@
-// Nearest and linear resizing. The constants are a sample per output row, then one per output column.
+// Nearest and linear resizing, with any residual. The constants are a sample per output row, then one per output column.
 
 struct alignas(16) Sample { int low, high; f32 fraction; };
 
@@ -18,6 +18,8 @@ KERNEL(__launch_bounds__(THREADS)) {
         const int y = corner / 2 ? row.high : row.low, x = corner % 2 ? column.high : column.low;
         corners[corner / 2][corner % 2] = Input::load<RUN>(a + Input::offset(site.image, site.channel, y, x), count);
     }
+    Pack<B, RUN> residual = {};
+    if (RESIDUAL) residual = Residual::load<RUN>(b + Residual::offset(site.image, site.channel, site.y, site.x), count);
     f32 values[RUN];
     UNROLL for (int i = 0; i < RUN; i++) {
         values[i] = number(corners[0][0].at[i]);
@@ -25,6 +27,7 @@ KERNEL(__launch_bounds__(THREADS)) {
             const f32 below = mix(number(corners[1][0].at[i]), number(corners[1][1].at[i]), column.fraction);
             values[i] = mix(mix(values[i], number(corners[0][1].at[i]), column.fraction), below, row.fraction);
         }
+        if (RESIDUAL) values[i] = __fadd_rn(values[i], number(residual.at[i]));
     }
     Output::store_floats(out + Output::offset(site.image, site.channel, site.y, site.x), values, count);
 }

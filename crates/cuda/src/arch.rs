@@ -16,7 +16,7 @@ impl Arch {
         match name.strip_prefix("sm_").and_then(|digits| digits.trim_end_matches('a').parse().ok()) {
             Some(number @ 70..=199) => Ok(Self(number)),
             _ => Err(Error::input("cuda.arch", format!("`{name}` is not a supported GPU architecture"))
-                .help("give sm_70 or later: sm_72 is Xavier, sm_87 is Orin, and sm_90 is H100")),
+                .help("write it as sm_70 or later: sm_72 is Xavier, sm_87 is Orin, and sm_90 is H100")),
         }
     }
 

@@ -80,10 +80,12 @@ impl Backend for Cuda {
             },
             pictures_write_anywhere: true,
             converted_channels: if self.arch.has_wgmma() { 4 } else { 0 },
-            scales_normalized: true,
+            fuses_arithmetic: true,
             attends: if self.arch.has_mma() { codegen::attention::has_kernel } else { |_, _| false },
-            // Only there was it measured to gain.
+            // Only on Hopper were these three measured to gain.
+            merges_siblings: self.arch.has_wgmma(),
             joins: if self.arch.has_wgmma() { |step| codegen::gains_by_joining(Arch::HOPPER, step) } else { |_| false },
+            overlaps: if self.arch.has_wgmma() { codegen::gains_by_overlapping } else { |_| false },
             kept_bytes: 0,
             skips_zero_taps: true,
         }
@@ -149,20 +151,38 @@ mod tests {
 
     use super::*;
 
+    /// Of the last step, on Hopper.
+    fn tactics(source: &str, precision: Precision) -> Result<Vec<Tactic>> {
+        let (graph, backend) = (text::parse(source).unwrap(), backend("sm_90", Compiler::default()).unwrap());
+        let plan = lower(&graph, backend.layouts(precision), &vec![0; graph.values.len()], &Default::default());
+        backend.tactics(plan.unwrap().steps.last().unwrap())
+    }
+
     /// Each of the 64 phases gets four threads for a picture, though most have one result.
     #[test]
     fn a_deconvolution_with_more_threads_than_32_bits_is_refused() {
         let tactics = |images: usize| {
-            let graph = text::parse(&format!(
+            let source = format!(
                 "%x = input : f32[{images},1,1,1]\n%w = const : f32[1,1,9,9]\n%b = const : f32[1]
                  %y = deconv(window:(kernel:(9,9),stride:(8,8))) %x %w %b\noutput \"y\" %y"
-            ));
-            let (graph, backend) = (graph.unwrap(), backend("sm_90", Compiler::default()).unwrap());
-            let plan =
-                lower(&graph, backend.layouts(Precision::Fp32), &vec![0; graph.values.len()], &Default::default());
-            backend.tactics(&plan.unwrap().steps[0])
+            );
+            tactics(&source, Precision::Fp32)
         };
         assert!(tactics((1 << 24) - 1).is_ok());
         assert!(tactics(20 << 20).unwrap_err().to_string().contains("more threads"));
+    }
+
+    /// The picture fits, but the offsets of the rows of padding around it do not.
+    #[test]
+    fn a_patch_is_not_offered_beyond_32_bit_offsets() {
+        let has_patch = |width: usize| {
+            let source = format!(
+                "%x = input : f32[1,16,2,{width}]\n%w = const : f32[16,16,3,3]\n%b = const : f32[16]
+                 %y = conv(window:(kernel:(3,3),stride:(1,2),pad_before:(1,1),pad_after:(1,1)),groups:1) %x %w %b
+                 output \"y\" %y"
+            );
+            tactics(&source, Precision::Fp16).unwrap().iter().any(|tactic| tactic.name.contains("patch"))
+        };
+        assert!(has_patch(1 << 16) && !has_patch(1 << 25));
     }
 }

@@ -61,31 +61,41 @@ impl Kept {
     }
 }
 
+/// For each step, the scratch buffers that are free after it: those whose last wave it ends, once no check needs them.
+fn expiring_buffers(plan: &Plan) -> Vec<Vec<usize>> {
+    let mut wave_ends = Vec::new();
+    for wave in plan.steps.chunk_by(|_, step| step.is_beside_previous) {
+        wave_ends.extend(std::iter::repeat_n(wave_ends.len() + wave.len() - 1, wave.len()));
+    }
+    let uses = || plan.steps.iter().enumerate().flat_map(|(at, step)| step.views().map(move |view| (at, view.buffer)));
+    let checks = plan.checkpoints.iter().map(|point| (point.steps_done.saturating_sub(1), point.view.buffer));
+    let mut last_use = vec![None; plan.buffers.len()];
+    uses().chain(checks).for_each(|(at, buffer)| last_use[buffer] = last_use[buffer].max(Some(at)));
+    let mut expiring = vec![Vec::new(); plan.steps.len()];
+    for (_, buffer) in uses().filter(|&(_, buffer)| plan.buffers[buffer].role == Role::Scratch) {
+        last_use[buffer].take().into_iter().for_each(|at| expiring[wave_ends[at]].push(buffer));
+    }
+    expiring
+}
+
 /// `kept_bytes` is as in [`crate::Layouts`].
 pub(crate) fn allocate(plan: &mut Plan, kept_bytes: usize) {
     let size = |buffer: &Buffer| buffer.bytes.max(1).next_multiple_of(Plan::ALIGNMENT);
-    let mut last_use = vec![0; plan.buffers.len()];
-    for (index, step) in plan.steps.iter().enumerate() {
-        step.views().for_each(|view| last_use[view.buffer] = index);
-    }
+    let expiring = expiring_buffers(plan);
     let mut arena = Arena::default();
     let mut kept = Kept { starts: BTreeMap::new(), room: kept_bytes, largest: kept_bytes / 4 };
     let mut placed: Vec<_> = plan.buffers.iter().map(|buffer| buffer.role != Role::Scratch).collect();
     for buffer in plan.buffers.iter_mut().filter(|buffer| buffer.role != Role::Scratch) {
         buffer.start = arena.take(size(buffer));
     }
-    for (index, step) in plan.steps.iter().enumerate() {
+    for (step, expiring) in plan.steps.iter().zip(expiring) {
         for view in step.views().filter(|view| !std::mem::replace(&mut placed[view.buffer], true)) {
             let buffer = &mut plan.buffers[view.buffer];
             buffer.start = kept.take(size(buffer)).unwrap_or_else(|| arena.take(size(buffer)));
         }
-        for view in step.views() {
-            let buffer = &plan.buffers[view.buffer];
-            if buffer.role == Role::Scratch && last_use[view.buffer] == index {
-                last_use[view.buffer] = usize::MAX;
-                if !kept.keep(buffer.start, size(buffer)) {
-                    arena.give_back(buffer.start, size(buffer));
-                }
+        for buffer in expiring.into_iter().map(|buffer| &plan.buffers[buffer]) {
+            if !kept.keep(buffer.start, size(buffer)) {
+                arena.give_back(buffer.start, size(buffer));
             }
         }
     }

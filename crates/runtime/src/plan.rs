@@ -23,12 +23,16 @@ pub struct Layouts {
     pub pictures_write_anywhere: bool,
     /// An ungrouped FP16 convolution can read an FP32 picture of up to this many channels as it lies, in any layout.
     pub converted_channels: usize,
-    /// Whether [`Work::Normalize`] can take a scale and a shift.
-    pub scales_normalized: bool,
+    /// Whether to spare passes over memory by joining sums and products: to a normalisation, to a resize, and to a gate.
+    pub fuses_arithmetic: bool,
+    /// Whether convolutions that read a picture alike become one.
+    pub merges_siblings: bool,
     /// Whether there is a kernel for [`Work::Attention`] on heads of this size.
     pub attends: fn(Precision, usize) -> bool,
     /// Whether there is a kernel for a step with [`Step::parts`], which is quicker than they are.
     pub joins: fn(&Step) -> bool,
+    /// Whether a step gains by running beside others that it does not depend on.
+    pub overlaps: fn(&Step) -> bool,
     /// How much freed memory may wait for a tensor of the same size. Threads share two such tensors out alike, so each
     /// writes lines that it already owns, and takes none from another core's cache.
     pub kept_bytes: usize,
@@ -45,6 +49,7 @@ pub enum Work {
     /// The second input, if any, is the residual, which is channels-last too.
     Conv(Box<Convolution>),
     Pool(Pool),
+    /// It may have a residual too.
     Resize(Resize),
     Lrn(Lrn),
     RoiAlign(RoiAlign),
@@ -106,6 +111,8 @@ pub struct Step {
     /// If the back end [`Layouts::joins`] steps, each that this one stands for. What one passes to the next has no
     /// place in the arena. `work`, `epilogue` and any residual are those of the last convolution among them.
     pub parts: Vec<Step>,
+    /// Whether it continues a wave: a run of steps that may all work at once, since none touches what another writes.
+    pub is_beside_previous: bool,
 }
 
 impl Step {

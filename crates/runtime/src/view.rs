@@ -61,6 +61,21 @@ impl View {
         self.offset.wrapping_add_signed(back)..self.offset + forth as usize + 1
     }
 
+    /// Whether the two surely share no element, as two slots of a concatenation do.
+    pub fn is_apart_from(&self, other: &Self) -> bool {
+        // Where the elements lie within each stretch of `period`, unless they run on into the next.
+        let within = |view: &Self, period: usize| {
+            let inner = view.strides.iter().map(|&stride| if stride % period as isize == 0 { 0 } else { stride });
+            let span = view.with(view.shape.clone(), inner.collect()).span();
+            Some(span.start % period..span.start % period + span.len()).filter(|part| part.end <= period)
+        };
+        let miss = |a: Range<usize>, b: Range<usize>| a.end <= b.start || b.end <= a.start;
+        let interleave = |period| within(self, period).zip(within(other, period)).is_some_and(|(a, b)| miss(a, b));
+        let mut periods = self.strides.iter().map(|stride| stride.unsigned_abs()).filter(|&period| period > 1);
+        self.buffer != other.buffer
+            || (self.dtype == other.dtype && (miss(self.span(), other.span()) || periods.any(interleave)))
+    }
+
     /// Where in the buffer the element at a row-major position lies.
     pub fn locate(&self, mut index: usize) -> usize {
         let mut position = self.offset;
@@ -144,4 +159,29 @@ pub fn merged_loops(shape: &[usize], axes: &[usize], operands: &[&[isize]]) -> V
         loops.push(Loop { extent: outer_extent * extent, strides });
     }
     loops
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn views_that_are_called_apart_share_no_element() {
+        let (mut random, mut interleaved) = (fastrand::Rng::with_seed(1), 0);
+        let whole = View::dense(0, DType::F16, &[2, 7, 3, 4], &[0, 2, 3, 1], Some(8));
+        let mut part = || {
+            let (axis, step) = (random.usize(..4), *random.choice(&[1, 1, -1, 2]).unwrap());
+            let start = random.usize(..whole.shape[axis]);
+            let room = if step < 0 { start + 1 } else { (whole.shape[axis] - start).div_ceil(step as usize) };
+            whole.narrowed(axis, SliceRange { start, len: random.usize(1..=room), step })
+        };
+        for _ in 0..2000 {
+            let (a, b) = (part(), part());
+            let places = |view: &View| Vec::from_iter((0..view.elements()).map(|index| view.locate(index)));
+            let of_b = places(&b);
+            assert!(!(a.is_apart_from(&b) && places(&a).iter().any(|place| of_b.contains(place))), "{a:?} {b:?}");
+            interleaved += usize::from(a.is_apart_from(&b) && a.span().contains(&b.span().start));
+        }
+        assert!(interleaved > 50);
+    }
 }

@@ -249,7 +249,7 @@ impl Builder {
         let (backend, shifts) = (tenon_cpu::backend(self.instruction_set), vec![0; graph.values.len()]);
         // A fused step would hide the tensors within it, and a skipped tap the reference's NaNs.
         let layouts = Layouts {
-            scales_normalized: false,
+            fuses_arithmetic: false,
             attends: |_, _| false,
             joins: |_| false,
             skips_zero_taps: false,

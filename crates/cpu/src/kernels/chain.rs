@@ -15,9 +15,9 @@ use crate::simd::{MAX_LANES, Simd, math};
 
 /// A smaller tensor stays in the second-level caches anyway.
 const MIN_TENSOR_BYTES: usize = 1 << 20;
-/// The rows and the weights together must stay there too.
+/// The weights must stay there too, and with them the rows, unless those are few beside the picture.
 const MAX_WORKING_BYTES: usize = 512 << 10;
-/// Rows that outgrow that cache still gain, if they are at most this share of a picture that would pass through memory.
+/// Rows of at most this share of a picture gain even from a farther cache, since the picture would pass through memory.
 const MIN_PICTURE_TO_ROWS: usize = 8;
 /// With fewer rows, several threads would compute too many of the first convolution's twice.
 const MIN_SHARED_ROWS: usize = 48;
@@ -82,13 +82,14 @@ pub(crate) fn suits<S: Simd>(step: &Step) -> bool {
     let working: usize =
         hidden.iter().zip(rows).filter_map(|(view, rows)| Some(row_floats(&(*view)?.shape) * rows)).sum();
     let weights: usize = convs.iter().map(|conv| conv.weight_count()).sum();
-    let picture = hidden.iter().flatten().map(|view| view.elements() / view.shape[0]).max().unwrap_or(0);
+    let largest = hidden.iter().flatten().map(|view| view.elements()).max().unwrap_or(0);
+    let picture = largest / input.shape[0];
     let cached = weights + if working * MIN_PICTURE_TO_ROWS <= picture { 0 } else { working };
     convs.iter().all(|conv| conv.precision == Precision::Fp32)
         && window.phases[0][0].offset_step == 1
         && before.is_none_or(|part| runs_in_strips(part) && input.shape[2] >= MIN_SHARED_ROWS)
         && after.is_none_or(|part| halves(part) || (runs_in_strips(part) && is_pointwise(part)))
-        && hidden.iter().flatten().any(|view| view.elements() * size_of::<f32>() >= MIN_TENSOR_BYTES)
+        && largest * size_of::<f32>() >= MIN_TENSOR_BYTES
         && cached * size_of::<f32>() <= MAX_WORKING_BYTES
 }
 

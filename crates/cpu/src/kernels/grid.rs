@@ -1,6 +1,6 @@
 //! Cuts a loop nest over strided operands into tasks of rows and columns.
 
-use tenon_runtime::{Loop, merged_loops};
+use tenon_runtime::{Loop, Step, merged_loops};
 
 /// An output and up to three inputs.
 pub(super) const OPERANDS: usize = 4;
@@ -19,6 +19,14 @@ impl Axis {
         let axis =
             |Loop { extent, strides }| Self { extent, strides: std::array::from_fn(|i| *strides.get(i).unwrap_or(&0)) };
         merged_loops(shape, axes, operands).into_iter().map(axis).collect()
+    }
+
+    /// The loops of a reduction over the elements that it combines, and over its results. The output is operand 0.
+    pub fn reduced_and_kept(step: &Step) -> [Vec<Self>; 2] {
+        let input = &step.inputs[0];
+        let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| step.reduces(axis));
+        let strides: Vec<_> = [&step.output].into_iter().chain(&step.inputs).map(|view| &view.strides[..]).collect();
+        [reduced, kept].map(|axes| Self::merge(&input.shape, &axes, &strides))
     }
 
     pub fn count(axes: &[Self]) -> usize {

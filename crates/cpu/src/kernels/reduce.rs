@@ -59,11 +59,8 @@ impl<S: Simd> Term<S> {
 
 impl<S: Simd> Reduce<S> {
     pub fn new(s: S, plan: &Plan, step: &Step) -> Self {
-        let (input, output) = (&step.inputs[0], &step.output);
-        let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| step.reduces(axis));
-        let views: Vec<_> = [output].into_iter().chain(&step.inputs).collect();
-        let strides: Vec<_> = views.iter().map(|view| &view.strides[..]).collect();
-        let [mut outer, kept] = [reduced, kept].map(|axes| Axis::merge(&input.shape, &axes, &strides));
+        let views: Vec<_> = [&step.output].into_iter().chain(&step.inputs).collect();
+        let [mut outer, kept] = Axis::reduced_and_kept(step);
         let results_per_task = (ELEMENTS_PER_TASK / Axis::count(&outer)).max(1);
         let line = outer.pop().unwrap_or(Axis::SINGLE);
         let along_line = line.strides[1] == 1 && line.extent >= 8;

@@ -1,5 +1,6 @@
-//! Nearest and linear resizing, one output row per task.
+//! Nearest and linear resizing with any residual, one output row per task.
 
+use tenon_ir::Filter;
 use tenon_runtime::resample::{Sample, samples};
 use tenon_runtime::{Plan, Step};
 
@@ -14,10 +15,12 @@ pub(super) struct Resize<S> {
     s: S,
     input: Picture,
     output: Picture,
+    residual: Option<Picture>,
     /// Of the input and the output.
     formats: [Format; 2],
     rows: Vec<Sample>,
     columns: Vec<Sample>,
+    is_nearest: bool,
 }
 
 impl<S: Simd> Resize<S> {
@@ -28,9 +31,11 @@ impl<S: Simd> Resize<S> {
             s,
             input,
             output,
+            residual: step.inputs.get(1).map(|view| Picture::new(plan, view)),
             formats,
             rows: samples(resize, 0, input.shape[2]),
             columns: samples(resize, 1, input.shape[3]),
+            is_nearest: resize.filter != Filter::Linear,
         }
     }
 
@@ -52,22 +57,59 @@ impl<S: Simd> Resize<S> {
         if down == 0.0 { blended[0] } else { mix(s, blended[0], blended[1], down) }
     }
 
+    /// A row of floats, channels last, that only repeats pixels of `input`. Nothing is left to decide in its loop.
+    #[inline(always)]
+    unsafe fn repeat<const ADDS: bool>(&self, input: *const f32, image: usize, y: usize, memory: Memory) {
+        let (s, channels, residual) = (self.s, self.output.shape[1], self.residual.unwrap_or(self.output));
+        let pitches = [&self.input, &residual, &self.output].map(|picture| picture.strides[3]);
+        let [mut term, mut to] = [&residual, &self.output].map(|picture| picture.pixel(memory, image, y as isize, 0));
+        for column in &self.columns {
+            let from = input.wrapping_byte_offset(column.low as isize * pitches[0]);
+            macro_rules! vector {
+                ($channel:expr, $lanes:expr) => {
+                    // SAFETY: the three pixels lie inside their pictures, and only real channels are touched.
+                    unsafe {
+                        let value = s.load_first(from.add($channel), $lanes);
+                        let value = if ADDS { s.add(value, s.load_first(term.add($channel), $lanes)) } else { value };
+                        s.store_first(to.add($channel), value, $lanes);
+                    }
+                };
+            }
+            for index in 0..channels / S::LANES {
+                vector!(index * S::LANES, S::LANES);
+            }
+            if !channels.is_multiple_of(S::LANES) {
+                vector!(channels / S::LANES * S::LANES, channels % S::LANES);
+            }
+            (term, to) = (term.wrapping_byte_offset(pitches[1]), to.wrapping_byte_offset(pitches[2]));
+        }
+    }
+
     #[inline(always)]
     unsafe fn row(&self, [from, to]: [Format; 2], image: usize, y: usize, memory: Memory) {
         let (s, sample, channels) = (self.s, self.rows[y], self.output.shape[1]);
         let [_, to_channel, _, to_pixel] = self.output.strides;
         let rows = [sample.low, sample.high].map(|y| self.input.pixel(memory, image, y as isize, 0).cast_const());
         let from_channel = |channel: usize| rows.map(|row| from.advance(row, channel as isize).cast_const());
+        let residuals = self.residual.map(|it| (it.pixel(memory, image, y as isize, 0), it.strides[3]));
+        macro_rules! value {
+            ($x:expr, $channel:expr, $lanes:expr) => {{
+                let value = self.blend(from, from_channel($channel), sample.fraction, &self.columns[$x], $lanes);
+                match residuals {
+                    Some((row, pitch)) => {
+                        s.add(value, s.load_first(row.byte_offset($x as isize * pitch).add($channel), $lanes))
+                    }
+                    None => value,
+                }
+            }};
+        }
         if to_channel == if to.0.is_some() { 1 } else { 4 } {
-            for (x, column) in self.columns.iter().enumerate() {
+            for x in 0..self.columns.len() {
                 let pixel = self.output.pixel(memory, image, y as isize, x as isize);
                 for channel in (0..channels).step_by(S::LANES) {
                     let lanes = S::LANES.min(channels - channel);
                     // SAFETY: the pixel and these channels lie inside the output.
-                    unsafe {
-                        let value = self.blend(from, from_channel(channel), sample.fraction, column, lanes);
-                        to.store(s, to.advance(pixel, channel as isize), 1, value, lanes);
-                    }
+                    unsafe { to.store(s, to.advance(pixel, channel as isize), 1, value!(x, channel, lanes), lanes) };
                 }
             }
             return;
@@ -75,16 +117,17 @@ impl<S: Simd> Resize<S> {
         let mut staged = [[0.0; MAX_LANES]; RUN];
         for (run, columns) in self.columns.chunks(RUN).enumerate() {
             for channel in (0..channels).step_by(S::LANES) {
-                let (rows, lanes) = (from_channel(channel), S::LANES.min(channels - channel));
+                let lanes = S::LANES.min(channels - channel);
                 let first = self.output.pixel(memory, image, y as isize, (run * RUN) as isize);
                 // SAFETY: the run and these channels lie inside the output, and `staged` holds a vector per pixel.
                 unsafe {
                     let first = first.byte_offset(channel as isize * to_channel);
-                    for (x, column) in columns.iter().enumerate() {
-                        let value = self.blend(from, rows, sample.fraction, column, lanes);
+                    for (x, slot) in staged[..columns.len()].iter_mut().enumerate() {
+                        let column = run * RUN + x;
+                        let value = value!(column, channel, lanes);
                         match to.0 {
                             Some(_) => to.store(s, first.byte_offset(x as isize * to_pixel), to_channel, value, lanes),
-                            None => s.store(staged[x].as_mut_ptr(), value),
+                            None => s.store(slot.as_mut_ptr(), value),
                         }
                     }
                     for lane in (0..lanes).filter(|_| to.0.is_none()) {
@@ -116,6 +159,13 @@ impl<S: Simd> Kernel for Resize<S> {
             // SAFETY: passed on from the caller.
             || unsafe {
                 match self.formats {
+                    [Format(None), Format(None)] if self.is_nearest && self.output.strides[1] == 4 => {
+                        let input = self.input.pixel(memory, image, self.rows[y].low as isize, 0);
+                        match self.residual {
+                            Some(_) => self.repeat::<true>(input, image, y, memory),
+                            None => self.repeat::<false>(input, image, y, memory),
+                        }
+                    }
                     // A copy of the loop that tests no formats.
                     [Format(None), Format(None)] => self.row([Format(None); 2], image, y, memory),
                     formats => self.row(formats, image, y, memory),

@@ -29,10 +29,7 @@ pub(super) struct Totals<S> {
 
 /// The pictures, the pixels and the number of channels.
 fn axes(step: &Step) -> Option<(Vec<Axis>, Axis, usize)> {
-    let (input, output) = (&step.inputs[0], &step.output);
-    let (reduced, kept): (Vec<_>, Vec<_>) = input.memory_order().into_iter().partition(|&axis| step.reduces(axis));
-    let [reduced, mut pictures] =
-        [reduced, kept].map(|axes| Axis::merge(&input.shape, &axes, &[&output.strides, &input.strides]));
+    let [reduced, mut pictures] = Axis::reduced_and_kept(step);
     let (&[pixels], channels) = (&reduced[..], pictures.pop()?) else { return None };
     (pixels.extent >= MIN_PIXELS && channels.strides[..2] == [1, 1]).then_some((pictures, pixels, channels.extent))
 }

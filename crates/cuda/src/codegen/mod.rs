@@ -26,6 +26,9 @@ use product::Product;
 use stream::Streaming;
 use tiling::{Core, Tiling};
 
+/// So much stays in an H100's second-level cache.
+const CACHED_BYTES: f64 = (32 << 20) as f64;
+
 pub(crate) struct Launch<'a> {
     pub source: String,
     pub size: Dimensions,
@@ -106,6 +109,12 @@ pub(crate) fn gains_by_joining(arch: Arch, step: &Step) -> bool {
     quickest(step).is_some_and(|joined| joined < 0.98 * step.parts.iter().map(alone).sum::<f64>())
 }
 
+/// A larger step fills the GPU by itself, and its tensors would only stay longer in the arena. Two custom layers might
+/// share a variable.
+pub(crate) fn gains_by_overlapping(step: &Step) -> bool {
+    !matches!(step.work, Work::Custom(_)) && step.views().map(bytes_of).sum::<f64>() <= CACHED_BYTES
+}
+
 impl Choice {
     /// Whether 32 bits can number its threads. A deconvolution has up to four times as many as it has results.
     pub fn can_number_threads(self, step: &Step) -> bool {
@@ -169,9 +178,9 @@ fn bytes_of(view: &View) -> f64 {
     (view.elements() * view.dtype.size()) as f64
 }
 
-/// To move this many bytes. Up to 32 MiB stay in the second-level cache.
+/// To move this many bytes.
 fn memory_cycles(bytes: f64) -> f64 {
-    bytes / if bytes > f64::from(32 << 20) { 1740.0 } else { 3250.0 }
+    bytes / if bytes > CACHED_BYTES { 1740.0 } else { 3250.0 }
 }
 
 fn weight_dtype(step: &Step) -> DType {

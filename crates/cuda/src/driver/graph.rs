@@ -27,6 +27,14 @@ impl Stream {
         }
     }
 
+    /// Makes the next recorded launch wait for these, and no others.
+    pub fn follow(&self, nodes: &[Node]) -> Result<()> {
+        let mut nodes = Vec::from_iter(nodes.iter().map(|node| node.0 as sys::CUgraphNode));
+        let set = sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES as u32;
+        // SAFETY: the list has this length, and the driver checks that its nodes belong to the capture.
+        unsafe { driver!(cuStreamUpdateCaptureDependencies(self.raw, nodes.as_mut_ptr(), nodes.len(), set)) }
+    }
+
     /// The launch that was recorded last.
     pub fn last_node(&self) -> Result<Node> {
         let (mut status, mut nodes, mut count) = (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, null(), 0);

@@ -99,7 +99,8 @@ impl Gpu {
             return Ok(gpu);
         }
         // A failure is not kept, since a GPU that another process has filled or locked may be free later.
-        let gpu = Self::open().map_err(|e| e.help("use --device cpu, or build for another machine with --gpu-arch"))?;
+        let gpu = Self::open()
+            .map_err(|e| e.help("give the model with --device cpu, or build for another machine with --gpu-arch"))?;
         Ok(GPU.get_or_init(|| gpu))
     }
 
@@ -157,7 +158,12 @@ impl Gpu {
     pub fn bind(&self) -> Result<Bound> {
         let (own, mut current) = (self.context as sys::CUcontext, null_mut());
         // SAFETY: the pointer is to a local, and the context is never released.
-        unsafe { driver!(cuCtxGetCurrent(&mut current)).and_then(|()| driver!(cuCtxSetCurrent(own))) }?;
+        unsafe {
+            driver!(cuCtxGetCurrent(&mut current))?;
+            if current != own {
+                driver!(cuCtxSetCurrent(own))?;
+            }
+        }
         Ok(Bound { displaced: (!current.is_null() && current != own).then_some(current) })
     }
 

@@ -197,16 +197,24 @@ impl CudaExecutor {
         &self.program.plans[self.selected].0
     }
 
+    /// Each step of a wave follows every step of the wave before it.
     fn record(&self, index: usize) -> Result<Recorded> {
         let (plan, mut port_nodes) = (&self.program.plans[index].0, Vec::new());
         let template = self.stream.record(|| {
+            let (mut before, mut wave) = (Vec::new(), Vec::new());
             for (position, step) in plan.steps.iter().enumerate() {
-                self.launch(index, position, if position > 0 { Turn::Following } else { Turn::First })?;
+                if !step.is_beside_previous {
+                    before = std::mem::take(&mut wave);
+                }
+                self.stream.follow(&before)?;
+                self.launch(index, position, if before.is_empty() { Turn::First } else { Turn::Following })?;
+                let node = self.stream.last_node()?;
+                wave.push(node);
                 if step.views().any(|view| plan.buffers[view.buffer].role == Role::Port) {
-                    port_nodes.push((position, self.stream.last_node()?));
+                    port_nodes.push((position, node));
                 }
             }
-            Ok(())
+            self.stream.follow(&wave)
         })?;
         Ok(Recorded { graph: template.instantiate()?, bound: None, template, port_nodes })
     }

@@ -78,8 +78,10 @@ impl Step {
         let Work::Conv(conv) = &self.work else { return None };
         let is_plain = conv.groups == 1 && conv.precision == Precision::Fp32 && conv.multipliers.is_none();
         let mut written = [&self.output].into_iter().chain(&self.inputs[1..]);
-        let divides = count.is_multiple_of(conv.output_step[1]) && written.all(|it| stacked_view(it, count).is_some());
-        let columns = (is_plain && divides).then(|| conv.columns_under(count))??;
+        let fits = is_plain
+            && count.is_multiple_of(conv.output_step[1])
+            && written.all(|it| stacked_view(it, count).is_some());
+        let columns = fits.then(|| conv.columns_under(count))??;
         Some(columns.end().abs_diff(*columns.start()) + 1)
     }
 

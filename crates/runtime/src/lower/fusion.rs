@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tenon_ir::{Binary, Epilogue, Graph, Node, Op, ValueId};
+use tenon_ir::{Binary, DType, Epilogue, Graph, Node, Op, ValueId};
 
 use super::{Lowering, last_two_swapped, matrix_batch, swapped};
 use crate::placement::{Order, Storage};
@@ -11,6 +11,10 @@ use crate::{Layouts, Precision, View, Work};
 pub(super) enum Fusion {
     /// A normalisation, times a constant, plus another.
     Normalize { input: ValueId, work: Work, scale: ValueId, shift: Option<ValueId> },
+    /// A resize, plus a tensor of its result's shape.
+    Resize { resize: Node, residual: ValueId },
+    /// `input * gate + input`, where the gate is much smaller.
+    Gate { input: ValueId, gate: ValueId },
     /// The queries, keys and values, each with whether its last two axes must be swapped to give one on each row.
     /// If it `is_transposed`, the result has a column for each query.
     Attention { matrices: [(ValueId, bool); 3], scale: f32, mask: Option<ValueId>, is_transposed: bool },
@@ -36,7 +40,10 @@ impl Fusions {
             let mut run = Run { graph, producers: &producers, uses: &uses, precisions, positions: vec![position] };
             let fusion = match node.op {
                 _ if found.inner.contains(&node.output) || !is_plain(graph, node) => None,
-                Op::Binary(_) if layouts.scales_normalized => run.scaled_normalisation(node),
+                Op::Binary(_) if layouts.fuses_arithmetic => run
+                    .scaled_normalisation(node)
+                    .or_else(|| run.resize_with_sum(node))
+                    .or_else(|| run.gate_with_sum(node)),
                 Op::MatMul { .. } => run.attention(node, |size| (layouts.attends)(precisions[position], size)),
                 _ => None,
             };
@@ -113,6 +120,29 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// As in a feature pyramid.
+    fn resize_with_sum(&mut self, last: &'a Node) -> Option<Fusion> {
+        let whole = self.graph.shape(last.output);
+        self.operands(last, Binary::Add).find_map(|(resized, residual)| {
+            self.take(resized, |run, node| {
+                (matches!(node.op, Op::Resize(_)) && run.graph.shape(residual) == whole)
+                    .then(|| Fusion::Resize { resize: node.clone(), residual })
+            })
+        })
+    }
+
+    /// As in a squeeze and excitation with a shortcut.
+    fn gate_with_sum(&mut self, last: &'a Node) -> Option<Fusion> {
+        let (graph, ty) = (self.graph, &self.graph[last.output].ty);
+        let is_small = |gate: ValueId| ty.dtype == DType::F32 && 4 * graph[gate].ty.elements() <= ty.elements();
+        self.operands(last, Binary::Add).find_map(|(product, input)| {
+            self.take(product, |run, node| {
+                let found = run.operands(node, Binary::Mul).find(|&(factor, gate)| factor == input && is_small(gate));
+                found.map(|(input, gate)| Fusion::Gate { input, gate })
+            })
+        })
+    }
+
     /// `softmax(queries x keys + mask) x values`, or its transpose, as networks on pictures write it. Exporters scale
     /// the queries, the keys or their product.
     fn attention(&mut self, last: &'a Node, has_kernel: impl Fn(usize) -> bool) -> Option<Fusion> {
@@ -183,6 +213,30 @@ impl Lowering<'_> {
                 let shift = shift.map(|shift| self.view(shift)).unwrap_or_else(|| self.scalar(0.0));
                 let inputs = vec![self.view(input), self.view(scale).broadcast(shape), shift.broadcast(shape)];
                 self.general(last, work, inputs, Epilogue::default())
+            }
+            Fusion::Resize { resize, residual } => {
+                // Converting the residual would cost the pass that is saved, and would round coordinates to FP16.
+                let (view, real) = (self.stored(residual), Storage::real(self.layouts, self.precision));
+                if self.places.stored(residual) == real && real.holds(&view) && view.is_channels_last() {
+                    let epilogue = Epilogue { residual: true, ..Epilogue::default() };
+                    return self.picture(&Node {
+                        inputs: vec![resize.inputs[0], residual],
+                        epilogue,
+                        output: last.output,
+                        ..resize
+                    });
+                }
+                let resized = self.picture(&resize);
+                self.define(resize.output, resized);
+                self.node(last)
+            }
+            Fusion::Gate { input, gate } => {
+                let terms = vec![self.stored(gate), self.scalar(1.0).broadcast(self.graph.shape(gate))];
+                let exact = Storage::real(self.layouts, Precision::Fp32);
+                let factor = self.places.scratch(gate, Order::following(&terms), exact);
+                self.emit(Work::Binary(Binary::Add), terms, factor.clone(), Epilogue::default());
+                let inputs = vec![self.stored(input), factor.broadcast(shape)];
+                self.general(last, Work::Binary(Binary::Mul), inputs, Epilogue::default())
             }
             Fusion::Attention { matrices, scale, mask, is_transposed } => {
                 let (batch, real) = (&shape[..shape.len() - 2], Storage::real(self.layouts, self.precision));

@@ -55,5 +55,6 @@ fn joined(parts: &[Step]) -> Step {
         epilogue: main.epilogue,
         layers,
         parts: parts.into(),
+        is_beside_previous: false,
     }
 }

@@ -3,6 +3,8 @@
 mod fusion;
 mod join;
 mod picture;
+mod siblings;
+mod waves;
 
 use std::collections::{HashMap, HashSet};
 
@@ -30,8 +32,16 @@ pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisio
     Error::all(graph.nodes.iter().zip(&precisions).filter_map(|(node, &precision)| {
         check_supported(graph, node, precision, shifts).err().map(|error| error.layer(graph.layer_name(node)))
     }))?;
+    match layouts.merges_siblings.then(|| siblings::merge(graph, shifts, &precisions)).flatten() {
+        Some((graph, shifts, precisions)) => plan(&graph, layouts, &shifts, &precisions),
+        None => plan(graph, layouts, shifts, &precisions),
+    }
+}
+
+/// `precisions` has one for each node.
+fn plan(graph: &Graph, layouts: Layouts, shifts: &[u8], precisions: &[Precision]) -> Result<Plan> {
     let (views, converted, steps, checkpoints, layers, precision) = Default::default();
-    let places = Placement::new(graph, layouts, &precisions);
+    let places = Placement::new(graph, layouts, precisions);
     let mut lowering =
         Lowering { graph, layouts, shifts, places, views, converted, steps, checkpoints, layers, precision };
     let mut inputs = Vec::new();
@@ -39,8 +49,8 @@ pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisio
         inputs.push(lowering.places.buffer(Role::Port, &graph[id].ty, Order::RowMajor));
         lowering.define(id, inputs[inputs.len() - 1].clone());
     }
-    let Fusions { mut by_result, inner } = Fusions::find(graph, layouts, &precisions);
-    for (node, &precision) in graph.nodes.iter().zip(&precisions).filter(|(node, _)| !inner.contains(&node.output)) {
+    let Fusions { mut by_result, inner } = Fusions::find(graph, layouts, precisions);
+    for (node, &precision) in graph.nodes.iter().zip(precisions).filter(|(node, _)| !inner.contains(&node.output)) {
         let (fusion, layers) = by_result.remove(&node.output).unzip();
         (lowering.layers, lowering.precision) = (layers.unwrap_or_else(|| graph.layer_names(node)), precision);
         let view = match fusion {
@@ -60,6 +70,7 @@ pub fn lower(graph: &Graph, layouts: Layouts, shifts: &[u8], own: &LayerPrecisio
     let precision = precisions.iter().copied().min_by_key(|precision| precision.bits()).unwrap_or_default();
     let mut plan = Plan { precision, steps, buffers, inputs, outputs, checkpoints, arena_bytes: 0 };
     join::join_steps(&mut plan, layouts.joins);
+    waves::form_waves(&mut plan, layouts.overlaps);
     arena::allocate(&mut plan, layouts.kept_bytes);
     // Weights are packed beside the arena, and a caller has its own copy of each input and output.
     let weights = graph.nodes.iter().filter(|node| node.is_weighted()).map(|node| node.inputs[1]);
@@ -186,7 +197,16 @@ impl Lowering<'_> {
             // The output's view says how it is rounded.
             let epilogue = Epilogue { grid: None, ..epilogue };
             let (layers, parts) = (self.layers.clone(), Vec::new());
-            self.steps.push(Step { work, inputs, output, workspace, epilogue, layers, parts });
+            self.steps.push(Step {
+                work,
+                inputs,
+                output,
+                workspace,
+                epilogue,
+                layers,
+                parts,
+                is_beside_previous: false,
+            });
         }
     }
 

@@ -1,11 +1,12 @@
 //! Runs one graph with every tactic of a back end, and compares it with the reference.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tenon_ir::{Graph, Node, Tensor, ValueId, text};
 use tenon_runtime::range::{self, Peak};
-use tenon_runtime::{Backend, Chosen, Executor, Plan, Precision, View, lower, self_test};
+use tenon_runtime::{Backend, Chosen, Executor, Layouts, Plan, Precision, View, lower, self_test};
 
 use crate::generator::random_tensor;
 
@@ -70,12 +71,17 @@ impl Case {
     }
 
     pub fn plan(&self, backend: &dyn Backend, precision: Precision) -> Arc<Plan> {
+        self.plan_with(backend.layouts(precision))
+    }
+
+    pub fn plan_with(&self, layouts: Layouts) -> Arc<Plan> {
+        let precision = layouts.precision;
         // Claiming that some tensors are large must not change the answers.
         let claimed =
             (0..self.graph.values.len()).step_by(3).filter(|_| precision == Precision::Fp16 && self.is_exact.is_none());
         let peaks: Vec<_> = claimed.map(|id| Peak { value: ValueId(id), exponent: 13 + id as u8 % 2 }).collect();
         let shifts = range::shifts(&self.optimised, &peaks);
-        let mut plan = lower(&self.optimised, backend.layouts(precision), &shifts, &Default::default()).unwrap();
+        let mut plan = lower(&self.optimised, layouts, &shifts, &Default::default()).unwrap();
         plan.buffers.iter_mut().for_each(|buffer| buffer.start += GUARD_BYTES);
         plan.arena_bytes += 2 * GUARD_BYTES;
         Arc::new(plan)
@@ -98,13 +104,23 @@ impl Case {
 
     /// Returns the names of the tactics that ran.
     pub fn check_every_tactic(&self, backend: &dyn Backend, precision: Precision) -> BTreeSet<String> {
-        let plan = self.plan(backend, precision);
+        self.check_rounds(backend, precision, &self.plan(backend, precision), |rounds| 0..rounds)
+    }
+
+    /// Round `n` takes each step's `n`th tactic. `pick` is told how many rounds there are.
+    pub fn check_rounds(
+        &self,
+        backend: &dyn Backend,
+        precision: Precision,
+        plan: &Arc<Plan>,
+        pick: impl Fn(usize) -> Range<usize>,
+    ) -> BTreeSet<String> {
         let tactics: Vec<_> = plan.steps.iter().map(|step| backend.tactics(step).unwrap()).collect();
         let chosen = |round: usize| {
             let choices = tactics.iter().map(|options| round.min(options.len() - 1)).collect();
-            Chosen { plan: Arc::clone(&plan), choices }
+            Chosen { plan: Arc::clone(plan), choices }
         };
-        let rounds: Vec<_> = (0..tactics.iter().map(Vec::len).max().unwrap_or(1)).map(chosen).collect();
+        let rounds: Vec<_> = pick(tactics.iter().map(Vec::len).max().unwrap_or(1)).map(chosen).collect();
         // Together, so that a case with many tactics keeps every core busy.
         let compiled = backend.compile(&rounds, &[], &|_| {}).unwrap_or_else(|error| panic!("{}: {error}", self.name));
         for (round, chosen) in rounds.into_iter().enumerate() {
@@ -115,7 +131,7 @@ impl Case {
 
             let mut executor = Arc::clone(&program).executor(1).unwrap();
             let stepped = self
-                .run_guarded(&plan, &mut *executor)
+                .run_guarded(plan, &mut *executor)
                 .unwrap_or_else(|fault| panic!("{}: {context}: {fault}", self.name));
             match self.is_exact {
                 None => self.assert_close(&stepped, precision.tolerance(), &context),
@@ -129,7 +145,7 @@ impl Case {
             let same = stepped.iter().enumerate().all(|(index, output)| executor.output(index) == output.bytes());
             assert!(same, "{}: a whole run on three threads gives other bits with {context}", self.name);
             if round == 0 || self.is_exact == Some(false) {
-                let tested = self_test::run(&self.graph, &plan, &mut *executor, self_test::Recipe::default(), &|_| {});
+                let tested = self_test::run(&self.graph, plan, &mut *executor, self_test::Recipe::default(), &|_| {});
                 tested.unwrap_or_else(|error| {
                     panic!("{}: {context}: {error}\n{}", self.name, text::print(&self.optimised, 0))
                 });

@@ -2,6 +2,7 @@
 //!
 //! `TENON_TEST_GRAPHS` sets how many graphs are tried.
 
+mod branches;
 #[path = "../devices/mod.rs"]
 mod devices;
 mod discrete;
@@ -14,6 +15,8 @@ mod joined;
 mod many;
 mod mobile;
 mod products;
+mod pyramids;
+mod stacked;
 mod transformers;
 mod winograd;
 
@@ -253,7 +256,7 @@ fn a_write_beside_any_buffer_is_noticed() {
 fn every_cuda_kernel_family_compiles() {
     let (mut floats, mut integers) = (cases(40), integer_cases(30));
     floats.push(large_picture(3, Precision::Fp16));
-    floats.insert(0, transformer(0));
+    floats.splice(..0, [transformer(0), pyramids::case(1)]);
     floats.extend([joined::pooled(0), joined::bottleneck(0)]);
     integers.push(large_picture(3, Precision::Int8));
     for (arch, core, on_bytes) in

@@ -1,10 +1,11 @@
-//! Graphs of every kind, made one at a time so that any number fits in memory. Each takes one instruction set in turn.
+//! Graphs of every kind, made one at a time so that any number fits in memory.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rayon::prelude::*;
 use tenon::{InstructionSet, Precision};
 
+use crate::devices::skip;
 use crate::harness::Case;
 use crate::{count, discrete, generator, integers};
 
@@ -20,16 +21,37 @@ fn case(seed: u64) -> (Case, Precision) {
     }
 }
 
+fn check_seeds(count: u64, check: impl Fn(usize, Case, Precision) + Sync) {
+    let fails = |&seed: &u64| {
+        let run = || {
+            let (case, precision) = case(seed);
+            check(seed as usize / 10, case, precision);
+        };
+        catch_unwind(AssertUnwindSafe(run)).is_err()
+    };
+    let failed: Vec<_> = (FIRST_SEED..FIRST_SEED + count).into_par_iter().filter(fails).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+}
+
+/// Each graph takes one instruction set in turn.
 #[test]
 fn cpu_matches_the_reference_on_many_graphs() {
     let backends: Vec<_> = InstructionSet::available().into_iter().map(|set| tenon_cpu::backend(Some(set))).collect();
-    let fails = |&seed: &u64| {
-        let check = || {
-            let (case, precision) = case(seed);
-            case.check_every_tactic(&*backends[seed as usize / 10 % backends.len()], precision)
-        };
-        catch_unwind(AssertUnwindSafe(check)).is_err()
+    check_seeds(count(200), |turn, case, precision| {
+        case.check_every_tactic(&*backends[turn % backends.len()], precision);
+    });
+}
+
+/// Compiling takes most of the time, so each graph takes one round of tactics. Half the float graphs run in FP16.
+#[test]
+fn gpu_matches_the_reference_on_many_graphs() {
+    let backend = match tenon_cuda::device_arch() {
+        Ok(arch) => tenon_cuda::backend(&arch, Default::default()).unwrap(),
+        Err(cause) => return skip("gpu", "running many graphs on the GPU", &cause),
     };
-    let failed: Vec<_> = (FIRST_SEED..FIRST_SEED + count(200)).into_par_iter().filter(fails).collect();
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    check_seeds(count(20), |turn, case, precision| {
+        let precision = if precision == Precision::Fp32 && turn % 2 == 0 { Precision::Fp16 } else { precision };
+        let one = |rounds: usize| turn / 2 % rounds..turn / 2 % rounds + 1;
+        case.check_rounds(&*backend, precision, &case.plan(&*backend, precision), one);
+    });
 }

@@ -1,4 +1,4 @@
-//! The layers of networks for phones: depthwise windows, short sums on long rows, and few channels.
+//! The layers of networks for phones: depthwise windows, and short sums on long rows.
 
 use fastrand::Rng;
 use rayon::prelude::*;
@@ -10,12 +10,12 @@ use crate::generator::{Generator, random_tensor};
 use crate::harness::Case;
 use crate::{assert_covers, check_backend, count};
 
-fn activated(generator: &mut Generator, x: ValueId) -> ValueId {
+pub fn activated(generator: &mut Generator, x: ValueId) -> ValueId {
     let options = [None, Some(Unary::Relu), Some(Unary::Silu), Some(Unary::Sigmoid), Some(Unary::HardSwish)];
     generator.pick(&options).map_or(x, |op| generator.node(Op::Unary(op), &[x]).unwrap())
 }
 
-fn convolution(
+pub fn convolution(
     generator: &mut Generator,
     x: ValueId,
     window: Window,
@@ -66,6 +66,8 @@ fn chained(seed: u64) -> Graph {
         ([1, 1, 49, 90], 64, 3, 2, [true, false]),
         ([2, 2, 54, 74], 35, 3, 1, [true, false]),
         ([1, 19, 200, 280], 19, 3, 2, [false, false]),
+        // Its rows outgrow the second-level cache.
+        ([1, 1, 49, 850], 32, 3, 2, [true, true]),
     ][seed as usize];
     let padded =
         |kernel| Window { pad_before: [kernel / 2; 2], pad_after: [kernel / 2; 2], ..Window::new([kernel; 2]) };
@@ -79,7 +81,7 @@ fn chained(seed: u64) -> Graph {
     let y = if after { convolution(&mut generator, y, padded(1), 1, 2).unwrap() } else { y };
     let halving = Pool { kind: PoolKind::Max, window: Window { stride: [2; 2], ..Window::new([2; 2]) }, ceil: false };
     // A further layer keeps the pool's result channels-last.
-    let pooled = (seed >= 5).then(|| generator.node(Op::Pool(halving), &[y]).unwrap());
+    let pooled = [5, 6].contains(&seed).then(|| generator.node(Op::Pool(halving), &[y]).unwrap());
     let y = pooled.map_or(y, |y| convolution(&mut generator, y, padded(1), 1, 2).unwrap());
     let y = if seed == 0 { generator.node(Op::Binary(Binary::Add), &[y, x]).unwrap() } else { y };
     generator.pictures.push(y);
@@ -88,11 +90,11 @@ fn chained(seed: u64) -> Graph {
 
 #[test]
 fn cpu_matches_the_reference_on_chains() {
-    (0..7).into_par_iter().for_each(|seed| {
+    (0..8).into_par_iter().for_each(|seed| {
         let case = Case::new(format!("chain {seed}"), chained(seed));
         for set in InstructionSet::available() {
             let tactics = case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32);
-            assert_covers(&tactics, &[if [0, 1, 5].contains(&seed) { "chain.3" } else { "chain.2" }]);
+            assert_covers(&tactics, &[if [0, 1, 5, 7].contains(&seed) { "chain.3" } else { "chain.2" }]);
         }
     });
 }
@@ -109,82 +111,6 @@ fn a_camera_frame_keeps_its_chains() {
         (tenon_opt::optimise(&generator.finish()).unwrap(), tenon_cpu::backend(None).layouts(Precision::Fp32));
     let plan = tenon_runtime::lower(&graph, layouts, &vec![0; graph.values.len()], &Default::default()).unwrap();
     assert!(plan.steps.iter().any(|step| step.parts.len() == 3));
-}
-
-/// A layer with few outputs, on rows that several stacks divide.
-fn narrow(seed: u64) -> Option<Graph> {
-    let mut random = Rng::with_seed(seed);
-    let mut pick = |options: &[usize]| *random.choice(options).unwrap();
-    let (outputs, spreads) = (pick(&[1, 2, 3, 5, 8, 12, 24]), pick(&[0, 1]) == 1);
-    let shape = [pick(&[1, 2]), pick(&[1, 3, 8, outputs]), pick(&[1, 2, 5]), pick(&[1, 2, 6, 15, 60, 120])];
-    let [kernel, stride, dilation] =
-        [&[1, 2, 3, 3, 4, 5][..], &[1, 2, 2, 3], &[1, 1, 1, 2]].map(|from| [0; 2].map(|_| pick(from)));
-    let padding = |axis: usize| ((kernel[axis] - 1) * dilation[axis] + 1).saturating_sub(stride[axis]);
-    let pad_before = [0, 1].map(|axis| pick(&[0, padding(axis) / 2, padding(axis)]));
-    let window = Window { kernel, stride, dilation, pad_before, pad_after: [0, 1].map(|i| padding(i) - pad_before[i]) };
-
-    let mut generator = Generator::new(random, shape);
-    let x = generator.pictures[0];
-    let layer = |generator: &mut Generator| match spreads {
-        true => {
-            let op = Op::Deconv(Deconv { window, groups: 1, output_padding: [0; 2] });
-            generator.weighted(op, x, [shape[1], outputs, kernel[0], kernel[1]], outputs)
-        }
-        false => convolution(generator, x, window, 1, outputs),
-    };
-    // The first is the second's residual. A further layer keeps the sum channels-last.
-    let terms = [layer(&mut generator)?, layer(&mut generator)?];
-    let y = generator.node(Op::Binary(Binary::Add), &terms)?;
-    let y = activated(&mut generator, y);
-    let y = convolution(&mut generator, y, Window::new([1, 1]), 1, 2)?;
-    generator.pictures.push(y);
-    Some(generator.finish())
-}
-
-#[test]
-fn cpu_matches_the_reference_on_stacked_pixels() {
-    let case = |seed| Some(Case::new(format!("narrow layer {seed}"), narrow(seed)?));
-    let cases: Vec<_> = (0..count(150)).into_par_iter().filter_map(case).collect();
-    for set in InstructionSet::available() {
-        let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases);
-        assert_covers(&tactics, &["conv.stacked", "deconv.stacked.2", "deconv.stacked.3"]);
-    }
-}
-
-/// A stack's weights lie otherwise at each stride and dilation.
-#[test]
-fn layers_that_share_weights_keep_their_own_stacks() {
-    let mut generator = Generator::new(Rng::with_seed(1), [1, 3, 2, 1536]);
-    let inputs = [generator.pictures[0], generator.constant(&[2, 3, 1, 5], 0.3), generator.constant(&[2], 0.5)];
-    let layers = [(1, 1), (2, 1), (1, 2)].map(|(stride, dilation)| {
-        let (stride, pad_before, dilation) = ([1, stride], [0, 4 * dilation], [1, dilation]);
-        let window = Window { stride, dilation, pad_before, ..Window::new([1, 5]) };
-        generator.node(Op::Conv(Conv { window, groups: 1 }), &inputs).unwrap()
-    });
-    let joined = generator.node(Op::Concat { axis: 3 }, &layers).unwrap();
-    let y = convolution(&mut generator, joined, Window::new([1, 1]), 1, 2).unwrap();
-    generator.pictures.push(y);
-    let case = Case::new("shared weights".into(), generator.finish());
-    for set in InstructionSet::available() {
-        assert_covers(&case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32), &["stacked"]);
-    }
-}
-
-#[test]
-fn cpu_matches_the_reference_on_sums_over_large_pictures() {
-    for (seed, (images, channels, kind)) in
-        (0..).zip([(1, 2, Reduction::Mean), (2, 17, Reduction::Sum), (3, 70, Reduction::Mean)])
-    {
-        let mut generator = Generator::new(Rng::with_seed(seed), [images, 2, 37, 29]);
-        let x = generator.pictures[0];
-        let y = convolution(&mut generator, x, Window::new([1, 1]), 1, channels).unwrap();
-        let y = generator.node(Op::Reduce { kind, axes: vec![2, 3] }, &[y]).unwrap();
-        generator.pictures.push(y);
-        let case = Case::new(format!("large sum {seed}"), generator.finish());
-        for set in InstructionSet::available() {
-            assert_covers(&case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32), &["totals"]);
-        }
-    }
 }
 
 /// A 7x5 window in which only every third row and second column is not zero, apart from any `stray` weight.

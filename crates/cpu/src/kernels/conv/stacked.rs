@@ -2,7 +2,7 @@
 
 use tenon_runtime::{Convolution, Plan, Step, Work};
 
-use super::strips::{MAX_PANEL_BYTES, MIN_TILES_IN_ROW, Strips};
+use super::strips::{Strips, suits_rows};
 use crate::kernels::tile::{MAX_VECTORS, TileShape};
 use crate::simd::Simd;
 
@@ -26,11 +26,9 @@ impl Stack {
         let rows_of_taps = conv.phases.iter().map(|phase| phase[0].taps).max()?;
         let option = |pixels: usize| {
             let (taps, tile) = (step.stacked_taps(pixels)?, TileShape::ranked(vectors(pixels), S::ACCUMULATORS)[0]);
-            let panel_bytes = (rows_of_taps * conv.depth * tile.vectors * size_of::<S::Vector>()).checked_mul(taps)?;
+            let wins = suits_rows::<S>([rows_of_taps, taps, conv.depth], step.output.shape[3] / pixels, tile)?;
             let products = taps as f64 * vectors(pixels) as f64 / pixels as f64;
-            let wins = step.output.shape[3] / pixels >= MIN_TILES_IN_ROW * tile.pixels;
-            (panel_bytes <= MAX_PANEL_BYTES && products <= MAX_SHARE * plain)
-                .then_some((products, Self { pixels, tile, wins }))
+            (products <= MAX_SHARE * plain).then_some((products, Self { pixels, tile, wins }))
         };
         let options = (2..=S::LANES).take_while(|&pixels| vectors(pixels) <= MAX_VECTORS).filter_map(option);
         options.min_by(|(a, first), (b, second)| second.wins.cmp(&first.wins).then(a.total_cmp(b))).map(|(_, it)| it)

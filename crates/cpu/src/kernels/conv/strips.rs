@@ -17,9 +17,9 @@ use crate::simd::dot::Floats;
 use crate::simd::{Simd, math};
 
 /// Of a panel's weights, which every tile reads whole.
-pub(super) const MAX_PANEL_BYTES: usize = 32 << 10;
+const MAX_PANEL_BYTES: usize = 32 << 10;
 /// In shorter rows, too many tiles are cut short.
-pub(super) const MIN_TILES_IN_ROW: usize = 6;
+const MIN_TILES_IN_ROW: usize = 6;
 
 pub(in crate::kernels) struct Strips<S> {
     direct: Direct<Floats<S>>,
@@ -76,9 +76,14 @@ fn is_one_row(step: &Step, conv: &Convolution) -> bool {
 /// Whether the kernel can run the step, and if so whether it should beat the general one.
 pub(in crate::kernels) fn wins<S: Simd>(step: &Step, conv: &Convolution, tile: TileShape) -> Option<bool> {
     let [rows, columns] = &conv.phases[0];
-    let panel_bytes = rows.taps * columns.taps * conv.depth * tile.vectors * size_of::<S::Vector>();
-    let has_long_rows = is_one_row(step, conv) || columns.positions >= MIN_TILES_IN_ROW * tile.pixels;
-    (conv.multipliers.is_none() && panel_bytes <= MAX_PANEL_BYTES).then_some(has_long_rows)
+    let verdict = suits_rows::<S>([rows.taps, columns.taps, conv.depth], columns.positions, tile);
+    verdict.filter(|_| conv.multipliers.is_none()).map(|has_long_rows| has_long_rows || is_one_row(step, conv))
+}
+
+/// Whether a panel fits, whose sums have so many rows, columns and channels; and if so, whether the rows are long enough.
+pub(super) fn suits_rows<S: Simd>(terms: [usize; 3], positions: usize, tile: TileShape) -> Option<bool> {
+    let panel_bytes = terms.into_iter().try_fold(tile.vectors * size_of::<S::Vector>(), usize::checked_mul)?;
+    (panel_bytes <= MAX_PANEL_BYTES).then_some(positions >= MIN_TILES_IN_ROW * tile.pixels)
 }
 
 impl<S: Simd> Strips<S> {
