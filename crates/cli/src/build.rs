@@ -60,6 +60,7 @@ impl Build {
         let read =
             read.iter().chain(&self.options.calibration).chain(samples.iter().flat_map(|samples| &samples.files));
         destination::check(&self.engine, read.clone().chain(&self.tuning.caches).map(PathBuf::as_path))?;
+        destination::spare_models(&self.engine)?;
         self.tuning.check_destination(&self.engine, read.map(PathBuf::as_path))?;
         let options = samples
             .iter()
@@ -117,7 +118,11 @@ impl Build {
                 "option",
                 "`--data` serves only to calibrate for INT8, or to meet `--error-budget`",
             )
-            .help("leave it out"));
+            .help(if has_cache {
+                "leave it out, since --calibration has the scales"
+            } else {
+                "leave it out"
+            }));
         }
         if !has_cache {
             let (scales, _) = calibrate::find_scales(&builder, network, samples, Method::default())?;

@@ -102,6 +102,7 @@ impl Calibrate {
         self.target.as_deref().map(str::parse::<Hardware>).transpose()?;
         let read = open::files(&self.model, &self.options)?;
         destination::check(&self.cache, read.iter().chain(&samples.files).map(PathBuf::as_path))?;
+        destination::spare_models(&self.cache)?;
         let network = Network::load_with(&self.model, &samples.hint_shapes(self.options.load_options(), &self.model)?)?;
         network.notices().iter().for_each(|notice| console::note(notice));
         let builder = self.threads.into_iter().fold(Builder::new(), Builder::threads);

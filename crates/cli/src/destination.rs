@@ -85,6 +85,17 @@ pub fn check_extension(path: &Path, flag: &str, extension: &str) -> Result<()> {
     }
 }
 
+/// For a result that may have any name. A slip of the shell's completion must not cost a model.
+pub fn spare_models(path: &Path) -> Result<()> {
+    let has = |extension: &&str| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension));
+    let refusal =
+        || Error::input("file.write", "that is a model's name, and the file exists").help("choose another name");
+    Error::all(
+        (["onnx", "prototxt", "caffemodel", "pb", "uff"].iter().any(has) && path.exists())
+            .then(|| refusal().file(path)),
+    )
+}
+
 /// A temporary folder. It may hold trained weights, so only the user may look inside.
 pub fn private_folder() -> Result<tempfile::TempDir> {
     let mut builder = tempfile::Builder::new();

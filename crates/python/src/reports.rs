@@ -17,8 +17,6 @@ use crate::network::{Network, table};
 use crate::settings::{self, ScaleTable, named};
 use crate::tensors;
 
-const COMPILED: &str = "compiled by tenon, not tried on hardware";
-
 /// The JSON and the HTML.
 type Texts = (String, String);
 
@@ -80,7 +78,7 @@ fn check_open_hardware(network: &tenon::Network, target: Hardware, precision: dl
     let document = json!({
         "target": target, "precision": precision, "fits": uses(Device::Dla) && !uses(Device::Cpu),
         "dla_subgraphs": dla.loadables.len(), "findings": [], "layers": dla.layers.iter().map(layer).collect::<Value>(),
-        "estimate": {"latency_ms": dla.estimated_ms}, "basis": COMPILED,
+        "estimate": {"latency_ms": dla.estimated_ms}, "basis": dla::COMPILED_BASIS,
     });
     Ok((document, tenon_report::check_compiled(&engine)?))
 }

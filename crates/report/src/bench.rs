@@ -55,12 +55,15 @@ pub fn bench(engine: &Engine, context: &Context, timings: &Timings) -> Page {
                 true => Vec::from_iter(view.layers.iter().copied().filter(|&at| view.nodes[at].is_drawn)),
                 false => steps.iter().flat_map(|(step, _)| view.find_all(&step.layers)).collect(),
             };
-            running.into_iter().for_each(|at| view.nodes[at].class = device_class(info.device));
+            for at in running {
+                if view.nodes[at].class != Class::Port {
+                    view.nodes[at].class = device_class(info.device);
+                }
+            }
             (page.verdict, page.figures) = (measured_verdict(timings), measured_figures(timings));
             (Basis::Measured, "Each step timed by itself. Layers that are fused count with the first of them.")
         }
     };
-    view.find_outputs_too();
     let times = steps.iter().map(|&(step, ms)| (&**step.layers.first().unwrap_or(&step.kernel), ms));
     page.charts.push(view.time(times, basis, caption));
     steps.iter().for_each(|(step, _)| add_kernel(&mut view, step));

@@ -227,7 +227,11 @@ fn add_log(page: &mut Page, view: &mut View, log: &LogReport) {
         view.nodes[at].flag = Some("log disagrees");
     }
     if log.shows_trouble() {
-        let title = if log.build_failed { "The board's build failed" } else { "Does not fit on the board" };
+        let title = match log.build_failed {
+            true => "The board's build failed",
+            false if log.layers.is_empty() => "The log does not match this model",
+            false => "Does not fit on the board",
+        };
         let prediction = format!("Predicted: {}. {}", page.verdict.title.to_lowercase(), page.verdict.detail);
         page.verdict = Verdict::new(Tone::Bad, title, prediction, "From the board's log; the graph is the prediction.");
     }

@@ -83,7 +83,8 @@ impl View {
             let layer = || view.find(name.trim_end_matches(":0")).map(|at| (at, view.nodes[at].shape.clone()));
             let maker = makers.get(&**name).map(|&(at, output)| (at, shape(output))).or_else(layer);
             if let Some((maker, shape)) = maker.filter(|&(at, _)| view.nodes[at].is_drawn) {
-                view.add_port(name, "output", shape, vec![maker]);
+                let port = view.add_port(name, "output", shape, vec![maker]);
+                view.by_name.entry(name.clone()).or_insert(port);
             }
         }
         view
@@ -103,14 +104,7 @@ impl View {
         self.nodes.len() - 1
     }
 
-    /// Lets [`Self::find`] give the outputs too, since a step that only copies one bears its name.
-    pub fn find_outputs_too(&mut self) {
-        let outputs =
-            self.nodes.iter().enumerate().filter(|(_, node)| node.class == Class::Port && !node.reads.is_empty());
-        outputs.for_each(|(position, node)| _ = self.by_name.entry(node.name.clone()).or_insert(position));
-    }
-
-    /// The node of a layer.
+    /// The node of a layer, or else of an output: a step that only copies one bears its name.
     pub fn find(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
     }

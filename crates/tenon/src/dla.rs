@@ -37,6 +37,8 @@ pub use tenon_dla::{BoardLayer, LineKind, LogLine, LogReport};
 pub use tenon_dla_rules::{Release, buffer::Banks};
 #[doc(hidden)]
 pub const BASIS: &str = "predicted from published rules, not tried on a board";
+#[doc(hidden)]
+pub const COMPILED_BASIS: &str = "compiled by tenon, not tried on hardware";
 
 impl Network {
     /// Predicts the placement from published rules and public reports. It needs no board, and none was used.

@@ -1,14 +1,13 @@
 //! `tenon check` for the open NVDLA. The compiler is tenon's own, so the placement is not predicted but made.
 
 use serde_json::{Value, json};
+use tenon::dla::COMPILED_BASIS;
 use tenon::dla::{Hardware, PlacedLayer};
 use tenon::{Builder, Device, Engine, Error, Network, Precision, Result};
 use tenon_ir::count;
 
 use crate::describe::Report;
 use crate::{open, placement};
-
-const BASIS: &str = "compiled by tenon, not tried on hardware";
 
 /// In the words of a check for a board, where the other device is the GPU.
 fn device(layer: &PlacedLayer) -> String {
@@ -31,9 +30,9 @@ pub fn check(network: &Network, target: Hardware, precision: Precision, in_full:
     report.extend(json!({
         "target": target, "precision": precision, "fits": !report.is_negative, "dla_subgraphs": dla.loadables.len(),
         "findings": [], "layers": dla.layers.iter().map(layer).collect::<Value>(),
-        "estimate": placement::estimate(dla), "basis": BASIS,
+        "estimate": placement::estimate(dla), "basis": COMPILED_BASIS,
     }));
-    report.field("target", format!("{target}, {precision}; {BASIS}"));
+    report.field("target", format!("{target}, {precision}; {COMPILED_BASIS}"));
     let loadables = count(dla.loadables.len(), "loadable");
     report.field("layers", format!("{on_dla} on the DLA in {loadables}, {elsewhere} off it, {folded} folded"));
     let site =

@@ -71,7 +71,7 @@ fn picture(path: &Path, Binding { port, format, .. }: &Binding, preprocess: &Pre
     });
     if clipped > 0 {
         console::warning(&format!(
-            "{clipped} of the picture's values are beyond {}, and were clipped; `--scale` must include one over the \
+            "{clipped} of the picture's values are beyond {}, and were clipped; check that `--scale` includes one over the \
              step of the input `{}`",
             port.dtype, port.name
         ));

@@ -69,6 +69,20 @@ fn a_log_that_shows_trouble_decides_the_verdict() {
 }
 
 #[test]
+fn a_log_that_cannot_show_this_model_on_the_dla_is_no_pass() {
+    let sandbox = with_model();
+    let for_the_gpu = "&&&& RUNNING TensorRT.trtexec # trtexec --onnx=m.onnx --fp16\n&&&& PASSED TensorRT.trtexec";
+    let subgraphs = "[I] [TRT] [DlaLayer] {ForeignNode[other]}\n".repeat(2);
+    let of_another = format!("[I] [TRT] ---------- Layers Running on DLA ----------\n{subgraphs}");
+    for (log, title) in [(for_the_gpu, "Does not fit on the board"), (&of_another, "The log does not match this model")]
+    {
+        sandbox.write("board.log", log);
+        let page = page(&sandbox, "check m.onnx --target xavier@7.1 --output b --log board.log", 1);
+        assert_eq!(page["verdict"]["title"], title);
+    }
+}
+
+#[test]
 fn a_fit_has_the_network_before_and_after() {
     let page = page(&with_model(), "fit m.onnx --target xavier@7.1 -o fitted.onnx", 0);
     let has = |view, key, value: &str| column(&page, view, key).as_array().unwrap().contains(&json!(value));

@@ -48,12 +48,18 @@ impl<'a> Build<'a> {
         self.stated_subgraphs.or(listed).or(self.is_all_on_gpu().then_some(0))
     }
 
-    /// It says so, counts no subgraph, or lists layers only for the GPU.
+    /// Whether trtexec built with no DLA core, under the flag's old name or its new one.
+    pub fn lacks_dla_flag(&self) -> bool {
+        let builds = |command: &&str| command.contains("trtexec") && !command.contains("--loadEngine");
+        self.command.filter(builds).is_some_and(|command| !command.contains("--useDLA"))
+    }
+
+    /// It says so, was not asked for the DLA, counts no subgraph, or lists layers only for the GPU.
     pub fn is_all_on_gpu(&self) -> bool {
         let says_so = self.remarks.iter().any(|remark| remark.message.meaning == ALL_ON_GPU);
         let lists = |device| self.listings.iter().any(|it| it.device == device && !it.words.trim().is_empty());
         let lists_gpu = self.has_placement_block && self.stated_subgraphs.is_none() && lists(Placement::Gpu);
-        !lists(Placement::Dla) && (says_so || self.stated_subgraphs == Some(0) || lists_gpu)
+        !lists(Placement::Dla) && (says_so || self.lacks_dla_flag() || self.stated_subgraphs == Some(0) || lists_gpu)
     }
 
     pub fn has_placement(&self) -> bool {

@@ -56,10 +56,12 @@ pub struct BoardLayer {
 }
 
 impl LogReport {
-    /// Whether the build stopped, it made no subgraph, or a layer that does real work missed the DLA.
+    /// Whether the build stopped, it made no subgraph, a layer that does real work missed the DLA, or the log
+    /// seems to be of another model.
     pub fn shows_trouble(&self) -> bool {
         let misses = |layer: &BoardLayer| layer.board == Placement::Gpu && layer.predicted != Placement::Folded;
-        self.build_failed || self.dla_subgraphs == Some(0) || self.layers.iter().any(misses)
+        let is_foreign = self.layers.is_empty() && self.agrees == Some(false);
+        self.build_failed || self.dla_subgraphs == Some(0) || is_foreign || self.layers.iter().any(misses)
     }
 }
 
@@ -164,7 +166,7 @@ impl<'a> Reading<'a> {
             let built = if has("--int8") || has("--best") { Precision::Int8 } else { Precision::Fp16 };
             if has("--loadEngine") {
                 notices.push("trtexec only loaded an engine; give the log of its build".into());
-            } else if !has("--useDLACore") {
+            } else if self.build.lacks_dla_flag() {
                 notices.push("trtexec was not given --useDLACore, so it built for the GPU".into());
             } else if built != *precision {
                 notices.push(format!("the build was in {built}, but the prediction is for {precision}"));

@@ -33,6 +33,7 @@ pub fn execute(given: &Given, log: &Log) -> Result<()> {
     given.ignore_unread("it is for another `--modelType`, or a flag that it needs is missing", log);
 
     destination::check_all(out.as_slice(), &[model.files()?, given.sources(&["out"])].concat())?;
+    out.iter().try_for_each(|path| destination::spare_models(path))?;
     recipe.scales = cache.map(Scales::load).transpose()?;
     let network = model.load(log)?;
     let interface = Interface::of_model(&network, model.batches.is_some());

@@ -87,6 +87,7 @@ pub fn execute(given: &Given, log: &Log) -> Result<()> {
     read.extend(given.sources(&DESTINATIONS));
     written.extend(inference.iter().flat_map(|it| it.destinations(&bindings)).chain(layer_info.export.clone()));
     destination::check_all(&written, &read)?;
+    written.iter().try_for_each(|path| destination::spare_models(path))?;
 
     let mut builder = interface.keep_in(recipe::usual_builder()?);
     if let Some(streams) = inference.as_ref().map(|inference| inference.pace.streams).filter(|&streams| streams > 1) {

@@ -26,6 +26,22 @@ fn a_file_is_kept_even_if_its_flag_has_no_effect() {
     }
 }
 
+#[test]
+fn an_engine_or_a_cache_never_replaces_another_model() {
+    let sandbox = with_models();
+    sandbox.write("other.ONNX", "precious");
+    sandbox.write("sample.npy", "unread");
+    for line in [
+        "build relu.onnx --shape 1x3 -o other.ONNX",
+        "calibrate relu.onnx --shape 1x3 --data sample.npy -o other.ONNX",
+        "trtexec --onnx=relu.onnx --saveEngine=other.ONNX",
+        "tensorRT_optimization --modelType=onnx --onnxFile=relu.onnx --out=other.ONNX",
+    ] {
+        sandbox.fails(line, 2, &["a model's name"]);
+        assert_eq!(sandbox.read("other.ONNX"), b"precious", "{line}");
+    }
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_log_is_not_replaced() {
