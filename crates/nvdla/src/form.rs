@@ -174,8 +174,9 @@ impl<'a> Reader<'a> {
             let along = |axis: usize| (0..output[axis]).map(|position| map(axis, position)).collect();
             self.select(node, (0..output.len()).map(along).collect(), fill)
         };
-        let mut tensors = self.computed(node).into_iter();
-        if let Some(id) = tensors.find(|&id| self.graph.shape(id).len() > 4 || self.graph[id].ty.elements() == 0) {
+        let has_many_axes = self.computed(node).into_iter().find(|&id| self.graph.shape(id).len() > 4);
+        let is_empty = |id: &ValueId| self.graph[*id].ty.elements() == 0;
+        if let Some(id) = has_many_axes.or_else(|| node.inputs.iter().copied().chain([node.output]).find(is_empty)) {
             self.check_tensor(id)?;
         }
         match &node.op {

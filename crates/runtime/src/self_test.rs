@@ -266,7 +266,8 @@ impl Known<'_> {
 
     /// Whether `got` is the other side of a tie, where a step rounds to a whole number what it has just computed.
     fn is_tie(&self, value: ValueId, index: usize, got: f64, rounding: f64) -> bool {
-        let Some(node) = self.producer(value) else { return false };
+        // A copy of a result rounds nothing, and what that was computed from is no longer kept.
+        let Some(node) = self.producer(value).filter(|_| !self.snapshots.contains_key(&value)) else { return false };
         let own = if let Op::Unary(op) = node.op { Some(op) } else { None };
         let whole = match node.epilogue.after.or(own) {
             Some(Unary::Round) => f64::round_ties_even,

@@ -107,3 +107,14 @@ fn a_weight_that_is_no_number_is_the_fault_of_the_model() {
         assert_eq!((error.kind(), found.code, found.layer.as_deref()), (ErrorKind::Input, "model.weights", Some("y")));
     }
 }
+
+#[test]
+fn an_output_that_rounds_a_nan_passes_the_self_test() {
+    let source = "%x = input : f32[1,2,3,4]
+        %difference = binary(sub) %x %x
+        %nan = binary(div) %difference %difference
+        %y = unary(round) %nan
+        output \"y\" %y";
+    let graph = text::parse(source).unwrap();
+    self_test(&graph, &plan(&graph, Precision::Fp32, &[])).unwrap();
+}

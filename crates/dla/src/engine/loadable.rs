@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use half::f16;
+use tenon_ir::limits::{self, Limit};
 use tenon_ir::{DType, Error, Graph, Result, Tensor, TensorType, ValueId};
 use tenon_nvdla::Binding;
 use tenon_nvdla_sim::{Element, Machine, Port, Settings, Simulator};
@@ -62,8 +63,11 @@ impl Loadable {
             notices: compiled.notices,
         };
         Self::open(stored, part, compiler).map_err(|faults| {
-            Error::internal(format!("the simulator refuses the loadable that starts here:\n  {faults}"))
-                .layer(part.layer_name(&part.nodes[0]))
+            let error = match faults.diagnostics()[0].code == Limit::MEMORY.code {
+                true => faults,
+                false => Error::internal(format!("the simulator refuses the loadable that starts here:\n  {faults}")),
+            };
+            error.layer(part.layer_name(&part.nodes[0]))
         })
     }
 
@@ -97,8 +101,9 @@ impl Loadable {
         }
         let output_types = stored.outputs.iter().map(|&(id, _)| part[id].ty.clone()).collect();
         let memory = tenon_loadable::Loadable::read(&stored.bytes)?.memory;
-        let memory_bytes =
-            memory.iter().filter(|entry| entry.contents.is_empty()).map(|entry| entry.size as usize).sum();
+        let sizes = memory.iter().filter(|entry| entry.contents.is_empty()).map(|entry| entry.size as usize);
+        let memory_bytes = sizes.fold(0, usize::saturating_add);
+        limits::check_memory(memory_bytes, "the loadable")?;
         let (steps, step_of) = steps(&stored, part, precision);
         Ok(Self(Arc::new(Shared { stored, simulator, precision, memory_bytes, output_types, steps, step_of })))
     }

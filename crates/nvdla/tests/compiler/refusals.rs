@@ -17,13 +17,17 @@ fn each_refusal_names_its_layer_and_cause() {
         ("concat(axis:0) %x %x", "nvdla.batch", "joins batches"),
         ("transpose(order:[0,2,3,1]) %x", "nvdla.layout", "not 1600"),
         ("reshape(shape:[1,2,2,20,20]) %x", "nvdla.shape", "1x2x2x20x20"),
+        ("concat(axis:1) %x %none", "nvdla.shape", "1x0x20x20"),
         ("cast(i32) %x", "nvdla.type", "holds"),
         ("matmul(transpose_b:false) %x %x", "nvdla.weights", "computed"),
         ("binary(add) %x %huge", "nvdla.range", "1e6"),
         ("pool(kind:max,window:(kernel:(2,2),dilation:(2,2))) %x", "nvdla.pool", "2x2"),
         ("resize(size:(40,40),scale:(2,2),mapping:half_pixel,filter:linear) %x", "nvdla.resize", "nearest"),
     ] {
-        let source = format!("%x = input : f32[1,4,20,20]\n%huge = const 1e6 : f32[]\n%y = {line}\noutput \"y\" %y");
+        let source = format!(
+            "%x = input : f32[1,4,20,20]\n%huge = const 1e6 : f32[]\n%none = const : f32[1,0,20,20]
+             %y = {line}\noutput \"y\" %y"
+        );
         let compiler = Compiler::new(
             &text::parse(&source).unwrap(),
             &Options { config: Config::Full, scales: None, symmetric: false },
