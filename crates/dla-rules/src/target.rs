@@ -112,10 +112,10 @@ impl Chip {
             "orin" => Ok(Self::Orin),
             "orin-nano" => Err(refuse("Orin Nano has no DLA; AGX Orin and Orin NX have".into())),
             module if ["orin", "xavier"].iter().any(|chip| module.contains(chip)) => {
- Err(Error::input("option.target", format!("`{name}` is not the name of a chip"))
- .help("write `xavier` or `orin`; `check` takes a module, such as `orin-nx`, with --module"))
- }
- open if open.starts_with("nvdla") => {
+                Err(Error::input("option.target", format!("`{name}` is not the name of a chip"))
+                    .help("write `xavier` or `orin`; `check` takes a module, such as `orin-nx`, with --module"))
+            }
+            open if open.starts_with("nvdla") => {
                 Err(refuse(format!("`{name}` is open NVDLA hardware, which TensorRT does not program")))
             }
             _ => Err(Error::input("option.target", format!("`{name}` is not a chip with a DLA"))
