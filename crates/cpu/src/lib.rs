@@ -51,7 +51,7 @@ impl<S: Simd> Backend for Cpu<S> {
             merges_siblings: false,
             attends: |_, head_size| head_size > 0,
             joins: if precision == Precision::Fp32 { kernels::chain::suits::<S> } else { |_| false },
-            overlaps: |_| false,
+            overlaps: None,
             kept_bytes: 24 << 20,
             skips_zero_taps: true,
         }

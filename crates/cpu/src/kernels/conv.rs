@@ -198,7 +198,7 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
             finish: Finish::new(step.epilogue),
             exit: Exit::new(step),
             panels_per_task: if takes_all_panels { panels.len() } else { 1 },
-            streams: (takes_all_panels && is_far && conv.groups * phases.len() == 1).then_some(streams),
+            streams: (takes_all_panels && is_far && conv.groups == 1 && conv.output_step[1] == 1).then_some(streams),
             panels_outermost: !weights_stay && weight_count * D::CHANNELS_PER_ROW > step.inputs[0].elements() / 2,
             panels,
             vectors,

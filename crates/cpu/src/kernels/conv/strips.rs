@@ -10,7 +10,7 @@ use tenon_runtime::{Convolution, Plan, Step, View};
 
 use super::{Chunk, Direct, MAX_CHUNK, Panel, even_parts};
 use crate::kernels::epilogue::{self, Finish};
-use crate::kernels::lookahead::Lookahead;
+use crate::kernels::lookahead::{LINE_BYTES, Lookahead};
 use crate::kernels::tile::TileShape;
 use crate::kernels::{Kernel, Memory};
 use crate::simd::dot::Floats;
@@ -56,6 +56,8 @@ struct Shared<'a> {
     last_lanes: usize,
     finish: Finish,
     ahead: &'a Lookahead,
+    /// Whether that has pictures, and not weights.
+    streams: bool,
 }
 
 pub(in crate::kernels) fn is_pointwise(conv: &Convolution) -> bool {
@@ -177,6 +179,7 @@ impl<S: Simd> Strips<S> {
                 last_lanes: panel.channels.len() - (panel.vectors - 1) * S::LANES,
                 finish: direct.finish,
                 ahead: pictures.as_ref().unwrap_or(&next_weights),
+                streams: pictures.is_some(),
             };
             let channel = panel.group * conv.width + panel.channels.start;
             for strip in strips {
@@ -253,7 +256,14 @@ impl Strip {
     #[inline(always)]
     unsafe fn tile<S: Simd, const P: usize, const V: usize>(&self, s: S, shared: &Shared<'_>) {
         let (Shared { pitches, finish, .. }, mut sums) = (shared, [[s.splat(0.0); V]; P]);
-        let (mut ahead, step) = (shared.ahead.take(self.runs[0] * self.runs[1] * self.len), shared.ahead.step);
+        let (rows, step) = (self.runs[0] * self.runs[1] * self.len, shared.ahead.step);
+        let mut ahead = shared.ahead.take(rows);
+        // A one-vector tile has no load slot to spare in its loop, so it asks just once for each line.
+        if V == 1 && shared.streams {
+            for line in 0..(rows * step).div_ceil(LINE_BYTES) {
+                s.prefetch(ahead.wrapping_add(line * LINE_BYTES));
+            }
+        }
         // SAFETY: the runs hold only taps inside the picture, and only the panel's real channels are stored.
         unsafe {
             for v in 0..V {
@@ -276,7 +286,6 @@ impl Strip {
                             }
                         }
                         $weights = $weights.add(V * S::LANES);
-                        // A one-vector tile has no load slot to spare.
                         if V > 1 {
                             s.prefetch(ahead);
                             ahead = ahead.wrapping_add(step);

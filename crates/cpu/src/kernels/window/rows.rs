@@ -5,9 +5,10 @@
 
 use std::ops::Range;
 
-use tenon_runtime::{Convolution, Plan, Step};
+use tenon_runtime::{Convolution, Plan, Step, View};
 
 use crate::kernels::epilogue::{self, Finish};
+use crate::kernels::lookahead::{FAR_BYTES, LINE_BYTES};
 use crate::kernels::{Kernel, Memory, Picture};
 use crate::simd::{Simd, math};
 
@@ -37,6 +38,8 @@ pub(in crate::kernels) struct Rows<S> {
     runs: Vec<Run>,
     /// The pixels that are taken as one.
     joined: usize,
+    /// In the input and the output: the floats from a task's rows to the next task's, or 0 if those are near already.
+    leads: [isize; 2],
     /// Stands in for a row of padding.
     zeros: Vec<f32>,
 }
@@ -76,14 +79,18 @@ impl<S: Simd> Rows<S> {
                 None => runs.push(Run { columns: column..column + 1, taps }),
             }
         }
+        let lead = |view: &View, stride: usize| {
+            let is_far = view.elements() * size_of::<f32>() > FAR_BYTES && rows.offset_step == 1;
+            if is_far { (ROWS * stride) as isize * view.strides[2] } else { 0 }
+        };
         Self {
             s,
             conv: conv.clone(),
+            leads: [lead(&step.inputs[0], conv.input_step[0]), lead(&step.output, 1)],
             input,
             output,
             residual: step.inputs.get(1).map_or(output, |view| Picture::new(plan, view)),
             finish,
-
             first_rows: (0..rows.positions).filter(|row| (row / rows.offset_step).is_multiple_of(ROWS)).collect(),
             runs,
             joined,
@@ -160,6 +167,7 @@ impl<S: Simd> Rows<S> {
                             per_vector,
                             next_tap,
                             taps: [run.taps.start, run.taps.end],
+                            leads: self.leads,
                             finish,
                         };
                         // SAFETY: the vectors cover the pixels' channels, and the run has only taps inside the picture.
@@ -205,7 +213,15 @@ struct Spot {
     per_vector: usize,
     next_tap: isize,
     taps: [usize; 2],
+    leads: [isize; 2],
     finish: Finish,
+}
+
+#[inline(always)]
+fn fetch<S: Simd, const V: usize>(s: S, first: *const f32) {
+    for line in 0..(V * size_of::<S::Vector>()).div_ceil(LINE_BYTES) {
+        s.prefetch(first.cast::<u8>().wrapping_add(line * LINE_BYTES));
+    }
 }
 
 impl Spot {
@@ -219,6 +235,23 @@ impl Spot {
     ) {
         let mut sums = [[s.splat(0.0); V]; ROWS];
         let (mut input, mut weights) = (self.input, self.weights.wrapping_add((1 + self.taps[0] * TAPS) * S::LANES));
+        if self.leads[0] != 0 {
+            // The next task shares all but its last rows with this one.
+            let rows = TAPS + (ROWS - 1) * STRIDE;
+            for row in rows - ROWS * STRIDE..rows {
+                for skipped in 0..STRIDE as isize {
+                    fetch::<S, V>(
+                        s,
+                        starts.inputs[row].wrapping_offset(input + skipped * self.next_tap + self.leads[0]),
+                    );
+                }
+            }
+        }
+        if self.leads[1] != 0 {
+            for row in 0..ROWS {
+                fetch::<S, V>(s, starts.outputs[row].wrapping_offset(self.output + self.leads[1]));
+            }
+        }
         // SAFETY: passed on from the caller; the weights are padded to whole vectors.
         unsafe {
             for v in 0..V {
