@@ -81,9 +81,15 @@ pub enum Scalar {
 impl Scalar {
     #[inline]
     pub fn float(self) -> f64 {
+        // This conversion is a library call, which the compiler would otherwise make ahead, for floats too.
+        #[cold]
+        #[inline(never)]
+        fn wide(value: i128) -> f64 {
+            value as f64
+        }
         match self {
             Self::Float(value) => value,
-            Self::Int(value) => value as f64,
+            Self::Int(value) => i64::try_from(value).map_or_else(|_| wide(value), |value| value as f64),
         }
     }
 
