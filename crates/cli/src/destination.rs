@@ -76,8 +76,12 @@ pub fn check_all(written: &[PathBuf], read: &[PathBuf]) -> Result<()> {
     })
 }
 
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
+}
+
 pub fn check_extension(path: &Path, flag: &str, extension: &str) -> Result<()> {
-    match path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension)) {
+    match has_extension(path, extension) {
         true => Ok(()),
         false => Err(Error::input("option", format!("`{flag}` writes only .{extension} files"))
             .file(path)
@@ -87,13 +91,12 @@ pub fn check_extension(path: &Path, flag: &str, extension: &str) -> Result<()> {
 
 /// For a result that may have any name. A slip of the shell's completion must not cost a model.
 pub fn spare_models(path: &Path) -> Result<()> {
-    let has = |extension: &&str| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension));
-    let refusal =
-        || Error::input("file.write", "that is a model's name, and the file exists").help("choose another name");
-    Error::all(
-        (["onnx", "prototxt", "caffemodel", "pb", "uff"].iter().any(has) && path.exists())
-            .then(|| refusal().file(path)),
-    )
+    let is_model = ["onnx", "prototxt", "caffemodel", "pb", "uff"].iter().any(|it| has_extension(path, it));
+    if is_model && path.exists() {
+        let refusal = Error::input("file.write", "that is a model's name, and the file exists");
+        return Err(refusal.file(path).help("choose another name"));
+    }
+    Ok(())
 }
 
 /// A temporary folder. It may hold trained weights, so only the user may look inside.

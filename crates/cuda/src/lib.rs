@@ -85,7 +85,7 @@ impl Backend for Cuda {
             // Only on Hopper were these three measured to gain.
             merges_siblings: self.arch.has_wgmma(),
             joins: if self.arch.has_wgmma() { |step| codegen::gains_by_joining(Arch::HOPPER, step) } else { |_| false },
-            overlaps: if self.arch.has_wgmma() { codegen::gains_by_overlapping } else { |_| false },
+            overlaps: self.arch.has_wgmma().then_some(codegen::gains_by_overlapping),
             kept_bytes: 0,
             skips_zero_taps: true,
         }

@@ -8,5 +8,5 @@ mod log;
 mod report;
 
 pub use check::{OpenInput, check, check_with_open_inputs};
-pub use log::{BoardLayer, LineKind, LogLine, LogReport, compare_log};
+pub use log::{BoardLayer, LineKind, LogLine, LogReport, NOT_TENSORRT, compare_log};
 pub use report::{Cut, Direction, EarlyEnd, Edge, LayerReport, Placement, Report, Subgraph};

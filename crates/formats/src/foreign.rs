@@ -9,11 +9,13 @@ const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 /// Whether `torch.save` or `torch.jit.save` wrote it. Nothing is unpickled.
 pub(crate) fn is_pytorch(bytes: &[u8]) -> bool {
     let is_old = bytes.starts_with(b"\x80") && bytes.get(2..).is_some_and(|rest| rest.starts_with(OLD_TORCH_MAGIC));
-    let has_pickle = || {
-        let Ok(archive) = zip::ZipArchive::new(std::io::Cursor::new(bytes)) else { return false };
-        archive.file_names().flatten().any(|name| name.ends_with("/data.pkl"))
-    };
-    is_old || (bytes.starts_with(ZIP_MAGIC) && has_pickle())
+    is_old || archive_has(bytes, "/data.pkl")
+}
+
+/// Whether it is a zip archive, with a member whose name ends so.
+fn archive_has(bytes: &[u8], ending: &str) -> bool {
+    let has_member = |archive: zip::ZipArchive<_>| archive.file_names().flatten().any(|name| name.ends_with(ending));
+    bytes.starts_with(ZIP_MAGIC) && zip::ZipArchive::new(std::io::Cursor::new(bytes)).is_ok_and(has_member)
 }
 
 /// Explains a file of another framework, or one that is still packed.
@@ -31,6 +33,9 @@ pub(crate) fn refuse_as_model(bytes: &[u8]) -> Result<()> {
             "an HDF5 file, as Keras saves",
             "convert a Keras model to ONNX with tf2onnx; save Caffe's weights as a binary caffemodel",
         ),
+        _ if bytes.starts_with(b"\x93NUMPY") || archive_has(bytes, ".npy") => {
+            ("a NumPy file, which holds arrays but no network", "name the model first, and give arrays with `--input`")
+        }
         _ if bytes.starts_with(ZIP_MAGIC) || bytes.starts_with(b"\x1f\x8b\x08") => {
             ("a zip or gzip archive, not a model", "unpack it, and give the model that is inside")
         }

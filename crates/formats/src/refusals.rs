@@ -21,6 +21,14 @@ pub(crate) fn misfit(message: impl Into<String>) -> Error {
     Error::input("shape", message)
 }
 
+/// The code of [`blocked`]. The user never sees it.
+pub(crate) const BLOCKED: &str = "layer.blocked";
+
+/// The layer's input or weights are missing, for a reason that is reported elsewhere.
+pub(crate) fn blocked() -> Error {
+    Error::input(BLOCKED, "an input could not be imported")
+}
+
 const LAYERS_NAMED: usize = 5;
 
 /// Layers that have the same operator and fault.

@@ -3,7 +3,8 @@
 use tenon_ir::{Grid, Integer, Op, Scalar};
 
 use crate::Operands;
-use crate::element::{coordinates, operator};
+use crate::element::operator;
+use crate::operands::coordinates;
 
 /// Which multiple of the step is nearest.
 fn multiple(grid: Grid, x: Scalar) -> f32 {

@@ -7,12 +7,15 @@ mod arithmetic;
 mod element;
 mod integer;
 mod line;
+mod operands;
 mod window;
 
 use rayon::prelude::*;
 use tenon_ir::{Custom, Error, Graph, Node, Op, Result, Scalar, Tensor, TensorType, results};
 
-pub use element::{Operands, element};
+pub use element::element;
+pub use line::axis as line_axis;
+pub use operands::Operands;
 
 struct Tensors<'a>(&'a [&'a Tensor]);
 
@@ -29,7 +32,7 @@ impl Operands for Tensors<'_> {
 
 /// The whole line through row-major position `index`, for an operator such as softmax that works on lines.
 pub fn line_through(op: &Op, inputs: &impl Operands, shape: &[usize], index: usize) -> Vec<Scalar> {
-    line::evaluate(op, inputs, &element::coordinates(shape, index))
+    line::evaluate(op, inputs, &operands::coordinates(shape, index))
 }
 
 /// Computes a node's whole result, of type `ty`, from one tensor per input.
@@ -41,8 +44,8 @@ pub fn evaluate(node: &Node, inputs: &[&Tensor], ty: &TensorType) -> Result<Tens
         return run_custom(custom, inputs, ty);
     }
     if let Some(axis) = line::axis(&node.op).filter(|_| ty.elements() > 0) {
-        let starts = element::with(&ty.shape, axis, 1);
-        let line = |index| line::evaluate(&node.op, &Tensors(inputs), &element::coordinates(&starts, index));
+        let starts = operands::with(&ty.shape, axis, 1);
+        let line = |index| line::evaluate(&node.op, &Tensors(inputs), &operands::coordinates(&starts, index));
         let lines: Vec<_> = (0..starts.iter().product()).into_par_iter().map(line).collect();
         let (extent, inner) = (ty.shape[axis], ty.shape[axis + 1..].iter().product::<usize>());
         return Ok(Tensor::from_fn(ty.clone(), |i| lines[i / inner / extent * inner + i % inner][i / inner % extent]));

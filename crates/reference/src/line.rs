@@ -6,10 +6,10 @@ use tenon_ir::{Binary, Op, Scalar, Suppress};
 
 use crate::Operands;
 use crate::arithmetic::{binary, max};
-use crate::element::with;
+use crate::operands::with;
 
 /// The axis of the result along which the operator's lines run, if it is one of these.
-pub(crate) fn axis(op: &Op) -> Option<usize> {
+pub fn axis(op: &Op) -> Option<usize> {
     match op {
         Op::Softmax { axis } | Op::Normalize { axis, .. } | Op::CumulativeSum { axis } | Op::ArgSort { axis, .. } => {
             Some(*axis)

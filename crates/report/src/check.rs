@@ -229,7 +229,7 @@ fn add_log(page: &mut Page, view: &mut View, log: &LogReport) {
     if log.shows_trouble() {
         let title = match log.build_failed {
             true => "The board's build failed",
-            false if log.layers.is_empty() => "The log does not match this model",
+            false if log.is_foreign() => "The log does not match this model",
             false => "Does not fit on the board",
         };
         let prediction = format!("Predicted: {}. {}", page.verdict.title.to_lowercase(), page.verdict.detail);

@@ -31,8 +31,8 @@ pub struct Layouts {
     pub attends: fn(Precision, usize) -> bool,
     /// Whether there is a kernel for a step with [`Step::parts`], which is quicker than they are.
     pub joins: fn(&Step) -> bool,
-    /// Whether a step gains by running beside others that it does not depend on.
-    pub overlaps: fn(&Step) -> bool,
+    /// Whether a step gains by running beside others that it does not depend on, if any can.
+    pub overlaps: Option<fn(&Step) -> bool>,
     /// How much freed memory may wait for a tensor of the same size. Threads share two such tensors out alike, so each
     /// writes lines that it already owns, and takes none from another core's cache.
     pub kept_bytes: usize,

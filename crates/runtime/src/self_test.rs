@@ -86,7 +86,7 @@ pub fn run(
         producers: graph.producers(),
         snapshots: HashMap::new(),
         reduced: RefCell::default(),
-        row: RefCell::default(),
+        lines: RefCell::default(),
     };
     let mut expiring = vec![Vec::new(); checkpoints.len()];
     known.last_readers(&checkpoints).into_iter().for_each(|(value, position)| expiring[position].push(value));
@@ -113,6 +113,7 @@ pub fn run(
             })?;
             summary.add(SelfTest::of_tensor(comparison.samples, comparison.relative_error()));
         }
+        known.lines.get_mut().clear();
         known.snapshots.insert(point.value, snapshot);
         expiring[position].iter().for_each(|value| _ = known.snapshots.remove(value));
         report(Progress::new("testing against the reference", position + 1, checkpoints.len()));
@@ -162,12 +163,13 @@ struct Known<'a> {
     producers: Vec<Option<usize>>,
     snapshots: HashMap<ValueId, Snapshot<'a>>,
     /// By value, index and whether jittered. In a fused normalisation, each term of the variance reads the mean.
-    reduced: RefCell<HashMap<(ValueId, usize, bool), Scalar>>,
-    /// The last row of a softmax, by value, row and whether jittered. Fused attention reads it all for one element.
-    row: RefCell<Option<(RowKey, Vec<Scalar>)>>,
+    reduced: RefCell<HashMap<Place, Scalar>>,
+    /// By value, first index and whether jittered, for one checkpoint. One element of a softmax or a scatter costs as
+    /// much as its whole line, and fused attention reads a line for one element.
+    lines: RefCell<HashMap<Place, Vec<Scalar>>>,
 }
 
-type RowKey = (ValueId, usize, bool);
+type Place = (ValueId, usize, bool);
 
 impl Known<'_> {
     fn producer(&self, value: ValueId) -> Option<&Node> {
@@ -229,9 +231,8 @@ impl Known<'_> {
                     let result = remembered.unwrap_or_else(evaluate);
                     self.reduced.borrow_mut().insert(key, result);
                     result
-                } else if node.op == (Op::Softmax { axis: ty.shape.len().wrapping_sub(1) }) && node.epilogue.is_empty()
-                {
-                    self.softmax_element(node, index, jitter)
+                } else if let Some(axis) = tenon_reference::line_axis(&node.op).filter(|_| node.epilogue.is_empty()) {
+                    self.line_element(node, axis, index, jitter)
                 } else {
                     evaluate()
                 };
@@ -246,16 +247,16 @@ impl Known<'_> {
         }
     }
 
-    fn softmax_element(&self, node: &Node, index: usize, jitter: f64) -> Scalar {
+    fn line_element(&self, node: &Node, axis: usize, index: usize, jitter: f64) -> Scalar {
         let shape = self.graph.shape(node.output);
-        let length = shape[shape.len() - 1];
-        let key = (node.output, index / length, jitter != 0.0);
-        let remembered = self.row.take().filter(|(own, _)| *own == key).map(|(_, row)| row);
-        let evaluate = || tenon_reference::line_through(&node.op, &Lazy { known: self, node, jitter }, shape, index);
-        let row = remembered.unwrap_or_else(evaluate);
-        let element = row[index % length];
-        self.row.replace(Some((key, row)));
-        element
+        let pitch: usize = shape[axis + 1..].iter().product();
+        let position = index / pitch % shape[axis];
+        let key = (node.output, index - position * pitch, jitter != 0.0);
+        if let Some(line) = self.lines.borrow().get(&key) {
+            return line[position];
+        }
+        let line = tenon_reference::line_through(&node.op, &Lazy { known: self, node, jitter }, shape, index);
+        self.lines.borrow_mut().entry(key).or_insert(line)[position]
     }
 
     fn evaluate_whole(&self, node: &Node) -> Result<Tensor> {

@@ -32,7 +32,7 @@ pub use crate::parts::Support;
 
 // The commands need these. Programs get what they say from the commands' JSON.
 #[doc(hidden)]
-pub use tenon_dla::{BoardLayer, LineKind, LogLine, LogReport};
+pub use tenon_dla::{BoardLayer, LineKind, LogLine, LogReport, NOT_TENSORRT};
 #[doc(hidden)]
 pub use tenon_dla_rules::{Release, buffer::Banks};
 #[doc(hidden)]

@@ -113,9 +113,7 @@ fn a_gpu_build_compiles_its_kernel_or_says_that_it_has_none() {
 
 #[test]
 fn the_self_test_holds_its_kernel_to_its_cpu_code() {
-    if let Err(cause) = tenon_cuda::device_arch() {
-        return devices::skip("gpu", "running a wrong custom kernel", &cause);
-    }
+    let Some(_) = devices::gpu("running a wrong custom kernel") else { return };
     let wrong = network(GAIN, Mirror { cuda_error: Some(0.25) }).unwrap();
     let error = Builder::new().device(Device::Cuda).build(&wrong).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");

@@ -16,7 +16,7 @@ const ROAD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/road/roa
 const GUARD: [u8; 64] = [0xa5; 64];
 
 fn on_gpu(what: &str, network: &Network) -> Option<Engine> {
-    tenon_cuda::device_arch().inspect_err(|cause| devices::skip("gpu", what, cause)).ok()?;
+    devices::gpu(what)?;
     Some(Builder::new().device(Device::Cuda).precision(Precision::Fp16).build(network).unwrap())
 }
 
@@ -152,8 +152,7 @@ fn runs_in_flight_on_several_contexts_and_streams_do_not_disturb_each_other() {
 /// The arena's own ports are filled with a mark, which a copy would overwrite and a kernel would read as NaN.
 #[test]
 fn kernels_use_aligned_device_memory_as_it_lies_and_the_rest_is_copied() {
-    let Ok(arch) = tenon_cuda::device_arch().inspect_err(|cause| devices::skip("gpu", "runs with no copy", cause))
-    else {
+    let Some(arch) = devices::gpu("runs with no copy") else {
         return;
     };
     let backend = tenon_cuda::backend(&arch, Default::default()).unwrap();

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use tenon::{Error, ErrorKind, Result};
 
-use super::flags::Tool;
+use super::tool::Tool;
 use super::wording;
 use crate::console::{self, printable};
 use crate::describe::Report;

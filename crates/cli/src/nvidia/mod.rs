@@ -12,6 +12,7 @@ mod model;
 mod recipe;
 mod shapes;
 mod timing;
+mod tool;
 mod trtexec;
 mod wording;
 
@@ -22,8 +23,9 @@ use std::path::Path;
 use clap::Command;
 use tenon::Result;
 
-use flags::{Given, Tool};
+use flags::Given;
 use log::{Log, Style};
+use tool::Tool;
 
 /// For `tenon --help` and the completions. They are run by [`run_if_named`].
 pub fn commands() -> [Command; 2] {

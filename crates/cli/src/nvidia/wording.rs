@@ -1,6 +1,6 @@
 //! The library's advice names tenon's own options. This puts it in the flags of the tool in use.
 
-use super::flags::Tool;
+use super::tool::Tool;
 
 pub fn translate(tool: &Tool, advice: &str) -> String {
     let mut advice = tool.wording.iter().fold(advice.to_owned(), |advice, (own, theirs)| advice.replace(own, theirs));

@@ -31,7 +31,7 @@ impl Trained {
         let Scrub { model, destination, rename, .. } = command;
         let refuse = |message: String, help| Err(Error::input("option", message).help(help));
         let mut flags = command.options.flags().chain(rename.then_some("--rename"));
-        if declared.format == "caffe" && destination::check_extension(destination, "scrub", "caffemodel").is_ok() {
+        if declared.format == "caffe" && destination::has_extension(destination, "caffemodel") {
             return match (flags.find(|flag| !["--shape", "--weights"].contains(flag)), &command.options.weights) {
                 (Some(flag), _) => refuse(
                     format!("`{flag}` does not apply, since the prototxt stays as it is"),
@@ -43,7 +43,7 @@ impl Trained {
                 (None, Some(weights)) => Ok(Self { file: weights.clone(), prototxt: Some(model.clone()), options }),
             };
         }
-        if destination::check_extension(destination, "scrub", "onnx").is_err() {
+        if !destination::has_extension(destination, "onnx") {
             return refuse(
                 format!("`scrub` cannot write {}", destination.display()),
                 "end the name with .onnx or, for a Caffe model, with .caffemodel",

@@ -83,6 +83,13 @@ fn a_log_that_cannot_show_this_model_on_the_dla_is_no_pass() {
 }
 
 #[test]
+fn the_log_of_our_own_trtexec_is_no_evidence() {
+    let sandbox = with_model();
+    sandbox.write("own.log", sandbox.run("trtexec --onnx=m.onnx --buildOnly").stdout);
+    sandbox.refuse("check m.onnx --target orin --log own.log", 2, &["log.format", "own trtexec"]);
+}
+
+#[test]
 fn a_fit_has_the_network_before_and_after() {
     let page = page(&with_model(), "fit m.onnx --target xavier@7.1 -o fitted.onnx", 0);
     let has = |view, key, value: &str| column(&page, view, key).as_array().unwrap().contains(&json!(value));

@@ -189,6 +189,7 @@ fn the_files_of_other_frameworks_are_named() {
         (b"\x1f\x8b\x08\0\0\0\0\0", "unpack it"),
         // Its first byte is also that of an ONNX file.
         (b"\x08\x01\0\0\0\0\0\0{\"__metadata__\"", "safetensors"),
+        (b"\x93NUMPY\x01\x00", "NumPy"),
         (b"\x1c\0\0\0TFL3\x14\0", "TensorFlow Lite"),
         (b"\x89HDF\r\n\x1a\n", "Keras"),
     ] {

@@ -315,6 +315,14 @@ fn each_limit_names_itself_and_a_setting_that_lifts_it() {
 }
 
 #[test]
+fn a_loadable_past_the_memory_limit_is_no_internal_error() {
+    // A loadable pads one channel to sixteen, so only it is too large.
+    let build = "build case --target nvdla-full -o engine";
+    let (status, printed) = Folder::new().run(build, "memory=100K", &notation::onnx("Relu in(1,1,64,64)"));
+    assert!(status == 2 && printed.contains("error[limit.memory]") && printed.contains("the loadable"), "{printed}");
+}
+
+#[test]
 fn names_stay_text_on_a_terminal() {
     let named = |op| {
         let mut graph = notation::onnx_graph("Neg in(1,2,3,4)");

@@ -60,13 +60,24 @@ impl LogReport {
     /// seems to be of another model.
     pub fn shows_trouble(&self) -> bool {
         let misses = |layer: &BoardLayer| layer.board == Placement::Gpu && layer.predicted != Placement::Folded;
-        let is_foreign = self.layers.is_empty() && self.agrees == Some(false);
-        self.build_failed || self.dla_subgraphs == Some(0) || is_foreign || self.layers.iter().any(misses)
+        self.build_failed || self.dla_subgraphs == Some(0) || self.is_foreign() || self.layers.iter().any(misses)
+    }
+
+    /// Whether the log disagrees, yet places none of the model's layers.
+    pub fn is_foreign(&self) -> bool {
+        self.layers.is_empty() && self.agrees == Some(false)
     }
 }
 
+/// How tenon's `trtexec` ends the line that introduces it.
+pub const NOT_TENSORRT: &str = ", and not TensorRT";
+
 /// `report` is the check of `graph`, and `log` what TensorRT printed while it built the same model.
 pub fn compare_log(graph: &Graph, report: &Report, log: &str) -> Result<LogReport> {
+    if log.contains(NOT_TENSORRT) {
+        return Err(Error::input("log.format", "tenon's own trtexec wrote it, so it only repeats the prediction")
+            .help("give the log of NVIDIA's trtexec, from the board"));
+    }
     let (names, builds) = (Names::new(graph), builds::read(log));
     if builds.iter().all(Build::is_empty) && !["[TRT]", "TensorRT"].iter().any(|mark| log.contains(mark)) {
         return Err(Error::input("log.format", "no line of it comes from TensorRT")

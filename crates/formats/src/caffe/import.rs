@@ -8,13 +8,13 @@ use tenon_ir::{
     ValueId,
 };
 
-use super::layer::{BLOCKED, Layer};
+use super::layer::Layer;
 use super::model::{Model, Written};
 use super::schedule::{Origin, Schedule};
 use super::weights::Weights;
 use super::{FORMAT, layers, malformed};
 use crate::lower::Builder;
-use crate::refusals::{Refusals, unsupported};
+use crate::refusals::{BLOCKED, Refusals, unsupported};
 use crate::{DeclaredTensor, ImportOptions};
 
 struct Importer<'a> {

@@ -1,6 +1,6 @@
 //! One layer, as the function that lowers it sees it.
 
-use tenon_ir::{Error, OperandForm, Result, SourceOperand, ValueId};
+use tenon_ir::{OperandForm, Result, SourceOperand, ValueId};
 
 use super::fields::Block;
 use super::malformed;
@@ -8,14 +8,7 @@ use super::model::{PHASES, Written};
 use super::random::Fill;
 use super::weights::Weights;
 use crate::lower::Builder;
-use crate::refusals::unsupported;
-
-/// The code of the error that stops a layer whose bottom or weights are missing for a reason reported elsewhere.
-pub(super) const BLOCKED: &str = "caffe.blocked";
-
-pub(super) fn blocked() -> Error {
-    Error::input(BLOCKED, "an input could not be imported")
-}
+use crate::refusals::{blocked, unsupported};
 
 /// A lowering reads its parameters before its bottoms, so that a bad one is reported even behind a refused layer.
 pub(super) struct Layer<'a, 'w> {

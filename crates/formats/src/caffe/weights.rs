@@ -7,10 +7,10 @@ use bytes::Bytes;
 use prost::Message;
 use tenon_ir::{DType, Error, Result, Tensor, format_shape};
 
-use super::layer::blocked;
 use super::proto::{BlobHeader, Net, Numbers, PackedFloats};
 use super::random::{Fill, Generator};
 use crate::ImportOptions;
+use crate::refusals::blocked;
 
 pub(super) struct Weights<'a> {
     /// The file, and the undecoded blobs of each layer that has any.

@@ -6,13 +6,13 @@ use std::path::Path;
 
 use tenon_ir::{DType, Error, Graph, OperandForm, Result, Source, SourceLayer, SourceOperand, TensorType, ValueId};
 
-use super::node::{BLOCKED, Node, Operand, not_constant};
+use super::node::{Node, Operand, not_constant};
 use super::schedule::Schedule;
 use super::weights::{self, Weights};
 use super::{FORMAT, declared, inputs, ops, proto};
 use crate::ImportOptions;
 use crate::lower::{Builder, depends_on_data};
-use crate::refusals::{Refusals, invalid, unsupported};
+use crate::refusals::{BLOCKED, Refusals, invalid, unsupported};
 
 /// Before 7, broadcasting had other rules. A later opset than these may change what an operator means.
 const OPSETS: RangeInclusive<i64> = 7..=29;

@@ -7,10 +7,7 @@ use tenon_ir::{Attribute, DType, Error, Result, Scalar, Tensor, ValueId};
 use super::proto;
 use super::weights::Weights;
 use crate::attributes::Attributes;
-use crate::refusals::{invalid, unsupported};
-
-/// The code of the error that stops a node whose input was itself refused. The user never sees it.
-pub(super) const BLOCKED: &str = "onnx.blocked";
+use crate::refusals::{blocked, invalid, unsupported};
 
 #[derive(Clone)]
 pub(super) enum Operand {
@@ -105,7 +102,7 @@ impl<'a> Node<'a> {
         self.discard_input(index);
         match self.operands.get(index) {
             None | Some(Operand::Absent) => Ok(None),
-            Some(Operand::Blocked) => Err(Error::input(BLOCKED, "an input could not be imported")),
+            Some(Operand::Blocked) => Err(blocked()),
             Some(Operand::Ready(value, ..)) => Ok(Some(*value)),
         }
     }

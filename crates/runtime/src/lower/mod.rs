@@ -70,7 +70,9 @@ fn plan(graph: &Graph, layouts: Layouts, shifts: &[u8], precisions: &[Precision]
     let precision = precisions.iter().copied().min_by_key(|precision| precision.bits()).unwrap_or_default();
     let mut plan = Plan { precision, steps, buffers, inputs, outputs, checkpoints, arena_bytes: 0 };
     join::join_steps(&mut plan, layouts.joins);
-    waves::form_waves(&mut plan, layouts.overlaps);
+    if let Some(overlaps) = layouts.overlaps {
+        waves::form_waves(&mut plan, overlaps);
+    }
     arena::allocate(&mut plan, layouts.kept_bytes);
     // Weights are packed beside the arena, and a caller has its own copy of each input and output.
     let weights = graph.nodes.iter().filter(|node| node.is_weighted()).map(|node| node.inputs[1]);

@@ -13,14 +13,15 @@ pub fn skip(need: &str, what: &str, cause: &Error) {
     writeln!(std::io::stderr(), "SKIPPED {what}: {}", cause.diagnostics()[0].message).unwrap();
 }
 
+/// The GPU's architecture, or `None` after saying that `what` is skipped.
+pub fn gpu(what: &str) -> Option<String> {
+    tenon_cuda::device_arch().inspect_err(|cause| skip("gpu", what, cause)).ok()
+}
+
 /// One for each device and precision.
 pub fn builders() -> Vec<Builder> {
-    let mut devices = vec![Device::Cpu];
-    match tenon_cuda::device_arch() {
-        Ok(_) => devices.push(Device::Cuda),
-        Err(cause) => skip("gpu", "the GPU part of a test", &cause),
-    }
+    let gpu = gpu("the GPU part of a test").map(|_| Device::Cuda);
     let both =
         |device| [Precision::Fp32, Precision::Fp16].map(|precision| Builder::new().device(device).precision(precision));
-    devices.into_iter().flat_map(both).chain([Builder::new().device(Device::Reference)]).collect()
+    [Device::Cpu].into_iter().chain(gpu).flat_map(both).chain([Builder::new().device(Device::Reference)]).collect()
 }

@@ -70,11 +70,18 @@ fn the_core_and_exactness_can_be_chosen_when_loading() {
 fn loadables_that_do_not_suit_are_compiled_again() {
     let model = Model::plain();
     let (built, path) = (model.build(dla("nvdla-full")), model.path("m.engine"));
-    let changes: [fn(&mut Disposable); 4] = [
+    let changes: [fn(&mut Disposable); 5] = [
         |stored| *stored = Disposable::default(),
         |stored| stored.dla.as_mut().unwrap().compiled[0].source_hash += 1,
         |stored| stored.dla.as_mut().unwrap().compiled[0].bytes.truncate(100),
         |stored| stored.dla.as_mut().unwrap().compiled[0].outputs[0].0.0 = 1 << 20,
+        |stored| {
+            let bytes = &mut stored.dla.as_mut().unwrap().compiled[0].bytes;
+            let mut loadable = tenon_loadable::Loadable::read(bytes).unwrap();
+            // The sum of these sizes overflows.
+            loadable.memory.iter_mut().filter(|entry| entry.contents.is_empty()).for_each(|entry| entry.size = 1 << 63);
+            *bytes = loadable.write().unwrap();
+        },
     ];
     for change in changes {
         built.save(&path).unwrap();

@@ -8,7 +8,7 @@ use tenon::Precision;
 use tenon_ir::*;
 use tenon_runtime::{Layouts, Plan, View};
 
-use crate::devices::skip;
+use crate::devices::gpu;
 use crate::generator::{self, Generator};
 use crate::harness::Case;
 use crate::{check_backend, count, discrete, pyramids};
@@ -64,7 +64,7 @@ fn assert_waves_are_independent(plan: &Plan, name: &str) {
 fn cpu_matches_the_reference_on_merged_and_reordered_steps() {
     let backend = tenon_cpu::backend(None);
     let plain = backend.layouts(Precision::Fp32);
-    let layouts = Layouts { merges_siblings: true, overlaps: |_| true, ..plain };
+    let layouts = Layouts { merges_siblings: true, overlaps: Some(|_| true), ..plain };
     let check = |seed: u64| {
         let case = match seed % 3 {
             0 => inception(seed),
@@ -84,10 +84,7 @@ fn cpu_matches_the_reference_on_merged_and_reordered_steps() {
 
 #[test]
 fn gpu_matches_the_reference_on_branches() {
-    let own = match tenon_cuda::device_arch() {
-        Ok(arch) => arch,
-        Err(cause) => return skip("gpu", "running branches side by side", &cause),
-    };
+    let Some(own) = gpu("running branches side by side") else { return };
     let backend = tenon_cuda::backend(&own, Default::default()).unwrap();
     let cases: Vec<_> =
         (0..count(4)).into_par_iter().flat_map(|seed| [inception(seed), pyramids::case(seed)]).collect();

@@ -23,7 +23,7 @@ mod winograd;
 use std::collections::BTreeSet;
 use std::io::Write;
 
-use devices::skip;
+use devices::{gpu, skip};
 use harness::Case;
 use rayon::prelude::*;
 use tenon::{InstructionSet, Precision};
@@ -168,10 +168,7 @@ fn cpu_gives_the_reference_integers() {
 
 #[test]
 fn gpu_gives_the_reference_integers() {
-    let own = match tenon_cuda::device_arch() {
-        Ok(arch) => arch,
-        Err(cause) => return skip("gpu", "running the CUDA kernels for INT8", &cause),
-    };
+    let Some(own) = gpu("running the CUDA kernels for INT8") else { return };
     let cases = integer_cases(30);
     let older = ["sm_87", "sm_75"].into_iter().filter(|arch| *arch != own && tenon_cuda::can_run(arch).is_ok());
     for arch in [&*own].into_iter().chain(older) {
@@ -189,10 +186,7 @@ fn gpu_gives_the_reference_integers() {
 /// Older families run too, from their PTX. Xavier's is built as `sm_75`, which NVRTC 13 still knows.
 #[test]
 fn gpu_matches_the_reference() {
-    let own = match tenon_cuda::device_arch() {
-        Ok(arch) => arch,
-        Err(cause) => return skip("gpu", "running the CUDA kernels", &cause),
-    };
+    let Some(own) = gpu("running the CUDA kernels") else { return };
     let cases = cases(40);
     let older = ["sm_87", "sm_75"].into_iter().filter(|arch| *arch != own && tenon_cuda::can_run(arch).is_ok());
     for (arch, precision) in [(&*own, Precision::Fp16), (&*own, Precision::Fp32)]
@@ -207,10 +201,7 @@ fn gpu_matches_the_reference() {
 
 #[test]
 fn gpu_matches_the_reference_on_large_pictures() {
-    let own = match tenon_cuda::device_arch() {
-        Ok(arch) => arch,
-        Err(cause) => return skip("gpu", "running the CUDA kernels on large pictures", &cause),
-    };
+    let Some(own) = gpu("running the CUDA kernels on large pictures") else { return };
     let backend = tenon_cuda::backend(&own, Default::default()).unwrap();
     [Precision::Fp16, Precision::Int8].into_par_iter().for_each(|precision| {
         let cases: Vec<_> =
@@ -224,10 +215,7 @@ fn gpu_matches_the_reference_on_large_pictures() {
 
 #[test]
 fn gpu_matches_the_reference_on_transformers() {
-    let own = match tenon_cuda::device_arch() {
-        Ok(arch) => arch,
-        Err(cause) => return skip("gpu", "running the CUDA kernels for transformers", &cause),
-    };
+    let Some(own) = gpu("running the CUDA kernels for transformers") else { return };
     let (cases, orin) = (transformer_cases(), tenon_cuda::can_run("sm_87").is_ok().then_some("sm_87"));
     let in_fp16 = [&*own].into_iter().chain(orin).map(|arch| (arch, Precision::Fp16));
     for (arch, precision) in in_fp16.chain([(&*own, Precision::Fp32)]) {

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use rayon::prelude::*;
 use tenon::{InstructionSet, Precision};
 
-use crate::devices::skip;
+use crate::devices::gpu;
 use crate::harness::Case;
 use crate::{count, discrete, generator, integers};
 
@@ -45,10 +45,8 @@ fn cpu_matches_the_reference_on_many_graphs() {
 /// Compiling takes most of the time, so each graph takes one round of tactics. Half the float graphs run in FP16.
 #[test]
 fn gpu_matches_the_reference_on_many_graphs() {
-    let backend = match tenon_cuda::device_arch() {
-        Ok(arch) => tenon_cuda::backend(&arch, Default::default()).unwrap(),
-        Err(cause) => return skip("gpu", "running many graphs on the GPU", &cause),
-    };
+    let Some(arch) = gpu("running many graphs on the GPU") else { return };
+    let backend = tenon_cuda::backend(&arch, Default::default()).unwrap();
     check_seeds(count(20), |turn, case, precision| {
         let precision = if precision == Precision::Fp32 && turn % 2 == 0 { Precision::Fp16 } else { precision };
         let one = |rounds: usize| turn / 2 % rounds..turn / 2 % rounds + 1;

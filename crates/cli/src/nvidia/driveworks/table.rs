@@ -1,8 +1,8 @@
 //! Every flag of DriveWorks' optimiser, and what becomes of it.
 
-use crate::nvidia::flags::Era::Any;
-use crate::nvidia::flags::Fate::{Notice, Refused, Works};
-use crate::nvidia::flags::{Flag, Tool};
+use crate::nvidia::tool::Era::Any;
+use crate::nvidia::tool::Fate::{Notice, Refused, Works};
+use crate::nvidia::tool::{Flag, Tool};
 
 #[rustfmt::skip]
 const FLAGS: &[Flag] = &[

@@ -21,10 +21,11 @@ use tenon_ir::file;
 
 pub use table::TOOL;
 
-use super::flags::{Era, Given, refusal};
+use super::flags::{Given, refusal};
 use super::log::{Log, Style, figure};
 use super::recipe;
 use super::shapes::Wanted;
+use super::tool::Era;
 use crate::destination;
 use inference::Inference;
 use layers::LayerInfo;
@@ -53,7 +54,7 @@ pub fn style(program: &str, arguments: &[OsString]) -> Style {
 }
 
 pub fn execute(given: &Given, log: &Log) -> Result<()> {
-    log.info(&format!("This is tenon {}, and not TensorRT", env!("CARGO_PKG_VERSION")));
+    log.info(&format!("This is tenon {}{}", env!("CARGO_PKG_VERSION"), tenon::dla::NOT_TENSORRT));
     if given.choice("sparsity", &[("disable", false), ("enable", false), ("force", true)])? == Some(true) {
         return Err(refusal("sparsity=force", "it would overwrite the weights, and tenon has no sparse kernels"));
     }

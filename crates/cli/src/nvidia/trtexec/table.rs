@@ -1,8 +1,8 @@
 //! Every flag of giexec and trtexec, and what becomes of it.
 
-use crate::nvidia::flags::Era::{Any, Modern, Old};
-use crate::nvidia::flags::Fate::{Notice, Refused, Works};
-use crate::nvidia::flags::{Flag, Tool};
+use crate::nvidia::tool::Era::{Any, Modern, Old};
+use crate::nvidia::tool::Fate::{Notice, Refused, Works};
+use crate::nvidia::tool::{Flag, Tool};
 
 const NO_TIMING: &str = "tenon chooses kernels by a cost model; `tenon build --tune` times them";
 const NO_PLUGINS: &str =
