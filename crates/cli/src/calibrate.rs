@@ -116,7 +116,7 @@ impl Calibrate {
         report.field("samples", count.to_string());
         report.field("method", &name);
         // The inputs' ranges show at a glance whether the pictures were prepared as the model expects.
-        for (input, scale) in network.inputs().iter().filter_map(|port| Some((&port.name, scales.get(&port.name)?))) {
+        for (input, scale) in network.inputs().iter().filter_map(|port| Some((&port.name, own.get(&port.name)?))) {
             report.field(
                 "input",
                 format!("{input}: up to {} either way", crate::describe::number((127.0 * scale).into())),

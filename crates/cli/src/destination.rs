@@ -91,9 +91,11 @@ pub fn check_extension(path: &Path, flag: &str, extension: &str) -> Result<()> {
 
 /// For a result that may have any name. A slip of the shell's completion must not cost a model.
 pub fn spare_models(path: &Path) -> Result<()> {
-    let is_model = ["onnx", "prototxt", "caffemodel", "pb", "uff"].iter().any(|it| has_extension(path, it));
-    if is_model && path.exists() {
-        let refusal = Error::input("file.write", "that is a model's name, and the file exists");
+    // A link is written through.
+    let Ok(target) = fs::canonicalize(path) else { return Ok(()) };
+    let is_model = |extension: &&str| has_extension(path, extension) || has_extension(&target, extension);
+    if ["onnx", "prototxt", "caffemodel", "pb", "uff"].iter().any(is_model) {
+        let refusal = Error::input("file.write", "it leads to a file that has a model's name");
         return Err(refusal.file(path).help("choose another name"));
     }
     Ok(())

@@ -34,7 +34,7 @@ pub(crate) fn refuse_as_model(bytes: &[u8]) -> Result<()> {
             "convert a Keras model to ONNX with tf2onnx; save Caffe's weights as a binary caffemodel",
         ),
         _ if bytes.starts_with(b"\x93NUMPY") || archive_has(bytes, ".npy") => {
-            ("a NumPy file, which holds arrays but no network", "name the model first, and give arrays with `--input`")
+            ("a NumPy file, which holds only arrays", "tenon takes those as `--input`, not as a model or its weights")
         }
         _ if bytes.starts_with(ZIP_MAGIC) || bytes.starts_with(b"\x1f\x8b\x08") => {
             ("a zip or gzip archive, not a model", "unpack it, and give the model that is inside")

@@ -86,7 +86,7 @@ pub fn run(
         producers: graph.producers(),
         snapshots: HashMap::new(),
         reduced: RefCell::default(),
-        lines: RefCell::default(),
+        line: RefCell::default(),
     };
     let mut expiring = vec![Vec::new(); checkpoints.len()];
     known.last_readers(&checkpoints).into_iter().for_each(|(value, position)| expiring[position].push(value));
@@ -113,7 +113,7 @@ pub fn run(
             })?;
             summary.add(SelfTest::of_tensor(comparison.samples, comparison.relative_error()));
         }
-        known.lines.get_mut().clear();
+        known.line.take();
         known.snapshots.insert(point.value, snapshot);
         expiring[position].iter().for_each(|value| _ = known.snapshots.remove(value));
         report(Progress::new("testing against the reference", position + 1, checkpoints.len()));
@@ -164,9 +164,9 @@ struct Known<'a> {
     snapshots: HashMap<ValueId, Snapshot<'a>>,
     /// By value, index and whether jittered. In a fused normalisation, each term of the variance reads the mean.
     reduced: RefCell<HashMap<Place, Scalar>>,
-    /// By value, first index and whether jittered, for one checkpoint. One element of a softmax or a scatter costs as
-    /// much as its whole line, and fused attention reads a line for one element.
-    lines: RefCell<HashMap<Place, Vec<Scalar>>>,
+    /// The last line, by value, first index and whether jittered. One element of a softmax or a scatter costs as much
+    /// as its whole line, and fused attention reads a line for one element.
+    line: RefCell<Option<(Place, Vec<Scalar>)>>,
 }
 
 type Place = (ValueId, usize, bool);
@@ -252,11 +252,12 @@ impl Known<'_> {
         let pitch: usize = shape[axis + 1..].iter().product();
         let position = index / pitch % shape[axis];
         let key = (node.output, index - position * pitch, jitter != 0.0);
-        if let Some(line) = self.lines.borrow().get(&key) {
-            return line[position];
-        }
-        let line = tenon_reference::line_through(&node.op, &Lazy { known: self, node, jitter }, shape, index);
-        self.lines.borrow_mut().entry(key).or_insert(line)[position]
+        let remembered = self.line.take().filter(|(own, _)| *own == key).map(|(_, line)| line);
+        let evaluate = || tenon_reference::line_through(&node.op, &Lazy { known: self, node, jitter }, shape, index);
+        let line = remembered.unwrap_or_else(evaluate);
+        let element = line[position];
+        self.line.replace(Some((key, line)));
+        element
     }
 
     fn evaluate_whole(&self, node: &Node) -> Result<Tensor> {
@@ -300,8 +301,10 @@ impl Known<'_> {
         let leeway = actual.view.grid.map(|grid| if is_exact { 0.0 } else { 1.01 * f64::from(grid.step) });
         let rounding = 2f64.powi(-i32::from(precision.bits().min(20)));
         let mut comparison = Comparison { samples: indices.len(), ..Comparison::default() };
-        for index in indices {
-            let (got, expected) = (actual.get(index).float(), self.element(value, index, 0.0).float());
+        // All before any is jittered, so that samples of one line find it remembered.
+        let exact = Vec::from_iter(indices.iter().map(|&index| self.element(value, index, 0.0).float()));
+        for (index, expected) in indices.into_iter().zip(exact) {
+            let got = actual.get(index).float();
             if let Some(leeway) = leeway {
                 comparison.is_on_grid = true;
                 comparison.add(index, if (got - expected).abs() <= leeway { expected } else { got }, expected, 0.0);

@@ -54,6 +54,11 @@ impl Returned {
         let refuse = |message| {
             Err(Error::input("bundle.results", message).file(&path).help("remove its folder, and run the script again"))
         };
+        if self.text(at, "build.log").contains(tenon::dla::NOT_TENSORRT) {
+            return Err(Error::input("bundle.results", "tenon's own trtexec made this result, and not TensorRT")
+                .file(&self.result(at, "build.log"))
+                .help("remove its folder, and run the script with TRTEXEC set to NVIDIA's program"));
+        }
         match Vec::from_iter(encoding_rs::UTF_8.decode(&file::read(&path)?).0.split_whitespace())[..] {
             [id, _] if id != self.manifest.id.to_string() => refuse("this is a result of another bundle"),
             [_, "build"] => Ok(Some(Stage::Build)),

@@ -109,7 +109,7 @@ impl Given {
                 }
             }
         }
-        let is_onnx = |file: &&PathBuf| file.extension().is_some_and(|found| found.eq_ignore_ascii_case("onnx"));
+        let is_onnx = |file: &&PathBuf| destination::has_extension(file, "onnx");
         let weights = files.iter().filter(is_onnx);
         let weights: Vec<_> = weights.filter_map(|model| tenon_formats::external_files(model).ok()).flatten().collect();
         [files, weights].concat()

@@ -31,7 +31,9 @@ fn an_engine_or_a_cache_never_replaces_another_model() {
     let sandbox = with_models();
     sandbox.write("other.ONNX", "precious");
     sandbox.write("sample.npy", "unread");
+    std::os::unix::fs::symlink("other.ONNX", sandbox.path("link.engine")).unwrap();
     for line in [
+        "build relu.onnx --shape 1x3 -o link.engine",
         "build relu.onnx --shape 1x3 -o other.ONNX",
         "calibrate relu.onnx --shape 1x3 --data sample.npy -o other.ONNX",
         "trtexec --onnx=relu.onnx --saveEngine=other.ONNX",
