@@ -54,11 +54,6 @@ impl Returned {
         let refuse = |message| {
             Err(Error::input("bundle.results", message).file(&path).help("remove its folder, and run the script again"))
         };
-        if self.text(at, "build.log").contains(tenon::dla::NOT_TENSORRT) {
-            return Err(Error::input("bundle.results", "tenon's own trtexec made this result, and not TensorRT")
-                .file(&self.result(at, "build.log"))
-                .help("remove its folder, and run the script with TRTEXEC set to NVIDIA's program"));
-        }
         match Vec::from_iter(encoding_rs::UTF_8.decode(&file::read(&path)?).0.split_whitespace())[..] {
             [id, _] if id != self.manifest.id.to_string() => refuse("this is a result of another bundle"),
             [_, "build"] => Ok(Some(Stage::Build)),
@@ -170,7 +165,12 @@ impl Returned {
         let partial = self.stages[self.whole()]
             .is_none()
             .then(|| "only prefixes have been run; `sh run.sh` runs the whole network".into());
-        self.tried(false).map(|at| self.describe_failure(at)).chain(partial).collect()
+        let is_ours = |at| self.text(at, "build.log").contains(tenon::dla::NOT_TENSORRT);
+        let ours = self.tried(true).any(is_ours).then(|| {
+            "tenon's own trtexec ran the bundle, so this says nothing of TensorRT or a DLA; set TRTEXEC to NVIDIA's"
+                .into()
+        });
+        self.tried(false).map(|at| self.describe_failure(at)).chain(partial).chain(ours).collect()
     }
 
     /// The number of the untried prefix that comes nearest to halving the suspects.

@@ -159,15 +159,6 @@ fn a_model_an_engine_and_the_log_are_set_against_the_folder() {
 }
 
 #[test]
-fn results_of_our_own_trtexec_are_no_evidence() {
-    let sandbox = with_model();
-    sandbox.succeed("bundle m.onnx --target xavier -o kit");
-    assert_eq!(Board::new(8502, None).shell(&sandbox, RUN).0, 0);
-    sandbox.write("kit/results/whole/build.log", sandbox.succeed("trtexec --onnx=m.onnx --buildOnly").stdout);
-    sandbox.refuse("compare kit", 2, &["own trtexec", "TRTEXEC"]);
-}
-
-#[test]
 fn a_failed_build_is_kept_and_bisected() {
     let (sandbox, mut board) = (with_model(), Board::new(8502, Fault::Refuses("up")));
     sandbox.succeed("bundle m.onnx --target xavier -o kit");

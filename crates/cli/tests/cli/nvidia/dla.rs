@@ -95,5 +95,6 @@ fn a_bundle_runs_with_this_trtexec() {
     let status = script.env("CUDA_VISIBLE_DEVICES", "").output().unwrap().status;
     let log = String::from_utf8(sandbox.read("kit/results/whole/build.log")).unwrap();
     assert!(status.success() && log.contains("--inputIOFormats=fp16:chw16"), "{log}");
-    assert_eq!(sandbox.json("compare kit")["match"], true);
+    let compared = sandbox.json("compare kit");
+    assert!(compared["match"] == true && compared["notices"].to_string().contains("own trtexec"), "{compared}");
 }
