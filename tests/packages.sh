@@ -8,7 +8,7 @@
 # cargo    `cargo install --git`, likewise
 # aarch64  packaging/aarch64.sh, and its program under qemu-aarch64 with an old glibc
 #
-# TENON_PROFILE is cargo's profile (default: release). The stages share CARGO_TARGET_DIR (default: target).
+# TENON_PROFILE is cargo's profile (default: release). All stages but cargo share CARGO_TARGET_DIR (default: target).
 set -euo pipefail
 
 fail() { printf 'FAILED: %s\n' "$1" >&2; exit 1; }
@@ -71,7 +71,9 @@ test_pip() {
 
 test_cargo() {
     clone
-    cargo install --quiet --locked --git "file://$scratch/tenon.git" --profile "$TENON_PROFILE" --root cargo tenon-cli
+    # In the shared folder, cargo can take the build of an earlier commit for this one's.
+    cargo install --quiet --locked --git "file://$scratch/tenon.git" --profile "$TENON_PROFILE" --root cargo \
+        --target-dir "$scratch/target" tenon-cli
     main_job cargo/bin/tenon
 }
 
