@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use crate::simd::end_streams;
+
 /// Long enough to bridge the gap between two runs, and short enough not to starve other processes.
 const SPIN: Duration = Duration::from_micros(300);
 /// Tasks are claimed in about this many batches per thread.
@@ -70,7 +72,8 @@ impl Pool {
     /// Calls `run` once for each of `0..tasks`, with the number of the thread that it is on, and returns when all have finished.
     pub fn run(&mut self, tasks: usize, run: &(dyn Fn(usize, usize) + Sync)) {
         if tasks <= 1 || self.workers.is_empty() {
-            return (0..tasks).for_each(|task| run(task, 0));
+            (0..tasks).for_each(|task| run(task, 0));
+            return end_streams();
         }
         let (shared, job) = (&*self.shared, Job { tasks, run });
         for (thread, cursor) in shared.cursors.iter().enumerate() {
@@ -132,6 +135,7 @@ impl Shared {
                 (first..end.min(first + batch)).for_each(|task| (job.run)(task, thread));
             }
         }
+        end_streams();
     }
 
     fn serve(&self, thread: usize) {

@@ -8,6 +8,7 @@ use tenon_ir::DType;
 use tenon_runtime::{Convolution, Plan, Precision, Step, View, Work};
 
 use super::conv::strips::{self, Strips};
+use super::lookahead::Stretch;
 use super::tile::TileShape;
 use super::window::rows::{self, MAX_INPUT_ROWS, ROWS, Rows};
 use super::{Kernel, Memory, Picture, Scratch, winograd};
@@ -40,6 +41,49 @@ pub(super) struct Chain<S> {
     /// Where its output is shown to checks.
     shown: Option<Picture>,
     slots: usize,
+    share: Share,
+}
+
+/// The depthwise part has too little arithmetic to hide its traffic. So if one of its pictures lies in memory, the
+/// convolution on its other side fetches a share of that with each row.
+struct Share {
+    /// 0 if there is nothing to fetch.
+    bytes: usize,
+    /// Of the depthwise window's rows.
+    stride: usize,
+    last_tap: isize,
+}
+
+impl Share {
+    fn new<S: Simd>(
+        rows: &mut Rows<S>,
+        depthwise: &Step,
+        window: &Convolution,
+        before: bool,
+        pointwise_after: bool,
+    ) -> Self {
+        let (taps, stride) = (&window.phases[0][0], window.input_step[0]);
+        let row_bytes = |view: &View| view.shape[1] * view.shape[3] * size_of::<f32>();
+        let is_dense = |view: &View| view.strides[3] == view.shape[1] as isize;
+        let (input, output) = (&depthwise.inputs[0], &depthwise.output);
+        let bytes = match (before, pointwise_after) {
+            (true, _) if is_dense(output) && rows.hand_over_output() => row_bytes(output) / stride,
+            (_, true) if is_dense(input) && rows.hand_over_input() => row_bytes(input) * stride,
+            _ => 0,
+        };
+        Self { bytes, stride, last_tap: taps.offset(taps.taps - 1) }
+    }
+
+    /// Of the output row that waits for input row `y`.
+    fn of_output(&self, first_row: *mut f32, y: usize) -> Stretch {
+        (first_row.wrapping_byte_offset((y as isize - self.last_tap) * self.bytes as isize).cast(), self.bytes)
+    }
+
+    /// The input rows that are new to output row `y` of the next task.
+    fn of_input(&self, first_row: *mut f32, y: usize) -> Stretch {
+        let row = ((y + ROWS - 1) * self.stride + 1) as isize + self.last_tap;
+        (first_row.wrapping_byte_offset(row * (self.bytes / self.stride) as isize).cast(), self.bytes)
+    }
 }
 
 fn conv(step: &Step) -> Option<&Convolution> {
@@ -139,10 +183,12 @@ impl<S: Simd> Chain<S> {
         let (before, depthwise, after) = split(&hidden).expect("`suits` found the parts");
         let conv = |part| conv(part).expect("`suits` found only convolutions");
         let strips = |part| Strips::new(s, plan, part, conv(part), tile::<S>(conv(part)));
-        let window = conv(depthwise);
+        let (window, mut rows) = (conv(depthwise), Rows::new(s, plan, depthwise, conv(depthwise)));
+        let pointwise_after = after.is_some_and(|part| !part.halves());
         Self {
+            share: Share::new(&mut rows, depthwise, window, before.is_some(), pointwise_after),
             before: before.map(strips),
-            depthwise: Rows::new(s, plan, depthwise, window),
+            depthwise: rows,
             after: after.map(|part| match part.halves() {
                 true => After::Halving(s, Picture::new(plan, &part.output)),
                 false => After::Pointwise(strips(part).into()),
@@ -184,7 +230,8 @@ impl<S: Simd> Kernel for Chain<S> {
                 let (slot, label) = (y % self.slots, 1 + image * self.input.shape[2] + y);
                 let row = ring.add(slot * input_pitch);
                 if labels.add(slot).replace(label) != label {
-                    before.run_row(image, y, [memory.arena, arena_with(&self.input, row)], memory);
+                    let wanted = self.share.of_output(self.output.pixel(memory, image, 0, 0), y);
+                    before.run_row(image, y, [memory.arena, arena_with(&self.input, row)], wanted, memory);
                 }
                 row
             };
@@ -198,6 +245,7 @@ impl<S: Simd> Kernel for Chain<S> {
                         image,
                         y,
                         [arena_with(&self.output, held(y)), memory.arena],
+                        self.share.of_input(self.input.pixel(memory, image, 0, 0), y),
                         skipping(first + second),
                     ),
                     Some(After::Halving(s, halved)) if y % 2 == 1 => {

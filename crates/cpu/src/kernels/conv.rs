@@ -5,6 +5,7 @@
 
 pub(super) mod stacked;
 pub(super) mod strips;
+mod table;
 
 use std::borrow::Cow;
 use std::mem::MaybeUninit;
@@ -20,6 +21,7 @@ use super::tile::{self, Block, Ending, MAX_VECTORS, Pixels, Segment, TileShape};
 use super::{Kernel, Memory, Picture};
 use crate::simd::dot::Dot;
 use crate::simd::{MAX_LANES, Simd};
+use table::{PixelTable, fill};
 
 /// A multiple of every tile's pixels.
 const MAX_CHUNK: usize = 120;
@@ -82,7 +84,7 @@ pub(super) struct Direct<D> {
     panels_outermost: bool,
     /// If the weights stay in cache and the pictures do not: the bytes for each pixel to fetch ahead in the input, the
     /// residual and the output.
-    streams: Option<[usize; 3]>,
+    fetched: Option<[usize; 3]>,
     zeros: Vec<f32>,
 }
 
@@ -185,7 +187,7 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         };
         let input_pitch = if Self::READS_COPY { Some(input.strides[3] as usize) } else { pitch(&step.inputs[0]) };
         let input_pitch = input_pitch.map(|pitch| pitch * conv.input_step[1]);
-        let streams =
+        let fetched =
             [input_pitch, step.inputs.get(1).and_then(pitch), pitch(&step.output)].map(Option::unwrap_or_default);
         Self {
             dot,
@@ -198,7 +200,7 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
             finish: Finish::new(step.epilogue),
             exit: Exit::new(step),
             panels_per_task: if takes_all_panels { panels.len() } else { 1 },
-            streams: (takes_all_panels && is_far && conv.groups == 1 && conv.output_step[1] == 1).then_some(streams),
+            fetched: (takes_all_panels && is_far && conv.groups == 1 && conv.output_step[1] == 1).then_some(fetched),
             panels_outermost: !weights_stay && weight_count * D::CHANNELS_PER_ROW > step.inputs[0].elements() / 2,
             panels,
             vectors,
@@ -234,14 +236,18 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
             let input = self.input.pixel(source, image, (row * in_y) as isize, (column * in_x) as isize);
             let (output, residual) = (self.output.pixel(memory, image, y, x), self.residual.pixel(memory, image, y, x));
             let input = input.wrapping_byte_add(group * group_bytes);
-            let row_at_edge = !interior[0].contains(&row);
-            for (i, slot) in (filled..MAX_CHUNK.min(filled + count)).enumerate() {
-                table.inputs[slot] = input.wrapping_byte_offset((i * in_x) as isize * self.input.strides[3]);
-                table.outputs[slot] = output.wrapping_byte_offset((i * out_x) as isize * self.output.strides[3]);
-                table.residuals[slot] = residual.wrapping_byte_offset((i * out_x) as isize * self.residual.strides[3]);
-                table.at_edge[slot] = row_at_edge | (column + i < interior[1].start) | (column + i >= interior[1].end);
-                table.positions[slot] = [(row * in_y) as i32, ((column + i) * in_x) as i32];
-            }
+            let (part, row_at_edge) = (filled..filled + count, !interior[0].contains(&row));
+            let [to_input, to_output, to_residual] =
+                [(&self.input, in_x), (&self.output, out_x), (&self.residual, out_x)]
+                    .map(|(it, step)| it.strides[3] * step as isize);
+            let (inside, top) = (interior[1].clone(), (row * in_y) as i32);
+            fill(&mut table.inputs[part.clone()], |i| input.wrapping_byte_offset(i as isize * to_input));
+            fill(&mut table.outputs[part.clone()], |i| output.wrapping_byte_offset(i as isize * to_output));
+            fill(&mut table.residuals[part.clone()], |i| residual.wrapping_byte_offset(i as isize * to_residual));
+            fill(&mut table.at_edge[part.clone()], |i| {
+                row_at_edge | (column + i < inside.start) | (column + i >= inside.end)
+            });
+            fill(&mut table.positions[part], |i| [top, ((column + i) * in_x) as i32]);
             (filled, column, row) = (filled + count, 0, row + 1);
             if row == rows.positions {
                 (image, row) = (image + 1, 0);
@@ -251,15 +257,16 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
 
     /// What the chunk after this one will read and write. Of its input, only the last row of taps is new.
     #[inline(always)]
-    fn next_chunk(&self, table: &PixelTable, count: usize) -> [Stretch; 3] {
+    fn next_chunk(&self, pixels: &Pixels<'_>) -> [Stretch; 3] {
+        let count = pixels.inputs.len();
         let [rows, _] = &self.phases[0].axes;
         let last_row = rows.offset(rows.taps.saturating_sub(1)) * self.input.strides[2];
         let ends = [
-            table.inputs[count - 1].wrapping_byte_offset(last_row),
-            table.residuals[count - 1],
-            table.outputs[count - 1],
+            pixels.inputs[count - 1].wrapping_byte_offset(last_row),
+            pixels.residuals[count - 1],
+            pixels.outputs[count - 1],
         ];
-        let pitches = self.streams.unwrap_or_default();
+        let pitches = self.fetched.unwrap_or_default();
         std::array::from_fn(|i| (ends[i].cast::<u8>().wrapping_add(pitches[i]), count * pitches[i]))
     }
 
@@ -267,22 +274,19 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
     unsafe fn run_task(&self, chunk: &Chunk, panels: &[Panel], memory: Memory) {
         let (phase, count) = (&self.phases[chunk.phase], chunk.pixels.len());
         let (mut table, mut located_group, tiles) =
-            (PixelTable::EMPTY, panels[0].group, count.div_ceil(self.tile.pixels));
+            (PixelTable::empty(), panels[0].group, count.div_ceil(self.tile.pixels));
         let mut partial = MaybeUninit::<Partial>::uninit();
         self.locate(chunk, located_group, memory, &mut table);
-        let pictures = Lookahead::of_three(self.next_chunk(&table, count), panels.len() * tiles * (phase.rows - 1));
+        let bounds = [self.input.shape[2] as u32, self.input.shape[3] as u32];
+        // SAFETY: `locate` has filled so many entries.
+        let next_chunk = self.next_chunk(&unsafe { table.pixels(count, bounds) });
+        let pictures = Lookahead::of_several(next_chunk, panels.len() * tiles * (phase.rows - 1));
         for panel in panels {
             if std::mem::replace(&mut located_group, panel.group) != panel.group {
                 self.locate(chunk, panel.group, memory, &mut table);
             }
-            let pixels = Pixels {
-                inputs: &table.inputs[..count],
-                outputs: &table.outputs[..count],
-                residuals: &table.residuals[..count],
-                at_edge: &table.at_edge[..count],
-                positions: &table.positions[..count],
-                bounds: [self.input.shape[2] as u32, self.input.shape[3] as u32],
-            };
+            // SAFETY: as above.
+            let pixels = unsafe { table.pixels(count, bounds) };
             let start = memory.weights.wrapping_add(self.weight_start(phase, panel));
             let mut weights = start.wrapping_add(panel.vectors * S::LANES);
             let scales =
@@ -293,7 +297,7 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
                 let next_block = (weights.wrapping_add(floats).cast(), floats * size_of::<f32>());
                 let next_weights = Lookahead::of_one(next_block, tiles * layout.rows);
                 let block = Block {
-                    ahead: if self.streams.is_some() { &pictures } else { &next_weights },
+                    ahead: if self.fetched.is_some() { &pictures } else { &next_weights },
                     taps: &layout.taps,
                     runs: &layout.runs,
                     zeros: self.zeros.as_ptr(),
@@ -381,24 +385,6 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
 
 #[repr(align(64))]
 struct Partial(#[expect(dead_code, reason = "used through a pointer")] [f32; MAX_CHUNK * MAX_VECTORS * MAX_LANES]);
-
-struct PixelTable {
-    inputs: [*const f32; MAX_CHUNK],
-    outputs: [*mut f32; MAX_CHUNK],
-    residuals: [*const f32; MAX_CHUNK],
-    at_edge: [bool; MAX_CHUNK],
-    positions: [[i32; 2]; MAX_CHUNK],
-}
-
-impl PixelTable {
-    const EMPTY: Self = Self {
-        inputs: [std::ptr::null(); MAX_CHUNK],
-        outputs: [std::ptr::null_mut(); MAX_CHUNK],
-        residuals: [std::ptr::null(); MAX_CHUNK],
-        at_edge: [false; MAX_CHUNK],
-        positions: [[0; 2]; MAX_CHUNK],
-    };
-}
 
 impl<S: Simd, D: Dot<Simd = S>> Kernel for Direct<D> {
     fn tasks(&self) -> usize {

@@ -6,7 +6,7 @@ use tenon_runtime::{Plan, Step};
 use super::bytes::Format;
 use super::epilogue::{self, Finish};
 use super::grid::{Axis, Grid, Patch};
-use super::{Kernel, Memory};
+use super::{Kernel, Memory, lookahead, streaming};
 use crate::simd::{Simd, math};
 
 const ELEMENTS_PER_TASK: usize = 4096;
@@ -20,6 +20,9 @@ pub(super) struct Elementwise<S> {
     formats: [Format; 3],
     op: Option<Binary>,
     activation: Option<Unary>,
+    /// For each operand, the bytes by which it is fetched ahead, or 0.
+    leads: [usize; 3],
+    streams_output: bool,
 }
 
 impl<S: Simd> Elementwise<S> {
@@ -27,8 +30,13 @@ impl<S: Simd> Elementwise<S> {
         let views = [&step.output, &step.inputs[0], &step.inputs[step.inputs.len() - 1]];
         let axes = Axis::merge(&step.output.shape, &step.output.memory_order(), &views.map(|view| &view.strides[..]));
         let addresses = views.map(|view| plan.address(view));
+        let streams_output = streaming::suits::<S>(&step.output) && Finish::new(step.epilogue).afterwards.is_none();
+        let mut leads = views.map(lookahead::lead);
+        leads[0] = if streams_output { 0 } else { leads[0] };
         Self {
             s,
+            leads,
+            streams_output,
             grid: Grid::new(axes, ELEMENTS_PER_TASK),
             addresses,
             formats: views.map(Format::of),
@@ -63,6 +71,7 @@ impl<S: Simd> Elementwise<S> {
     unsafe fn contiguous<const REPEATS: bool>(&self, op: Option<Binary>, patch: &Patch, memory: Memory) {
         let (s, [output, a, b]) = (self.s, self.addresses.map(|address| memory.floats(address)));
         let finish = Finish::new(Epilogue { after: self.activation, ..Epilogue::default() });
+        let (leads, streams) = (self.leads, self.streams_output);
         let (width, whole) = (patch.columns.extent, patch.columns.extent / S::LANES * S::LANES);
         // SAFETY: the patch lies inside the three views.
         unsafe {
@@ -70,12 +79,18 @@ impl<S: Simd> Elementwise<S> {
                 let [output, a, b] = [(output, 0), (a, 1), (b, 2)].map(|(at, i)| at.offset(patch.offset(i, row, 0)));
                 macro_rules! vector {
                     ($column:expr, $lanes:expr) => {{
+                        lookahead::fetch_leads(s, [output, a, b].map(|row| row.wrapping_add($column)), leads);
                         let mut x = s.load_first(a.add($column), $lanes);
                         if let Some(op) = op {
                             let y = if REPEATS { s.splat(*b) } else { s.load_first(b.add($column), $lanes) };
                             x = math::binary(s, op, x, y);
                         }
-                        s.store_first(output.add($column), math::clip(s, x, finish.min, finish.max), $lanes);
+                        s.store_or_stream(
+                            output.add($column),
+                            math::clip(s, x, finish.min, finish.max),
+                            $lanes,
+                            streams,
+                        );
                     }};
                 }
                 for index in 0..width / S::LANES {

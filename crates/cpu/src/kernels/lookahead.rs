@@ -1,14 +1,55 @@
 //! Memory that is needed soon. A product asks for a line of it with each row of weights, so that fetching overlaps
-//! arithmetic; a burst of requests would stall.
+//! arithmetic; a burst of requests would stall. Kernels with little arithmetic ask a fixed lead ahead.
 
 use std::cell::Cell;
+
+use tenon_runtime::View;
+
+use crate::simd::Simd;
 
 pub(super) const LINE_BYTES: usize = 64;
 /// Tensors that together exceed this do not stay in the second-level caches from step to step.
 pub(super) const FAR_BYTES: usize = 3 << 19;
+/// Enough to cover the wait for memory.
+const LEAD_BYTES: usize = 4 << 10;
 
 /// A start, which need not be valid, and a length in bytes.
 pub(super) type Stretch = (*const u8, usize);
+
+pub(super) fn is_far(view: &View) -> bool {
+    view.span().len() * view.dtype.size() > FAR_BYTES
+}
+
+/// The bytes by which to fetch ahead in a view, or 0 if it is near. In a slice, they lead to the same channels.
+pub(super) fn lead(view: &View) -> usize {
+    let mut axes = view.memory_order().into_iter().rev().filter(|&axis| view.shape[axis] > 1);
+    match (axes.next(), axes.next()) {
+        _ if !is_far(view) => 0,
+        (Some(inner), Some(outer)) if view.strides[outer] > view.shape[inner] as isize => {
+            let [run, pitch] = [view.shape[inner], view.strides[outer] as usize].map(|count| count * view.dtype.size());
+            LEAD_BYTES.div_ceil(run) * pitch
+        }
+        _ => LEAD_BYTES,
+    }
+}
+
+/// Asks for the line that lies its lead beyond each place.
+#[inline(always)]
+pub(super) fn fetch_leads<S: Simd, const N: usize>(s: S, places: [*mut f32; N], leads: [usize; N]) {
+    for (place, lead) in places.into_iter().zip(leads) {
+        if lead != 0 {
+            s.prefetch(place.cast::<u8>().wrapping_add(lead));
+        }
+    }
+}
+
+/// Asks for a short stretch at once.
+#[inline(always)]
+pub(super) fn fetch<S: Simd>(s: S, (start, bytes): Stretch) {
+    for line in 0..bytes.div_ceil(LINE_BYTES) {
+        s.prefetch(start.wrapping_add(line * LINE_BYTES));
+    }
+}
 
 pub(super) struct Lookahead {
     /// The first is being fetched.
@@ -24,9 +65,14 @@ impl Lookahead {
         Self { stretches: Cell::new([stretch; 3]), step: stretch.1.div_ceil(rows.max(1)) }
     }
 
-    /// Takes the stretches in turn, and leaves out what that many rows cannot cover line by line.
+    /// Takes up to three stretches that are not empty in turn, and leaves out what that many rows cannot cover line by
+    /// line.
     #[inline(always)]
-    pub fn of_three(stretches: [Stretch; 3], rows: usize) -> Self {
+    pub fn of_several(all: impl IntoIterator<Item = Stretch>, rows: usize) -> Self {
+        let mut all = all.into_iter().filter(|stretch| stretch.1 > 0);
+        // Once all are used up, a harmless place is asked for.
+        static NEAR: u8 = 0;
+        let stretches: [Stretch; 3] = std::array::from_fn(|_| all.next().unwrap_or((&raw const NEAR, 0)));
         let bytes: usize = stretches.iter().map(|stretch| stretch.1).sum();
         Self { stretches: Cell::new(stretches), step: bytes.div_ceil(rows.max(1)).min(LINE_BYTES) }
     }

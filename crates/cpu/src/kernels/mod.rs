@@ -25,6 +25,7 @@ mod resize;
 mod roi_align;
 mod softmax;
 mod sort;
+mod streaming;
 mod subnormals;
 mod tile;
 mod totals;
@@ -280,7 +281,7 @@ impl Prepared {
             (Work::Conv(_), Choice::Stacked(stack)) => Box::new(stack.kernel(s, plan, step)),
             (Work::Conv(conv), Choice::Quads) => Box::new(window::quads::Quads::new(s, plan, step, conv)),
             (Work::Conv(conv), Choice::Rows) => Box::new(window::rows::Rows::new(s, plan, step, conv)),
-            (Work::Conv(conv), Choice::Special) => Box::new(window::Window::depthwise(s, plan, step, conv)),
+            (Work::Conv(conv), Choice::Special) => Box::new(window::Window::depthwise(s, plan, step, conv, 1)),
             (Work::Conv(_), Choice::Totals) => unreachable!("that is a choice for sums"),
             (Work::Pool(pool), _) => Box::new(window::Window::pool(s, plan, step, pool)),
             (Work::Resize(resize), _) => Box::new(resize::Resize::new(s, plan, step, resize)),
@@ -294,11 +295,13 @@ impl Prepared {
             (Work::Reduce(_), Choice::Totals) => Box::new(totals::Totals::new(s, plan, step)),
             (Work::Reduce(_), _) if is_float => Box::new(reduce::Reduce::new(s, plan, step)),
             (Work::Gather { axis }, _) => Box::new(gather::Gather::new(plan, step, *axis)),
-            (Work::Copy, _) if step.epilogue.is_empty() && !meets_grid => match planes::Planes::new(s, plan, step) {
-                Some(planes) => Box::new(planes),
-                None => Box::new(copy::Copy::new(plan, step)),
-            },
-            (Work::Copy, _) if is_float || meets_grid => Box::new(elementwise::Elementwise::new(s, plan, step, None)),
+            (Work::Copy, _) if step.epilogue.is_empty() || is_float || meets_grid => {
+                match planes::Planes::new(s, plan, step) {
+                    Some(planes) => Box::new(planes),
+                    None if step.epilogue.is_empty() && !meets_grid => Box::new(copy::Copy::new(plan, step)),
+                    None => Box::new(elementwise::Elementwise::new(s, plan, step, None)),
+                }
+            }
             (Work::Binary(op), _) if is_float || meets_grid => {
                 Box::new(elementwise::Elementwise::new(s, plan, step, Some(*op)))
             }

@@ -5,7 +5,7 @@ use tenon_runtime::resample::{Sample, samples};
 use tenon_runtime::{Plan, Step};
 
 use super::bytes::Format;
-use super::{Kernel, Memory, Picture};
+use super::{Kernel, Memory, Picture, lookahead, streaming};
 use crate::simd::{MAX_LANES, Simd};
 
 /// Pixels that are transposed together when the output is planar.
@@ -21,14 +21,21 @@ pub(super) struct Resize<S> {
     rows: Vec<Sample>,
     columns: Vec<Sample>,
     is_nearest: bool,
+    /// The bytes by which the residual and the output are fetched ahead, or 0.
+    leads: [usize; 2],
+    streams_output: bool,
 }
 
 impl<S: Simd> Resize<S> {
     pub fn new(s: S, plan: &Plan, step: &Step, resize: &tenon_ir::Resize) -> Self {
         let (input, output) = (Picture::new(plan, &step.inputs[0]), Picture::new(plan, &step.output));
         let formats = [&step.inputs[0], &step.output].map(Format::of);
+        let streams_output = streaming::suits::<S>(&step.output);
+        let far = [step.inputs.get(1), Some(&step.output).filter(|_| !streams_output)];
         Self {
             s,
+            leads: far.map(|view| view.map_or(0, lookahead::lead)),
+            streams_output,
             input,
             output,
             residual: step.inputs.get(1).map(|view| Picture::new(plan, view)),
@@ -59,19 +66,31 @@ impl<S: Simd> Resize<S> {
 
     /// A row of floats, channels last, that only repeats pixels of `input`. Nothing is left to decide in its loop.
     #[inline(always)]
-    unsafe fn repeat<const ADDS: bool>(&self, input: *const f32, image: usize, y: usize, memory: Memory) {
+    unsafe fn repeat<const ADDS: bool, const FAR: bool>(
+        &self,
+        input: *const f32,
+        image: usize,
+        y: usize,
+        memory: Memory,
+    ) {
         let (s, channels, residual) = (self.s, self.output.shape[1], self.residual.unwrap_or(self.output));
         let pitches = [&self.input, &residual, &self.output].map(|picture| picture.strides[3]);
         let [mut term, mut to] = [&residual, &self.output].map(|picture| picture.pixel(memory, image, y as isize, 0));
+        let (leads, streams) = if FAR { (self.leads, self.streams_output) } else { ([0; 2], false) };
         for column in &self.columns {
             let from = input.wrapping_byte_offset(column.low as isize * pitches[0]);
             macro_rules! vector {
                 ($channel:expr, $lanes:expr) => {
                     // SAFETY: the three pixels lie inside their pictures, and only real channels are touched.
                     unsafe {
+                        lookahead::fetch_leads(
+                            s,
+                            [term, to].map(|pixel| pixel.add($channel)),
+                            [if ADDS { leads[0] } else { 0 }, leads[1]],
+                        );
                         let value = s.load_first(from.add($channel), $lanes);
                         let value = if ADDS { s.add(value, s.load_first(term.add($channel), $lanes)) } else { value };
-                        s.store_first(to.add($channel), value, $lanes);
+                        s.store_or_stream(to.add($channel), value, $lanes, streams);
                     }
                 };
             }
@@ -161,9 +180,11 @@ impl<S: Simd> Kernel for Resize<S> {
                 match self.formats {
                     [Format(None), Format(None)] if self.is_nearest && self.output.strides[1] == 4 => {
                         let input = self.input.pixel(memory, image, self.rows[y].low as isize, 0);
-                        match self.residual {
-                            Some(_) => self.repeat::<true>(input, image, y, memory),
-                            None => self.repeat::<false>(input, image, y, memory),
+                        match (self.residual.is_some(), self.streams_output || self.leads != [0; 2]) {
+                            (true, true) => self.repeat::<true, true>(input, image, y, memory),
+                            (true, false) => self.repeat::<true, false>(input, image, y, memory),
+                            (false, true) => self.repeat::<false, true>(input, image, y, memory),
+                            (false, false) => self.repeat::<false, false>(input, image, y, memory),
                         }
                     }
                     // A copy of the loop that tests no formats.

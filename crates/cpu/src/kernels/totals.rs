@@ -68,9 +68,11 @@ impl<S: Simd> Totals<S> {
             #[inline(always)]
             // SAFETY: the caller vouches for the channels of each row, and for those at `to`.
             || unsafe {
-                let mut sums = [s.splat(0.0); TOGETHER];
+                // The next run is fetched meanwhile.
+                let (mut sums, lead) = ([s.splat(0.0); TOGETHER], RUN_PIXELS as isize * rows.strides[1]);
                 for row in (0..rows.extent as isize).map(|row| first.offset(row * rows.strides[1])) {
                     for i in 0..TOGETHER {
+                        s.prefetch(row.wrapping_offset(lead).wrapping_add(columns[i]).cast());
                         sums[i] = s.add(sums[i], s.load_first(row.add(columns[i]), lanes[i]));
                     }
                 }

@@ -139,6 +139,15 @@ impl Simd for Avx512 {
         unsafe { _mm512_storeu_ps(to, x) }
     }
 
+    // A vector is a whole line. Parts of lines would be slow to stream.
+    const CAN_STREAM: bool = true;
+
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut f32, x: __m512) {
+        // SAFETY: the caller vouches for the memory and for the fence, and only an aligned vector is streamed.
+        unsafe { if to.cast::<__m512>().is_aligned() { _mm512_stream_ps(to, x) } else { self.store(to, x) } }
+    }
+
     #[inline(always)]
     unsafe fn load_first(self, from: *const f32, count: usize) -> __m512 {
         // SAFETY: masked lanes are not read.

@@ -157,6 +157,28 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     unsafe fn load(self, from: *const f32) -> Self::Vector;
     unsafe fn store(self, to: *mut f32, x: Self::Vector);
 
+    /// Whether `stream` differs from `store`.
+    const CAN_STREAM: bool = false;
+
+    /// Stores past the caches, which spares reading the line first. Nothing may touch it until [`end_streams`].
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut f32, x: Self::Vector) {
+        // SAFETY: passed on from the caller.
+        unsafe { self.store(to, x) }
+    }
+
+    /// As `store_first`, but a whole vector may be streamed.
+    #[inline(always)]
+    unsafe fn store_or_stream(self, to: *mut f32, x: Self::Vector, count: usize, streams: bool) {
+        // SAFETY: either way only `count` elements are written.
+        unsafe {
+            match Self::CAN_STREAM && streams && count == Self::LANES {
+                true => self.stream(to, x),
+                false => self.store_first(to, x, count),
+            }
+        }
+    }
+
     /// Asks for a line to be brought near. The address may be invalid.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
@@ -229,6 +251,15 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: `lanes` has room for a vector.
         unsafe { self.store(lanes.as_mut_ptr(), x) };
         lanes
+    }
+}
+
+/// Orders this thread's streamed stores before whatever it does next.
+pub(crate) fn end_streams() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
     }
 }
 

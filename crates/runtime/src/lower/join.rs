@@ -24,6 +24,14 @@ pub(super) fn join_steps(plan: &mut Plan, accepts: fn(&Step) -> bool) {
     let (mut unstored, mut shown) = (HashSet::new(), HashSet::new());
     while let Some(first) = rest.first() {
         let longest = 1 + rest.windows(2).take(LONGEST - 1).take_while(|pair| passes_on(pair)).count();
+        // A last part that does not shrink its tensor goes with the depthwise layer after it, which then has arithmetic to
+        // hide its traffic behind. No more is stored that way.
+        let moves_on = rest.get(LONGEST - 1..=LONGEST).is_some_and(|pair| {
+            let is_depthwise = matches!(&pair[1].work, Work::Conv(conv) if conv.is_depthwise());
+            let keeps_size = || pair[0].output.elements() >= pair[0].inputs[0].elements();
+            is_depthwise && passes_on(pair) && keeps_size() && accepts(&joined(pair))
+        });
+        let longest = longest.min(LONGEST - usize::from(moves_on));
         let step = (2..=longest).rev().map(|count| joined(&rest[..count])).find(accepts);
         if let Some(step) = &step {
             unstored.insert(first.output.buffer);

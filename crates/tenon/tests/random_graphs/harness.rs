@@ -164,9 +164,10 @@ impl Case {
         for (index, step) in plan.steps.iter().enumerate() {
             executor.run_step(index).map_err(|error| format!("step {index}: {error}"))?;
             let (after, view) = (executor.read_arena(0..plan.arena_bytes).unwrap(), &step.output);
-            for element in 0..view.elements() {
-                let start = plan.buffers[view.buffer].start + view.locate(element) * view.dtype.size();
-                arena[start..][..view.dtype.size()].copy_from_slice(&after[start..][..view.dtype.size()]);
+            let (starts, run) = runs(view);
+            for index in 0..starts.elements() {
+                let start = plan.buffers[view.buffer].start + starts.locate(index) * view.dtype.size();
+                arena[start..][..run].copy_from_slice(&after[start..][..run]);
             }
             if let Some(range) = step.workspace.as_ref().map(|view| plan.byte_range(view)) {
                 arena[range.clone()].copy_from_slice(&after[range]);
@@ -178,4 +179,15 @@ impl Case {
         let output = |view: &View| Tensor::from_bytes(view.dtype, &view.shape, arena[plan.byte_range(view)].to_vec());
         Ok(plan.outputs.iter().map(|view| output(view).unwrap()).collect())
     }
+}
+
+/// The first elements of a view's runs of neighbours, and the bytes of a run.
+fn runs(view: &View) -> (View, usize) {
+    let (mut starts, mut run) = (view.clone(), 1);
+    while let Some(axis) =
+        (0..view.shape.len()).find(|&axis| starts.shape[axis] > 1 && view.strides[axis] == run as isize)
+    {
+        run *= std::mem::replace(&mut starts.shape[axis], 1);
+    }
+    (starts, run * view.dtype.size())
 }

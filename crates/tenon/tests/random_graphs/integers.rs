@@ -86,7 +86,7 @@ pub fn large_picture(seed: u64) -> Graph {
     quantised(generator::large_picture(seed), seed, false)
 }
 
-fn quantised(mut original: Graph, seed: u64, has_offsets: bool) -> Graph {
+pub fn quantised(mut original: Graph, seed: u64, has_offsets: bool) -> Graph {
     let (mut random, has_ties) = (Rng::with_seed(seed), seed.is_multiple_of(2));
     let weights: Vec<_> = original
         .nodes

@@ -10,9 +10,9 @@ use tenon_runtime::{Convolution, Plan, Step, View};
 
 use super::{Chunk, Direct, MAX_CHUNK, Panel, even_parts};
 use crate::kernels::epilogue::{self, Finish};
-use crate::kernels::lookahead::{LINE_BYTES, Lookahead};
+use crate::kernels::lookahead::{self, Lookahead, Stretch};
 use crate::kernels::tile::TileShape;
-use crate::kernels::{Kernel, Memory};
+use crate::kernels::{Kernel, Memory, streaming};
 use crate::simd::dot::Floats;
 use crate::simd::{Simd, math};
 
@@ -20,11 +20,14 @@ use crate::simd::{Simd, math};
 const MAX_PANEL_BYTES: usize = 32 << 10;
 /// In shorter rows, too many tiles are cut short.
 const MIN_TILES_IN_ROW: usize = 6;
+/// Rows of weights that a one-vector tile takes together.
+const BUNDLE: usize = 4;
 
 pub(in crate::kernels) struct Strips<S> {
     direct: Direct<Floats<S>>,
     /// Whether each row of pixels continues the one before, in every picture.
     is_one_row: bool,
+    streams_output: bool,
 }
 
 /// Neighbouring pixels of a row that have the same taps inside the picture. Pitches are in bytes.
@@ -57,7 +60,8 @@ struct Shared<'a> {
     finish: Finish,
     ahead: &'a Lookahead,
     /// Whether that has pictures, and not weights.
-    streams: bool,
+    fetches_pictures: bool,
+    streams_output: bool,
 }
 
 pub(in crate::kernels) fn is_pointwise(conv: &Convolution) -> bool {
@@ -90,21 +94,30 @@ pub(super) fn suits_rows<S: Simd>(terms: [usize; 3], positions: usize, tile: Til
 
 impl<S: Simd> Strips<S> {
     pub fn new(s: S, plan: &Plan, step: &Step, conv: &Convolution, tile: TileShape) -> Self {
-        Self { direct: Direct::new(Floats(s), plan, step, conv, tile), is_one_row: is_one_row(step, conv) }
+        let mut direct = Direct::new(Floats(s), plan, step, conv, tile);
+        let streams_output = streaming::suits::<S>(&step.output)
+            && conv.width.is_multiple_of(S::LANES)
+            && direct.finish.afterwards.is_none();
+        if let (true, Some([_, _, output])) = (streams_output, &mut direct.fetched) {
+            *output = 0;
+        }
+        Self { direct, is_one_row: is_one_row(step, conv), streams_output }
     }
 
-    /// One output row of a convolution, in a chain whose input and output lie in these two arenas.
+    /// One output row of a convolution, in a chain whose input and output lie in these two arenas. Meanwhile it
+    /// fetches `wanted`, for a part of the chain that has too little arithmetic to hide that.
     ///
     /// # Safety
     /// As for [`Kernel::run`].
-    pub unsafe fn run_row(&self, image: usize, row: usize, arenas: [*mut u8; 2], memory: Memory) {
+    pub unsafe fn run_row(&self, image: usize, row: usize, arenas: [*mut u8; 2], wanted: Stretch, memory: Memory) {
         let [_, _, height, width] = self.direct.output.shape;
         let (first, tile) = ((image * height + row) * width, self.direct.tile.pixels);
         let tiles = width.div_ceil(tile);
         for part in even_parts(tiles, width.div_ceil(MAX_CHUNK)) {
             let pixels = first + part.start * tile..first + width.min(part.end * tile);
+            let share = (wanted.0.wrapping_add(wanted.1 * part.start / tiles), wanted.1 * part.len() / tiles);
             // SAFETY: passed on from the caller.
-            unsafe { self.run_task(&Chunk { phase: 0, pixels }, &self.direct.panels, arenas, memory) };
+            unsafe { self.run_task(&Chunk { phase: 0, pixels }, &self.direct.panels, arenas, Some(share), memory) };
         }
     }
 
@@ -144,7 +157,14 @@ impl<S: Simd> Strips<S> {
         }
     }
 
-    unsafe fn run_task(&self, chunk: &Chunk, panels: &[Panel], arenas: [*mut u8; 2], memory: Memory) {
+    unsafe fn run_task(
+        &self,
+        chunk: &Chunk,
+        panels: &[Panel],
+        arenas: [*mut u8; 2],
+        wanted: Option<Stretch>,
+        memory: Memory,
+    ) {
         let direct @ Direct { conv, input, output, residual, tile, .. } = &self.direct;
         let (phase, mut strips, mut count) = (&direct.phases[chunk.phase], [MaybeUninit::uninit(); MAX_CHUNK], 0);
         let (mut pixels, [rows, columns]) = (chunk.pixels.clone(), &phase.axes);
@@ -158,13 +178,14 @@ impl<S: Simd> Strips<S> {
         let pitches = [in_x * input.strides[3], out_x * output.strides[3], out_x * residual.strides[3]];
         let tap_pitches = [(rows, 2), (columns, 3)].map(|(axis, i)| axis.offset_step as isize * input.strides[i]);
         let products = chunk.pixels.len().div_ceil(tile.pixels) * (phase.rows - 1);
-        let pictures = direct.streams.map(|bytes| {
+        let pictures = direct.fetched.map(|bytes| {
             let last = strips[count - 1];
             let newest_row = last.input.wrapping_byte_offset((last.runs[0] as isize - 1) * tap_pitches[0]);
             let starts = [newest_row, last.residual, last.output];
             let stretch =
                 |i: usize| (starts[i].wrapping_byte_add(last.pixels * bytes[i]).cast(), chunk.pixels.len() * bytes[i]);
-            Lookahead::of_three(std::array::from_fn(stretch), panels.len() * products)
+            let stretches = (0..3).map(stretch).chain(wanted);
+            Lookahead::of_several(stretches, panels.len() * products)
         });
         for panel in panels {
             let (bias, floats) =
@@ -179,7 +200,8 @@ impl<S: Simd> Strips<S> {
                 last_lanes: panel.channels.len() - (panel.vectors - 1) * S::LANES,
                 finish: direct.finish,
                 ahead: pictures.as_ref().unwrap_or(&next_weights),
-                streams: pictures.is_some(),
+                fetches_pictures: pictures.is_some(),
+                streams_output: self.streams_output,
             };
             let channel = panel.group * conv.width + panel.channels.start;
             for strip in strips {
@@ -259,10 +281,8 @@ impl Strip {
         let (rows, step) = (self.runs[0] * self.runs[1] * self.len, shared.ahead.step);
         let mut ahead = shared.ahead.take(rows);
         // A one-vector tile has no load slot to spare in its loop, so it asks just once for each line.
-        if V == 1 && shared.streams {
-            for line in 0..(rows * step).div_ceil(LINE_BYTES) {
-                s.prefetch(ahead.wrapping_add(line * LINE_BYTES));
-            }
+        if V == 1 && shared.fetches_pictures {
+            lookahead::fetch(s, (ahead, rows * step));
         }
         // SAFETY: the runs hold only taps inside the picture, and only the panel's real channels are stored.
         unsafe {
@@ -272,9 +292,9 @@ impl Strip {
                     sums[p][v] = bias;
                 }
             }
-            macro_rules! add_run {
-                ($input:expr, $weights:ident) => {
-                    for k in 0..self.len {
+            macro_rules! add_rows {
+                ($input:expr, $weights:ident, $rows:expr) => {
+                    for k in $rows {
                         let mut row = [s.splat(0.0); V];
                         for v in 0..V {
                             row[v] = s.load($weights.add(v * S::LANES));
@@ -293,6 +313,16 @@ impl Strip {
                     }
                 };
             }
+            // With one vector, finding each pixel for a single product would cost as much as the product.
+            let bundled = if V == 1 { self.len / BUNDLE } else { 0 };
+            macro_rules! add_run {
+                ($input:expr, $weights:ident) => {
+                    for bundle in 0..bundled {
+                        add_rows!($input.add(bundle * BUNDLE), $weights, 0..BUNDLE);
+                    }
+                    add_rows!($input, $weights, bundled * BUNDLE..self.len);
+                };
+            }
             if self.runs == [1, 1] {
                 let mut weights = shared.bias.add((1 + self.skipped) * V * S::LANES);
                 add_run!(self.input, weights);
@@ -308,7 +338,7 @@ impl Strip {
                 }
             }
             macro_rules! store_pixels {
-                ($adds:expr, $last_lanes:expr, $($p:literal)*) => {{$(
+                ($adds:expr, $last_lanes:expr, $streams:expr, $($p:literal)*) => {{$(
                     if $p < P {
                         let output = self.output.byte_offset($p * pitches[1]);
                         for v in 0..V {
@@ -316,16 +346,19 @@ impl Strip {
                             if $adds {
                                 sum = s.add(sum, s.load_first(self.residual.byte_offset($p * pitches[2]).add(v * S::LANES), lanes));
                             }
-                            s.store_first(output.add(v * S::LANES), math::clip(s, sum, finish.min, finish.max), lanes);
+                            s.store_or_stream(output.add(v * S::LANES), math::clip(s, sum, finish.min, finish.max), lanes, $streams);
                         }
                     }
                 )*}};
             }
             // Unrolled by hand: a loop this large is left rolled, which would move the sums to memory.
             match (finish.add_residual, shared.last_lanes == S::LANES) {
-                (false, true) => store_pixels!(false, S::LANES, 0 1 2 3 4 5 6 7),
-                (true, true) => store_pixels!(true, S::LANES, 0 1 2 3 4 5 6 7),
-                (adds, false) => store_pixels!(adds, shared.last_lanes, 0 1 2 3 4 5 6 7),
+                (adds, true) if S::CAN_STREAM && shared.streams_output => {
+                    store_pixels!(adds, S::LANES, true, 0 1 2 3 4 5 6 7)
+                }
+                (false, true) => store_pixels!(false, S::LANES, false, 0 1 2 3 4 5 6 7),
+                (true, true) => store_pixels!(true, S::LANES, false, 0 1 2 3 4 5 6 7),
+                (adds, false) => store_pixels!(adds, shared.last_lanes, false, 0 1 2 3 4 5 6 7),
             }
         }
     }
@@ -339,7 +372,7 @@ impl<S: Simd> Kernel for Strips<S> {
     unsafe fn run(&self, task: usize, memory: Memory) {
         let (chunk, panels) = self.direct.task(task);
         // SAFETY: passed on from the caller.
-        unsafe { self.run_task(chunk, panels, [memory.arena; 2], memory) };
+        unsafe { self.run_task(chunk, panels, [memory.arena; 2], None, memory) };
     }
 
     fn weight_count(&self) -> usize {

@@ -12,7 +12,7 @@ use tenon_runtime::{Convolution, Phase, Plan, Step, window_phase};
 
 use super::bytes::{Coding, Exit, Format, Rows};
 use super::epilogue::{self, Finish};
-use super::{Kernel, Memory, Picture};
+use super::{Kernel, Memory, Picture, lookahead};
 use crate::simd::{Byte, MAX_LANES, Simd, math};
 
 /// Neighbouring pixels that share each weight, and whose sums hide each other's latency.
@@ -54,6 +54,8 @@ pub(super) struct Window<S> {
     exit: Exit,
     /// Channels, rounded up to whole vectors.
     pitch: usize,
+    /// The bytes by which a pool fetches its input ahead, or 0.
+    lead: usize,
 }
 
 /// One output row of one phase.
@@ -74,15 +76,10 @@ impl Row<'_> {
 }
 
 impl<S: Simd> Window<S> {
-    pub fn depthwise(s: S, plan: &Plan, step: &Step, conv: &Convolution) -> Self {
-        Self::new(
-            s,
-            plan,
-            step,
-            Kind::Depthwise(conv.clone().into()),
-            &conv.phases,
-            [conv.input_step, conv.output_step],
-        )
+    /// Each row of weights has room for so many pixels.
+    pub fn depthwise(s: S, plan: &Plan, step: &Step, conv: &Convolution, pixels: usize) -> Self {
+        let kind = Kind::Depthwise(conv.clone().into());
+        Self::new(s, plan, step, kind, &conv.phases, [conv.input_step, conv.output_step], pixels)
     }
 
     pub fn pool(s: S, plan: &Plan, step: &Step, pool: &Pool) -> Self {
@@ -99,7 +96,7 @@ impl<S: Simd> Window<S> {
             (0..output[2 + axis]).map(|position| taps(position * window.stride[axis]).count() as f32).collect()
         };
         let kind = if pool.kind == PoolKind::Max { Kind::Max } else { Kind::Average([0, 1].map(counts)) };
-        Self::new(s, plan, step, kind, &[window_phase(window, input, output)], [window.stride, [1; 2]])
+        Self::new(s, plan, step, kind, &[window_phase(window, input, output)], [window.stride, [1; 2]], 1)
     }
 
     fn new(
@@ -109,10 +106,14 @@ impl<S: Simd> Window<S> {
         kind: Kind,
         phases: &[Phase],
         [input_step, output_step]: [[usize; 2]; 2],
+        pixels: usize,
     ) -> Self {
         let (input, output) = (Picture::new(plan, &step.inputs[0]), Picture::new(plan, &step.output));
-        let pitch =
-            output.shape[1].next_multiple_of(if step.inputs[0].grid.is_some() { 4 * S::LANES } else { S::LANES });
+        let pitch = (pixels * output.shape[1]).next_multiple_of(if step.inputs[0].grid.is_some() {
+            4 * S::LANES
+        } else {
+            S::LANES
+        });
         let mut weight_end = 2 * pitch;
         let layout = |&axes: &Phase| {
             let column_taps =
@@ -121,6 +122,8 @@ impl<S: Simd> Window<S> {
             weight_end += axes[0].taps * axes[1].taps * pitch;
             PhaseLayout { axes, column_taps, weight_start }
         };
+        // Windows that overlap would ask for each line many times.
+        let overlaps = phases[0][1].taps > input_step[1];
         let phases = phases.iter().map(layout).collect();
         let residual = step.inputs.get(1).map_or(output, |view| Picture::new(plan, view));
         Self {
@@ -135,6 +138,7 @@ impl<S: Simd> Window<S> {
             finish: Finish::new(step.epilogue),
             coding: Format::of(&step.inputs[0]).0,
             exit: Exit::new(step),
+            lead: if overlaps { 0 } else { lookahead::lead(&step.inputs[0]) },
             pitch,
         }
     }
@@ -199,7 +203,7 @@ impl<S: Simd> Window<S> {
         let next_pixel = self.input_step[1] as isize * self.input.strides[3];
         let next_column = columns.offset_step as isize * self.input.strides[3];
         let next_row = rows.offset_step as isize * self.input.strides[2];
-        let (pitch, weight_row) = (self.pitch, columns.taps * self.pitch);
+        let (lead, pitch, weight_row) = (self.lead, self.pitch, columns.taps * self.pitch);
         let (step, zero) = self.coding.map_or((1.0, 0), |coding| (coding.step, coding.zero));
         let (plain, residual_coding) = (self.exit.plain, self.exit.residual());
 
@@ -229,6 +233,7 @@ impl<S: Simd> Window<S> {
                     for tap in 0..if SLIDING > 0 { SLIDING } else { column_taps.len() } {
                         for p in 0..P {
                             let from = input.byte_offset(if SLIDING > 0 { p + tap } else { p } as isize * next_pixel);
+                            lookahead::fetch_leads(s, [from], [if KIND == WEIGHTED { 0 } else { lead }]);
                             let x = match INPUT {
                                 FLOATS => s.load_first(from, lanes),
                                 BYTES => s.integers_to_floats(s.load_first_bytes(from.cast(), lanes)),

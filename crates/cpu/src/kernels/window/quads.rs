@@ -1,7 +1,10 @@
 //! Depthwise convolution of bytes, on CPUs that sum four products in one instruction.
 //!
 //! A lane holds four channels as they lie in memory. It meets four vectors of weights, each zero but for one byte of
-//! the lane, so nothing is widened. Shifts join the four results again.
+//! the lane, so nothing is widened. Shifts join the four results again. Where pixels touch, several narrow ones are
+//! taken as one wide one, which fills the vectors.
+
+use std::ops::Range;
 
 use tenon_runtime::{Convolution, Plan, Step};
 
@@ -15,6 +18,13 @@ pub(in crate::kernels) struct Quads<S: Simd> {
     window: Window<S>,
     dot: S::Native,
     coding: Coding,
+    /// The pixels that are taken as one.
+    joined: usize,
+}
+
+/// The pixels whose weights are packed side by side: the fewest that fill their vectors, if a few do.
+fn widest<S: Simd>(channels: usize) -> usize {
+    [1, 2, 4].into_iter().find(|pixels| (pixels * channels).is_multiple_of(4 * S::LANES)).unwrap_or(1)
 }
 
 /// What the kernel needs of the CPU and the step, if both suit it.
@@ -26,56 +36,79 @@ pub(in crate::kernels) fn requirements<S: Simd>(s: S, step: &Step, conv: &Convol
 impl<S: Simd> Quads<S> {
     pub fn new(s: S, plan: &Plan, step: &Step, conv: &Convolution) -> Self {
         let (dot, coding) = requirements(s, step, conv).expect("`choices` checked them");
-        Self { window: Window::depthwise(s, plan, step, conv), dot, coding }
+        let touch = [conv.input_step[1], conv.output_step[1]] == [1; 2]
+            && step.views().all(|view| view.strides[3] == conv.groups as isize);
+        let widest = widest::<S>(conv.groups);
+        Self {
+            window: Window::depthwise(s, plan, step, conv, widest),
+            dot,
+            coding,
+            joined: if touch { widest } else { 1 },
+        }
     }
 
-    /// `P` pixels from `column` on, which have the same taps inside the picture.
+    /// Takes `P` times `joined` pixels at a time from the start of `left`, whose columns have the same taps inside the
+    /// picture.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the sums in registers")]
-    unsafe fn pixels<const P: usize>(&self, row: &Row<'_>, column: usize, memory: Memory) {
+    unsafe fn sweep<const P: usize>(&self, row: &Row<'_>, left: &mut Range<usize>, joined: usize, memory: Memory) {
+        if left.len() < P * joined {
+            return;
+        }
+        let column = left.start;
         let Window { s, input, output, input_step, output_step, pitch, .. } = self.window;
         let ([rows, columns], taps, coding) = (&row.phase.axes, row.phase.column_taps[column].clone(), self.coding);
         let y = (row.position * input_step[0]) as isize + rows.offset(row.taps.start);
-        let from = input.pixel(memory, row.image, y, (column * input_step[1]) as isize + columns.offset(taps.start));
+        let mut from =
+            input.pixel(memory, row.image, y, (column * input_step[1]) as isize + columns.offset(taps.start));
         let (y, x) = (rows.origin + row.position * output_step[0], columns.origin + column * output_step[1]);
-        let to = output.pixel(memory, row.image, y as isize, x as isize);
-        let (next_input, next_output) =
-            (input_step[1] as isize * input.strides[3], output_step[1] as isize * output.strides[3]);
+        let mut to = output.pixel(memory, row.image, y as isize, x as isize);
+        let (next_input, next_output) = (
+            (joined * input_step[1]) as isize * input.strides[3],
+            (joined * output_step[1]) as isize * output.strides[3],
+        );
+        let channels = joined * output.shape[1];
         let (next_row, next_column) =
             (rows.offset_step as isize * input.strides[2], columns.offset_step as isize * input.strides[3]);
         let first_weight = row.phase.weight_start + (row.taps.start * columns.taps + taps.start) * pitch;
         // SAFETY: only taps inside the picture and real channels are touched; the weights are padded to whole blocks.
         unsafe {
-            for channel in (0..output.shape[1]).step_by(4 * S::LANES) {
-                let (lanes, mut sums) = (S::LANES.min((output.shape[1] - channel) / 4), [[s.splat(0.0); 4]; P]);
-                for down in 0..row.taps.len() {
-                    let mut pixel = from.wrapping_byte_offset(down as isize * next_row + channel as isize);
-                    let mut weights = memory.weights.wrapping_add(first_weight + down * columns.taps * pitch + channel);
-                    for _ in 0..taps.len() {
-                        for p in 0..P {
-                            let x = s.load_quads(pixel.byte_offset(p as isize * next_input).cast(), lanes);
-                            for byte in 0..4 {
-                                sums[p][byte] =
-                                    self.dot.add_products(x, s.load(weights.add(byte * S::LANES)), sums[p][byte]);
+            while left.len() >= P * joined {
+                for channel in (0..channels).step_by(4 * S::LANES) {
+                    let (lanes, mut sums) = (S::LANES.min((channels - channel) / 4), [[s.splat(0.0); 4]; P]);
+                    for down in 0..row.taps.len() {
+                        let mut pixel = from.wrapping_byte_offset(down as isize * next_row + channel as isize);
+                        let mut weights =
+                            memory.weights.wrapping_add(first_weight + down * columns.taps * pitch + channel);
+                        for _ in 0..taps.len() {
+                            for p in 0..P {
+                                let x = s.load_quads(pixel.byte_offset(p as isize * next_input).cast(), lanes);
+                                for byte in 0..4 {
+                                    sums[p][byte] =
+                                        self.dot.add_products(x, s.load(weights.add(byte * S::LANES)), sums[p][byte]);
+                                }
                             }
+                            (pixel, weights) = (pixel.wrapping_byte_offset(next_column), weights.wrapping_add(pitch));
                         }
-                        (pixel, weights) = (pixel.wrapping_byte_offset(next_column), weights.wrapping_add(pitch));
+                    }
+                    for p in 0..P {
+                        let mut bytes = s.splat(0.0);
+                        for byte in [3, 2, 1, 0] {
+                            let bias = memory.weights.add(channel + byte * S::LANES);
+                            let real = s
+                                .add(s.mul(s.integers_to_floats(sums[p][byte]), s.load(bias.add(pitch))), s.load(bias));
+                            bytes = if byte == 3 {
+                                coding.encode(s, real)
+                            } else {
+                                s.push_byte(bytes, coding.encode(s, real))
+                            };
+                        }
+                        s.store_quads(to.byte_offset(p as isize * next_output + channel as isize).cast(), bytes, lanes);
                     }
                 }
-                for p in 0..P {
-                    let mut joined = s.splat(0.0);
-                    for byte in [3, 2, 1, 0] {
-                        let bias = memory.weights.add(channel + byte * S::LANES);
-                        let real =
-                            s.add(s.mul(s.integers_to_floats(sums[p][byte]), s.load(bias.add(pitch))), s.load(bias));
-                        joined = if byte == 3 {
-                            coding.encode(s, real)
-                        } else {
-                            s.push_byte(joined, coding.encode(s, real))
-                        };
-                    }
-                    s.store_quads(to.byte_offset(p as isize * next_output + channel as isize).cast(), joined, lanes);
-                }
+                from = from.wrapping_byte_offset(P as isize * next_input);
+                to = to.wrapping_byte_offset(P as isize * next_output);
+                left.start += P * joined;
             }
         }
     }
@@ -91,25 +124,27 @@ impl<S: Simd> Kernel for Quads<S> {
         self.dot.enter(
             #[inline(always)]
             || {
-                let mut column = 0;
-                while column < row.phase.column_taps.len() {
-                    // Four sums for each pixel must fit in the registers.
-                    let is_run = row.has_run_at(column);
+                let (all, mut column) = (&row.phase.column_taps, 0);
+                while column < all.len() {
+                    // Taps only drop out towards an edge, so columns that have the same ones are neighbours.
+                    let alike = if row.has_run_at(column) {
+                        all[column..].partition_point(|taps| *taps == all[column])
+                    } else {
+                        1
+                    };
+                    let mut columns = column..column + alike;
                     // SAFETY: passed on from the caller; the pixels are inside the row.
                     unsafe {
-                        match (is_run, S::ACCUMULATORS >= 4 * RUN) {
-                            (true, true) => self.pixels::<RUN>(&row, column, memory),
-                            (true, false) => self.pixels::<{ RUN / 2 }>(&row, column, memory),
-                            (false, _) => self.pixels::<1>(&row, column, memory),
+                        for joined in [self.joined, 1] {
+                            // Four sums for each pixel must fit in the registers.
+                            match S::ACCUMULATORS >= 4 * RUN {
+                                true => self.sweep::<RUN>(&row, &mut columns, joined, memory),
+                                false => self.sweep::<{ RUN / 2 }>(&row, &mut columns, joined, memory),
+                            }
                         }
+                        self.sweep::<1>(&row, &mut columns, 1, memory);
                     }
-                    column += if !is_run {
-                        1
-                    } else if S::ACCUMULATORS >= 4 * RUN {
-                        RUN
-                    } else {
-                        RUN / 2
-                    };
+                    column += alike;
                 }
             },
         );
@@ -122,6 +157,10 @@ impl<S: Simd> Kernel for Quads<S> {
     /// As the window's, but within each block the channels are ordered by their byte of a lane.
     fn pack(&self, packed: &mut [f32]) {
         self.window.pack(packed);
+        let channels = self.window.output.shape[1];
+        for row in packed.chunks_mut(self.window.pitch) {
+            (1..widest::<S>(channels)).for_each(|pixel| row.copy_within(..channels, pixel * channels));
+        }
         for (index, block) in packed.chunks_mut(4 * S::LANES).enumerate() {
             let holds_weights = index * 4 * S::LANES >= 2 * self.window.pitch;
             for (channel, number) in Vec::from(&*block).into_iter().enumerate() {

@@ -3,13 +3,14 @@
 //! Where pixels touch, several narrow ones are taken as one wide one, which fills the vectors.
 #![expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the sums in registers")]
 
+mod sliding;
+
 use std::ops::Range;
 
 use tenon_runtime::{Convolution, Plan, Step, View};
 
 use crate::kernels::epilogue::{self, Finish};
-use crate::kernels::lookahead::{FAR_BYTES, LINE_BYTES};
-use crate::kernels::{Kernel, Memory, Picture};
+use crate::kernels::{Kernel, Memory, Picture, lookahead, streaming};
 use crate::simd::{Simd, math};
 
 /// Output rows in a task. With more, their lines would not fit one set of the cache when the pitch is a power of two.
@@ -40,6 +41,7 @@ pub(in crate::kernels) struct Rows<S> {
     joined: usize,
     /// In the input and the output: the floats from a task's rows to the next task's, or 0 if those are near already.
     leads: [isize; 2],
+    streams_output: bool,
     /// Stands in for a row of padding.
     zeros: Vec<f32>,
 }
@@ -80,13 +82,15 @@ impl<S: Simd> Rows<S> {
             }
         }
         let lead = |view: &View, stride: usize| {
-            let is_far = view.elements() * size_of::<f32>() > FAR_BYTES && rows.offset_step == 1;
+            let is_far = lookahead::is_far(view) && rows.offset_step == 1;
             if is_far { (ROWS * stride) as isize * view.strides[2] } else { 0 }
         };
+        let streams_output = streaming::suits::<S>(&step.output) && finish.afterwards.is_none();
         Self {
             s,
             conv: conv.clone(),
-            leads: [lead(&step.inputs[0], conv.input_step[0]), lead(&step.output, 1)],
+            leads: [lead(&step.inputs[0], conv.input_step[0]), if streams_output { 0 } else { lead(&step.output, 1) }],
+            streams_output,
             input,
             output,
             residual: step.inputs.get(1).map_or(output, |view| Picture::new(plan, view)),
@@ -96,6 +100,16 @@ impl<S: Simd> Rows<S> {
             joined,
             zeros: vec![0.0; (input.shape[3] - 1) * step.inputs[0].strides[3] as usize + channels],
         }
+    }
+
+    /// Leaves it to another kernel to fetch the input ahead, and says whether that is needed.
+    pub fn hand_over_input(&mut self) -> bool {
+        std::mem::take(&mut self.leads[0]) != 0
+    }
+
+    /// Likewise the output.
+    pub fn hand_over_output(&mut self) -> bool {
+        std::mem::take(&mut self.leads[1]) != 0
     }
 
     /// For each vector of a wide pixel: the bias, and then the taps, column by column.
@@ -157,6 +171,11 @@ impl<S: Simd> Rows<S> {
             move || {
                 for run in &self.runs {
                     let (mut column, first_offset) = (run.columns.start, columns.offset(run.taps.start));
+                    if (TAPS, STRIDE) == (3, 1) && self.slides(run) {
+                        // SAFETY: passed on from the caller.
+                        unsafe { self.slide(&starts, run.columns.clone(), count, memory) };
+                        column = run.columns.end;
+                    }
                     while column < run.columns.end {
                         let width = joined.min(run.columns.end - column) * channels;
                         let mut spot = Spot {
@@ -168,6 +187,8 @@ impl<S: Simd> Rows<S> {
                             next_tap,
                             taps: [run.taps.start, run.taps.end],
                             leads: self.leads,
+                            // A repeated row is stored twice.
+                            streams_output: self.streams_output && count == ROWS,
                             finish,
                         };
                         // SAFETY: the vectors cover the pixels' channels, and the run has only taps inside the picture.
@@ -214,14 +235,8 @@ struct Spot {
     next_tap: isize,
     taps: [usize; 2],
     leads: [isize; 2],
+    streams_output: bool,
     finish: Finish,
-}
-
-#[inline(always)]
-fn fetch<S: Simd, const V: usize>(s: S, first: *const f32) {
-    for line in 0..(V * size_of::<S::Vector>()).div_ceil(LINE_BYTES) {
-        s.prefetch(first.cast::<u8>().wrapping_add(line * LINE_BYTES));
-    }
 }
 
 impl Spot {
@@ -234,22 +249,20 @@ impl Spot {
         lanes: usize,
     ) {
         let mut sums = [[s.splat(0.0); V]; ROWS];
+        let fetch = |first: *const f32| lookahead::fetch(s, (first.cast(), V * size_of::<S::Vector>()));
         let (mut input, mut weights) = (self.input, self.weights.wrapping_add((1 + self.taps[0] * TAPS) * S::LANES));
         if self.leads[0] != 0 {
             // The next task shares all but its last rows with this one.
             let rows = TAPS + (ROWS - 1) * STRIDE;
             for row in rows - ROWS * STRIDE..rows {
                 for skipped in 0..STRIDE as isize {
-                    fetch::<S, V>(
-                        s,
-                        starts.inputs[row].wrapping_offset(input + skipped * self.next_tap + self.leads[0]),
-                    );
+                    fetch(starts.inputs[row].wrapping_offset(input + skipped * self.next_tap + self.leads[0]));
                 }
             }
         }
         if self.leads[1] != 0 {
             for row in 0..ROWS {
-                fetch::<S, V>(s, starts.outputs[row].wrapping_offset(self.output + self.leads[1]));
+                fetch(starts.outputs[row].wrapping_offset(self.output + self.leads[1]));
             }
         }
         // SAFETY: passed on from the caller; the weights are padded to whole vectors.
@@ -280,7 +293,12 @@ impl Spot {
                         sum = s.add(sum, s.load_first(residual, lanes));
                     }
                     let output = starts.outputs[row].offset(self.output).add(v * S::LANES);
-                    s.store_first(output, math::clip(s, sum, self.finish.min, self.finish.max), lanes);
+                    s.store_or_stream(
+                        output,
+                        math::clip(s, sum, self.finish.min, self.finish.max),
+                        lanes,
+                        self.streams_output,
+                    );
                 }
             }
         }
