@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tenon::{Error, Result};
-use tenon_ir::file;
+use tenon_ir::file::{self, has_extension};
 
 /// Refuses a path that cannot be written, or that leads to one of the files in `read`.
 pub fn check<'a>(path: &Path, read: impl IntoIterator<Item = &'a Path>) -> Result<()> {
@@ -74,10 +74,6 @@ pub fn check_all(written: &[PathBuf], read: &[PathBuf]) -> Result<()> {
         let clash = || Error::input("file.write", "two results would go to this one file").file(path);
         Error::all((!places.insert(file::place(path).ok())).then(|| clash().help("choose another name for one")))
     })
-}
-
-pub fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }
 
 pub fn check_extension(path: &Path, flag: &str, extension: &str) -> Result<()> {

@@ -9,7 +9,8 @@ use tenon_ir::{DType, Error, Result, Tensor, TensorType, file, limits};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::{foreign, keep, pictures, read};
+use crate::foreign::{self, NPY_MAGIC, ZIP_MAGIC};
+use crate::{keep, pictures, read};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
@@ -19,8 +20,6 @@ pub enum FileKind {
     /// Anything else.
     Raw,
 }
-
-const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
 /// NumPy's letter for each type. It has no `bf16`, and saves the one of `ml_dtypes` as two opaque bytes.
 const LETTERS: [(DType, TypeChar); 13] = [
@@ -39,20 +38,24 @@ const LETTERS: [(DType, TypeChar); 13] = [
     (DType::Bool, TypeChar::Bool),
 ];
 
+/// Whether the bytes begin as those of a `.npy` or `.npz` file that has an array.
+pub fn has_header(bytes: &[u8]) -> bool {
+    bytes.starts_with(NPY_MAGIC) || bytes.starts_with(ZIP_MAGIC)
+}
+
 /// Tells what a file holds. A damaged file counts as what its name says, so that its reader gives the right error.
 pub fn sniff(path: &Path) -> Result<FileKind> {
     let bytes = match read(path) {
         Err(error) if error.diagnostics()[0].code == file::FAILED_DOWNLOAD => Bytes::new(),
         bytes => bytes?,
     };
-    let is_named = |extension: &str| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension));
     Ok(match &bytes[..] {
         bytes if bytes.starts_with(NPY_MAGIC) => FileKind::Npy,
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => FileKind::Npz,
         // A signature is too little here: a raw buffer can start with `P5`.
         _ if pictures::picture_size(path).is_ok() || image::ImageFormat::from_path(path).is_ok() => FileKind::Picture,
-        _ if is_named("npy") => FileKind::Npy,
-        _ if is_named("npz") => FileKind::Npz,
+        _ if file::has_extension(path, "npy") => FileKind::Npy,
+        _ if file::has_extension(path, "npz") => FileKind::Npz,
         _ => FileKind::Raw,
     })
 }

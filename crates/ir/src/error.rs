@@ -97,7 +97,9 @@ impl Error {
     }
 
     fn fill<T: Clone>(mut self, field: fn(&mut Diagnostic) -> &mut Option<T>, value: T) -> Self {
-        for diagnostic in &mut self.diagnostics {
+        // A bad setting is found where a limit is first checked, but is no fault of that file or layer.
+        for diagnostic in self.diagnostics.iter_mut().filter(|diagnostic| diagnostic.code != crate::limits::BAD_SETTING)
+        {
             field(diagnostic).get_or_insert_with(|| value.clone());
         }
         self

@@ -20,6 +20,11 @@ pub use replace::{in_turn, place, replaceable, write_atomically};
 
 static MAPS_WEIGHTS: AtomicBool = AtomicBool::new(false);
 
+/// In either case, as Windows takes it.
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
+}
+
 /// A file's contents, to look at and let go. Only the pages that are touched are read.
 pub fn read(path: &Path) -> Result<Bytes> {
     read_with(path, mapping::map)

@@ -8,6 +8,7 @@ use std::fmt::Display;
 use crate::{Error, Result};
 
 const VARIABLE: &str = "TENON_LIMITS";
+pub(crate) const BAD_SETTING: &str = "limit.setting";
 const SUFFIXES: [(char, f64); 5] = [('P', 1e15), ('T', 1e12), ('G', 1e9), ('M', 1e6), ('K', 1e3)];
 /// Importers recurse, and a thread's stack has room for this much.
 const DEEPEST_NESTING: usize = 128;
@@ -54,7 +55,7 @@ impl Limit {
         for setting in settings.split(',').map(str::trim).filter(|setting| !setting.is_empty()) {
             let (limit, amount) = parse(setting).ok_or_else(|| {
                 let names = Self::ALL.map(Self::name).join(", ");
-                Error::input("limit.setting", format!("{VARIABLE} has `{setting}`, which is not understood"))
+                Error::input(BAD_SETTING, format!("{VARIABLE} has `{setting}`, which is not understood"))
                     .help(format!("write such as `memory=200G,nodes=2M`; the limits are {names}"))
             })?;
             most = if limit == self { amount } else { most };
@@ -106,7 +107,9 @@ mod tests {
         let found = [Limit::MEMORY, Limit::NODES, Limit::NESTING, Limit::PIXELS].map(|it| it.set_by(settings).unwrap());
         assert_eq!(found, [1.5e9, 2e6, 128.0, 200e6]);
         for bad in ["memory", "memory=", "memory=-1", "memory=nan", "memory=4GiB", "memry=4G"] {
-            assert!(Limit::NODES.set_by(bad).unwrap_err().to_string().contains(bad));
+            let message =
+                Limit::NODES.set_by(bad).unwrap_err().layer("blameless").file("blameless".as_ref()).to_string();
+            assert!(message.contains(bad) && !message.contains("blameless"), "{message}");
         }
     }
 

@@ -100,7 +100,7 @@ impl Scales {
     /// Writes an NVDLA table if the name ends in `.json`, and otherwise a TensorRT cache.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+        if file::has_extension(path, "json") {
             let entry = |scale: f32| TableEntry { scale: scale.into(), min: 0.0, max: 0.0, offset: 0.0 };
             let table: BTreeMap<_, _> = self.iter().map(|(name, scale)| (name, entry(scale))).collect();
             return file::write_atomically(path, |out| Ok(serde_json::to_writer_pretty(out, &table)?));

@@ -10,7 +10,6 @@ use tenon_ir::{TensorType, format_shape};
 
 use super::{Data, PictureOptions, Source, Sources, arrays, position, with_type_of};
 use crate::console;
-use crate::destination::has_extension;
 
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
@@ -54,7 +53,7 @@ impl DataOptions {
         for given in &self.data {
             for path in if given.is_dir() { walk(given)? } else { vec![given.clone()] } {
                 match tensors::sniff(&path)? {
-                    FileKind::Raw if has_extension(&path, "txt") => {}
+                    FileKind::Raw if tenon_ir::file::has_extension(&path, "txt") => {}
                     FileKind::Raw => skipped.push(path.to_string_lossy().into_owned()),
                     kind => {
                         has_picture |= matches!(kind, FileKind::Picture);

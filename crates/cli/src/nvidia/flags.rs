@@ -109,7 +109,7 @@ impl Given {
                 }
             }
         }
-        let is_onnx = |file: &&PathBuf| destination::has_extension(file, "onnx");
+        let is_onnx = |file: &&PathBuf| tenon_ir::file::has_extension(file, "onnx");
         let weights = files.iter().filter(is_onnx);
         let weights: Vec<_> = weights.filter_map(|model| tenon_formats::external_files(model).ok()).flatten().collect();
         [files, weights].concat()

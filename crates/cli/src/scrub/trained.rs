@@ -7,7 +7,6 @@ use tenon_formats::scrub::Scrubber;
 use tenon_formats::{DeclaredTensor, Outline};
 
 use super::Scrub;
-use crate::destination;
 
 /// Stands for an open extent other than a batch or a picture's channels. Any usual stride divides it.
 const USUAL_EXTENT: usize = 256;
@@ -31,7 +30,7 @@ impl Trained {
         let Scrub { model, destination, rename, .. } = command;
         let refuse = |message: String, help| Err(Error::input("option", message).help(help));
         let mut flags = command.options.flags().chain(rename.then_some("--rename"));
-        if declared.format == "caffe" && destination::has_extension(destination, "caffemodel") {
+        if declared.format == "caffe" && tenon_ir::file::has_extension(destination, "caffemodel") {
             return match (flags.find(|flag| !["--shape", "--weights"].contains(flag)), &command.options.weights) {
                 (Some(flag), _) => refuse(
                     format!("`{flag}` does not apply, since the prototxt stays as it is"),
@@ -43,7 +42,7 @@ impl Trained {
                 (None, Some(weights)) => Ok(Self { file: weights.clone(), prototxt: Some(model.clone()), options }),
             };
         }
-        if !destination::has_extension(destination, "onnx") {
+        if !tenon_ir::file::has_extension(destination, "onnx") {
             return refuse(
                 format!("`scrub` cannot write {}", destination.display()),
                 "end the name with .onnx or, for a Caffe model, with .caffemodel",

@@ -206,6 +206,8 @@ fn builds_that_share_a_timing_cache_lose_none_of_it() {
     caches.iter().for_each(|cache| all.merge(cache));
     assert_eq!(TimingCache::load(&shared).unwrap(), all);
 
+    let mistaken = tenon::Network::load(&shared).err().unwrap();
+    assert!(mistaken.to_string().contains("this is a timing cache"), "{mistaken}");
     assert!(all.save(sandbox.path("m.onnx")).unwrap_err().to_string().contains("not a whole timing cache"));
     assert_eq!(sandbox.read("m.onnx"), onnx::relu("1x3x2x2"));
 }

@@ -14,7 +14,7 @@ type Named = Vec<(String, Tensor)>;
 /// `None` if the file is not JSON, and is not named so.
 pub fn parse(bytes: &[u8], path: &Path, notices: &mut Vec<String>) -> Result<Option<Named>> {
     let start = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(256)]).0.replace(char::is_whitespace, "");
-    let is_named = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    let is_named = tenon_ir::file::has_extension(path, "json");
     if !is_named && !start.starts_with("[{\"") && !start.starts_with("{\"lst\"") {
         return Ok(None);
     }

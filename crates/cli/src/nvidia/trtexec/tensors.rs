@@ -82,9 +82,7 @@ pub fn read_files(flag: &str, files: &[(String, String)], bindings: &[Binding]) 
 fn read_file(path: &Path, binding: &Binding) -> Result<Tensor> {
     let bytes = file::read(path)?;
     // A header can make up the size. A name proves nothing, since `tofile` writes raw bytes under any.
-    if bytes.len() == binding.bytes()
-        && ![&b"\x93NUMPY"[..], b"PK\x03\x04"].iter().any(|magic| bytes.starts_with(magic))
-    {
+    if bytes.len() == binding.bytes() && !tensors::has_header(&bytes) {
         return Ok(binding.decode(&bytes));
     }
     let wanted = format!("`{}` is {} in {}", binding.name(), format_shape(binding.shape()), binding.spelling());
