@@ -5,8 +5,9 @@
 //! passes, the memory plan and the kernels, and an error shows at the step that made it.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tenon_ir::{
     DType, Epilogue, Error, ErrorKind, Graph, Node, Op, Result, Scalar, Tensor, TensorType, Unary, ValueId, limits,
@@ -84,9 +85,9 @@ pub fn run(
         graph,
         folded: folded_constants(graph, &checkpoints)?,
         producers: graph.producers(),
-        snapshots: HashMap::new(),
+        snapshots: FxHashMap::default(),
         reduced: RefCell::default(),
-        line: RefCell::default(),
+        lines: RefCell::default(),
     };
     let mut expiring = vec![Vec::new(); checkpoints.len()];
     known.last_readers(&checkpoints).into_iter().for_each(|(value, position)| expiring[position].push(value));
@@ -113,7 +114,7 @@ pub fn run(
             })?;
             summary.add(SelfTest::of_tensor(comparison.samples, comparison.relative_error()));
         }
-        known.line.take();
+        known.lines.take();
         known.snapshots.insert(point.value, snapshot);
         expiring[position].iter().for_each(|value| _ = known.snapshots.remove(value));
         report(Progress::new("testing against the reference", position + 1, checkpoints.len()));
@@ -123,8 +124,9 @@ pub fn run(
 
 /// What the passes worked out from constants alone. No step bounds such a chain, so element by element it could
 /// overflow the stack, or take exponential time.
-fn folded_constants(graph: &Graph, checkpoints: &[&Checkpoint]) -> Result<HashMap<ValueId, Tensor>> {
-    let (computed, mut folded) = (HashSet::<_>::from_iter(checkpoints.iter().map(|point| point.value)), HashMap::new());
+fn folded_constants(graph: &Graph, checkpoints: &[&Checkpoint]) -> Result<FxHashMap<ValueId, Tensor>> {
+    let (computed, mut folded) =
+        (HashSet::<_>::from_iter(checkpoints.iter().map(|point| point.value)), FxHashMap::default());
     for node in graph.nodes.iter().filter(|node| !computed.contains(&node.output)) {
         let inputs: Option<Vec<_>> = node.inputs.iter().map(|&id| graph.constant(id).or(folded.get(&id))).collect();
         if let Some(inputs) = inputs {
@@ -159,17 +161,18 @@ impl Snapshot<'_> {
 
 struct Known<'a> {
     graph: &'a Graph,
-    folded: HashMap<ValueId, Tensor>,
+    folded: FxHashMap<ValueId, Tensor>,
     producers: Vec<Option<usize>>,
-    snapshots: HashMap<ValueId, Snapshot<'a>>,
+    snapshots: FxHashMap<ValueId, Snapshot<'a>>,
     /// By value, index and whether jittered. In a fused normalisation, each term of the variance reads the mean.
-    reduced: RefCell<HashMap<Place, Scalar>>,
-    /// The last line, by value, first index and whether jittered. One element of a softmax or a scatter costs as much
+    reduced: RefCell<FxHashMap<Place, Scalar>>,
+    /// The last plain and the last jittered line, with their places. One element of a softmax or a scatter costs as much
     /// as its whole line, and fused attention reads a line for one element.
-    line: RefCell<Option<(Place, Vec<Scalar>)>>,
+    lines: RefCell<[Option<Line>; 2]>,
 }
 
 type Place = (ValueId, usize, bool);
+type Line = (Place, Vec<Scalar>);
 
 impl Known<'_> {
     fn producer(&self, value: ValueId) -> Option<&Node> {
@@ -200,8 +203,8 @@ impl Known<'_> {
     }
 
     /// For each snapshot, the last checkpoint that needs it.
-    fn last_readers(&self, checkpoints: &[&Checkpoint]) -> HashMap<ValueId, usize> {
-        let mut last_readers = HashMap::new();
+    fn last_readers(&self, checkpoints: &[&Checkpoint]) -> FxHashMap<ValueId, usize> {
+        let mut last_readers = FxHashMap::default();
         for (position, point) in checkpoints.iter().enumerate() {
             let (mut pending, mut seen) = (vec![point.value], HashSet::new());
             while let Some(value) = pending.pop() {
@@ -252,11 +255,12 @@ impl Known<'_> {
         let pitch: usize = shape[axis + 1..].iter().product();
         let position = index / pitch % shape[axis];
         let key = (node.output, index - position * pitch, jitter != 0.0);
-        let remembered = self.line.take().filter(|(own, _)| *own == key).map(|(_, line)| line);
+        let slot = usize::from(jitter != 0.0);
+        let remembered = self.lines.borrow_mut()[slot].take().filter(|(own, _)| *own == key).map(|(_, line)| line);
         let evaluate = || tenon_reference::line_through(&node.op, &Lazy { known: self, node, jitter }, shape, index);
         let line = remembered.unwrap_or_else(evaluate);
         let element = line[position];
-        self.line.replace(Some((key, line)));
+        self.lines.borrow_mut()[slot] = Some((key, line));
         element
     }
 
@@ -301,10 +305,8 @@ impl Known<'_> {
         let leeway = actual.view.grid.map(|grid| if is_exact { 0.0 } else { 1.01 * f64::from(grid.step) });
         let rounding = 2f64.powi(-i32::from(precision.bits().min(20)));
         let mut comparison = Comparison { samples: indices.len(), ..Comparison::default() };
-        // All before any is jittered, so that samples of one line find it remembered.
-        let exact = Vec::from_iter(indices.iter().map(|&index| self.element(value, index, 0.0).float()));
-        for (index, expected) in indices.into_iter().zip(exact) {
-            let got = actual.get(index).float();
+        for index in indices {
+            let (got, expected) = (actual.get(index).float(), self.element(value, index, 0.0).float());
             if let Some(leeway) = leeway {
                 comparison.is_on_grid = true;
                 comparison.add(index, if (got - expected).abs() <= leeway { expected } else { got }, expected, 0.0);
