@@ -67,7 +67,7 @@ pub struct EngineOptions {
     #[arg(long, help_heading = "Engine", value_name = "N")]
     threads: Option<usize>,
 
-    /// Use no CPU instructions above this set
+    /// Let the engine use no CPU instructions above this set
     #[arg(long, help_heading = "Engine", env = "TENON_ISA", value_parser = one_of(&INSTRUCTION_SETS))]
     isa: Option<InstructionSet>,
 

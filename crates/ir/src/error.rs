@@ -36,6 +36,13 @@ pub struct Diagnostic {
     pub help: Option<String>,
 }
 
+impl Diagnostic {
+    /// A bad setting is found where a limit is first checked, but is no fault of that file or layer.
+    fn has_place(&self) -> bool {
+        self.code != crate::limits::BAD_SETTING
+    }
+}
+
 /// One or more findings that stopped the work.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -85,22 +92,20 @@ impl Error {
 
     /// Like `layer` and `file`, this fills only what a more specific caller left blank.
     pub fn help(self, help: impl Into<String>) -> Self {
-        self.fill(|diagnostic| &mut diagnostic.help, help.into())
+        self.fill(|diagnostic| Some(&mut diagnostic.help), help.into())
     }
 
     pub fn layer(self, name: impl Into<String>) -> Self {
-        self.fill(|diagnostic| &mut diagnostic.layer, name.into())
+        self.fill(|diagnostic| diagnostic.has_place().then_some(&mut diagnostic.layer), name.into())
     }
 
     pub fn file(self, path: &Path) -> Self {
-        self.fill(|diagnostic| &mut diagnostic.file, path.to_owned())
+        self.fill(|diagnostic| diagnostic.has_place().then_some(&mut diagnostic.file), path.to_owned())
     }
 
-    fn fill<T: Clone>(mut self, field: fn(&mut Diagnostic) -> &mut Option<T>, value: T) -> Self {
-        // A bad setting is found where a limit is first checked, but is no fault of that file or layer.
-        for diagnostic in self.diagnostics.iter_mut().filter(|diagnostic| diagnostic.code != crate::limits::BAD_SETTING)
-        {
-            field(diagnostic).get_or_insert_with(|| value.clone());
+    fn fill<T: Clone>(mut self, field: fn(&mut Diagnostic) -> Option<&mut Option<T>>, value: T) -> Self {
+        for slot in self.diagnostics.iter_mut().filter_map(field) {
+            slot.get_or_insert_with(|| value.clone());
         }
         self
     }

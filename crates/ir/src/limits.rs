@@ -107,8 +107,9 @@ mod tests {
         let found = [Limit::MEMORY, Limit::NODES, Limit::NESTING, Limit::PIXELS].map(|it| it.set_by(settings).unwrap());
         assert_eq!(found, [1.5e9, 2e6, 128.0, 200e6]);
         for bad in ["memory", "memory=", "memory=-1", "memory=nan", "memory=4GiB", "memry=4G"] {
-            let message =
-                Limit::NODES.set_by(bad).unwrap_err().layer("blameless").file("blameless".as_ref()).to_string();
+            let error = Limit::NODES.set_by(bad).unwrap_err().layer("blameless").file("blameless".as_ref());
+            assert!(error.diagnostics()[0].help.as_ref().unwrap().contains("memory=200G"));
+            let message = error.to_string();
             assert!(message.contains(bad) && !message.contains("blameless"), "{message}");
         }
     }

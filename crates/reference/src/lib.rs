@@ -24,7 +24,7 @@ impl Operands for Tensors<'_> {
         self.0[operand].shape()
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&self, operand: usize, index: usize) -> Scalar {
         self.0[operand].get(index)
     }

@@ -33,7 +33,7 @@ pub(super) fn lead(view: &View) -> usize {
     }
 }
 
-/// Asks for the line that lies its lead beyond each place.
+/// Asks for the line that lies its lead beyond each place. A lead that has wrapped goes backwards.
 #[inline(always)]
 pub(super) fn fetch_leads<S: Simd, const N: usize>(s: S, places: [*mut f32; N], leads: [usize; N]) {
     for (place, lead) in places.into_iter().zip(leads) {

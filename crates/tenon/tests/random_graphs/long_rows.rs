@@ -49,6 +49,25 @@ fn cpu_matches_the_reference_on_long_depthwise_rows() {
     }
 }
 
+/// It is large enough to be fetched ahead, which here is backwards.
+#[test]
+fn cpu_matches_the_reference_on_a_flipped_picture() {
+    let (mut generator, point) = (Generator::new(Rng::with_seed(1), [1, 1, 161, 160]), Window::new([1, 1]));
+    let x = generator.pictures[0];
+    let y = layer(&mut generator, x, point, 1, 16);
+    let mut ranges = Vec::from_iter(generator.graph.shape(y).iter().map(|&len| SliceRange::new(0, len)));
+    ranges[2] = SliceRange { start: 160, step: -1, len: 161 };
+    let y = generator.node(Op::Slice { ranges }, &[y]).unwrap();
+    let filtered = layer(&mut generator, y, padded_3x3(), 16, 16);
+    let y = generator.node(Op::Binary(Binary::Mul), &[filtered, y]).unwrap();
+    let y = layer(&mut generator, y, point, 1, 1);
+    generator.pictures.push(y);
+    let (case, backend) = (Case::new("flipped".into(), generator.finish()), tenon_cpu::backend(None));
+    let plan = case.plan(&*backend, Precision::Fp32);
+    assert!(plan.steps.iter().any(|step| step.kind() == "conv" && step.inputs[0].strides[2] < 0));
+    case.check_rounds(&*backend, Precision::Fp32, &plan, |_| 0..1);
+}
+
 #[test]
 fn a_pointwise_layer_that_keeps_its_width_goes_with_the_next_depthwise_one() {
     let parts = |between: usize| {

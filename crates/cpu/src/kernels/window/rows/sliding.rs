@@ -66,7 +66,7 @@ impl<S: Simd> Rows<S> {
         let mut input = (columns.start as isize + self.conv.phases[0][1].first_offset) * input_pitch + channel;
         let mut output = columns.start as isize * output_pitch + channel;
         let (inputs, outputs, leads) =
-            (starts.inputs, starts.outputs, leads.map(|lead| lead as usize * size_of::<f32>()));
+            (starts.inputs, starts.outputs, leads.map(|lead| (lead * size_of::<f32>() as isize).cast_unsigned()));
         // SAFETY: every tap of these columns lies inside the rows, and the vector holds only real channels.
         unsafe {
             let packed = memory.weights.add(vector * self.floats_per_vector());
