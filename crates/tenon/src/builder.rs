@@ -88,7 +88,7 @@ impl Builder {
         Self { gpu_arch: Some(arch.into()), ..self }
     }
 
-    /// Uses no CPU instructions above this set.
+    /// The engine uses no CPU instructions above this set. The reference of a comparison is not capped.
     pub fn max_instruction_set(self, set: InstructionSet) -> Self {
         Self { instruction_set: Some(set), ..self }
     }

@@ -116,6 +116,10 @@ fn the_files_of_other_tools_are_read() {
     ] {
         assert_eq!(sandbox.json(&format!("{compare} {against}"))["match"], true, "{against}");
     }
+    for (against, is_unused) in [("y.npy", true), ("chw16.bin", false)] {
+        let notices = sandbox.json(&format!("{compare} {against} --layout chw16"))["notices"].to_string();
+        assert_eq!(notices.contains("chw16 is not used"), is_unused, "{notices}");
+    }
     sandbox.write("nan.json", export(&[&["-nan".into()], &values[1..]].concat()));
     assert_eq!(mismatch(&sandbox, &format!("{compare} nan.json"))["fault"]["symptoms"][0]["kind"], "nan");
 

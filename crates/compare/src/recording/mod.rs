@@ -226,6 +226,10 @@ impl Recording {
                 (!names.is_empty()).then(|| format!("not compared, since {cause}: {}", list_names(&names, noun))),
             );
         }
+        let has_raw_file = self.entries.iter().any(|entry| matches!(entry.data, Data::Raw(_)));
+        if let (Some(layout), false) = (self.layout, has_raw_file) {
+            notices.push(format!("the layout {layout} is not used, since it is for raw files, and none is given"));
+        }
         Ok((values, notices))
     }
 

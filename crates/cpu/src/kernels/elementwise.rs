@@ -30,7 +30,7 @@ impl<S: Simd> Elementwise<S> {
         let views = [&step.output, &step.inputs[0], &step.inputs[step.inputs.len() - 1]];
         let axes = Axis::merge(&step.output.shape, &step.output.memory_order(), &views.map(|view| &view.strides[..]));
         let addresses = views.map(|view| plan.address(view));
-        let streams_output = streaming::suits::<S>(&step.output) && Finish::new(step.epilogue).afterwards.is_none();
+        let streams_output = streaming::suits::<S>(step);
         let mut leads = views.map(lookahead::lead);
         leads[0] = if streams_output { 0 } else { leads[0] };
         Self {

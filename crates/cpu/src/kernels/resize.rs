@@ -30,7 +30,7 @@ impl<S: Simd> Resize<S> {
     pub fn new(s: S, plan: &Plan, step: &Step, resize: &tenon_ir::Resize) -> Self {
         let (input, output) = (Picture::new(plan, &step.inputs[0]), Picture::new(plan, &step.output));
         let formats = [&step.inputs[0], &step.output].map(Format::of);
-        let streams_output = streaming::suits::<S>(&step.output);
+        let streams_output = streaming::suits::<S>(step);
         let far = [step.inputs.get(1), Some(&step.output).filter(|_| !streams_output)];
         Self {
             s,

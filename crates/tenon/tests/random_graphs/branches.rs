@@ -9,15 +9,12 @@ use tenon_ir::*;
 use tenon_runtime::{Layouts, Plan, View};
 
 use crate::devices::gpu;
-use crate::generator::{self, Generator};
+use crate::generator::{self, Generator, padded};
 use crate::harness::Case;
 use crate::{check_backend, count, discrete, pyramids};
 
 fn layer(generator: &mut Generator, x: ValueId, kernel: usize, outputs: usize) -> ValueId {
-    let window = Window { pad_before: [kernel / 2; 2], pad_after: [kernel / 2; 2], ..Window::new([kernel; 2]) };
-    let weights = [outputs, generator.graph.shape(x)[1], kernel, kernel];
-    let y = generator.weighted(Op::Conv(Conv { window, groups: 1 }), x, weights, outputs).unwrap();
-    generator.node(Op::Unary(Unary::Relu), &[y]).unwrap()
+    generator.rectified(x, padded(kernel), 1, outputs)
 }
 
 /// Blocks of branches of unequal depth, which meet in a concatenation.

@@ -17,6 +17,11 @@ pub fn random_tensor(random: &mut Rng, shape: &[usize], scale: f32) -> Tensor {
     Tensor::new::<f32>(shape, values).unwrap()
 }
 
+/// A square window that keeps the picture's size.
+pub fn padded(kernel: usize) -> Window {
+    Window { pad_before: [kernel / 2; 2], pad_after: [kernel / 2; 2], ..Window::new([kernel; 2]) }
+}
+
 /// A few random layers on one picture.
 pub fn network(seed: u64) -> Graph {
     let mut random = Rng::with_seed(seed);
@@ -36,7 +41,7 @@ pub fn large_convolution(seed: u64) -> Graph {
     let (shape, outputs, kernel) =
         [([1, 136, 13, 11], 136, 3), ([2, 600, 5, 7], 72, 1), ([1, 3, 37, 29], 40, 5)][seed as usize % 3];
     let mut generator = Generator::new(Rng::with_seed(seed), shape);
-    let window = Window { pad_before: [kernel / 2; 2], pad_after: [kernel / 2; 2], ..Window::new([kernel; 2]) };
+    let window = padded(kernel);
     let x = generator.pictures[0];
     let y = generator
         .weighted(Op::Conv(Conv { window, groups: 1 }), x, [outputs, shape[1], kernel, kernel], outputs)
@@ -124,6 +129,17 @@ impl Generator {
 
     pub fn node(&mut self, op: Op, inputs: &[ValueId]) -> Option<ValueId> {
         self.graph.add_node(format!("{}{}", op.name(), self.graph.values.len()), op, inputs, &[]).ok()
+    }
+
+    pub fn filtered(&mut self, x: ValueId, window: Window, groups: usize, outputs: usize) -> Option<ValueId> {
+        let weights = [outputs, self.graph.shape(x)[1] / groups, window.kernel[0], window.kernel[1]];
+        self.weighted(Op::Conv(Conv { window, groups }), x, weights, outputs)
+    }
+
+    /// A convolution and a ReLU.
+    pub fn rectified(&mut self, x: ValueId, window: Window, groups: usize, outputs: usize) -> ValueId {
+        let y = self.filtered(x, window, groups, outputs).unwrap();
+        self.node(Op::Unary(Unary::Relu), &[y]).unwrap()
     }
 
     pub fn constant(&mut self, shape: &[usize], scale: f32) -> ValueId {

@@ -6,23 +6,24 @@ use fastrand::Rng;
 use tenon::{InstructionSet, Precision};
 use tenon_ir::*;
 
-use crate::generator::Generator;
+use crate::generator::{Generator, padded};
 use crate::harness::Case;
-use crate::long_rows::{layer, padded_3x3};
 
 /// The input and each picture of 16 channels take just over 16 MiB, and have an odd number of rows.
 fn network() -> Graph {
     let (mut generator, size) = (Generator::new(Rng::with_seed(1), [1, 3, 1025, 1367]), [513, 513]);
     let (x, point) = (generator.pictures[0], Window::new([1, 1]));
-    let fine = layer(&mut generator, x, Window { stride: [2, 3], pad_after: [0, 170], ..point }, 1, 16);
-    let filtered = layer(&mut generator, fine, padded_3x3(), 16, 16);
+    let fine = generator.rectified(x, Window { stride: [2, 3], pad_after: [0, 170], ..point }, 1, 16);
+    let filtered = generator.rectified(fine, padded(3), 16, 16);
     let product = generator.node(Op::Binary(Binary::Mul), &[fine, filtered]).unwrap();
     let halving = Pool { kind: PoolKind::Max, window: Window { stride: [2; 2], ..Window::new([2; 2]) }, ceil: true };
     let coarse = generator.node(Op::Pool(halving), &[product]).unwrap();
     let resize = Resize { size, scale: [2.0; 2], mapping: Mapping::Asymmetric, filter: Filter::Floor };
     let resized = generator.node(Op::Resize(resize), &[coarse]).unwrap();
     let sum = generator.node(Op::Binary(Binary::Add), &[product, resized]).unwrap();
-    let y = layer(&mut generator, sum, point, 1, 1);
+    let mixed = generator.filtered(sum, point, 1, 16).unwrap();
+    let with_residual = generator.node(Op::Binary(Binary::Add), &[mixed, fine]).unwrap();
+    let y = generator.rectified(with_residual, point, 1, 1);
     generator.pictures.push(y);
     generator.finish()
 }

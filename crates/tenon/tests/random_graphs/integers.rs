@@ -15,8 +15,7 @@ impl Generator {
         let (channels, mut y) = (self.pick(&[4, 24, 72]), x);
         let (window, point) = (self.window(), Window::new([1, 1]));
         for (window, groups, outputs) in [(point, 1, channels), (window, channels, channels), (point, 1, 5)] {
-            let shape = [outputs, self.graph.shape(y)[1] / groups, window.kernel[0], window.kernel[1]];
-            y = self.weighted(Op::Conv(Conv { window, groups }), y, shape, outputs)?;
+            y = self.filtered(y, window, groups, outputs)?;
             y = self.node(Op::Unary(Unary::Relu), &[y])?;
         }
         Some(y)

@@ -46,8 +46,7 @@ fn convolve(generator: &mut Generator, x: ValueId, outputs: usize, groups: usize
     let [kernel, stride, dilation] = sizes;
     let padding = [0, 1].map(|axis| kernel[axis] / 2 * dilation[axis]);
     let window = Window { kernel, stride, dilation, pad_before: padding, pad_after: padding };
-    let weights = [outputs, generator.graph.shape(x)[1] / groups, kernel[0], kernel[1]];
-    generator.weighted(Op::Conv(Conv { window, groups }), x, weights, outputs).unwrap()
+    generator.filtered(x, window, groups, outputs).unwrap()
 }
 
 /// A sigmoid would show in padding that is not zeroed after it.

@@ -5,22 +5,11 @@ use rayon::prelude::*;
 use tenon::{InstructionSet, Precision};
 use tenon_ir::*;
 
-use crate::generator::Generator;
+use crate::generator::{Generator, padded};
 use crate::harness::Case;
 use crate::{assert_covers, check_backend, integers};
 
 const COUNT: u64 = 12;
-
-/// Adds a layer with a ReLU.
-pub fn layer(generator: &mut Generator, x: ValueId, window: Window, groups: usize, outputs: usize) -> ValueId {
-    let weights = [outputs, generator.graph.shape(x)[1] / groups, window.kernel[0], window.kernel[1]];
-    let y = generator.weighted(Op::Conv(Conv { window, groups }), x, weights, outputs).unwrap();
-    generator.node(Op::Unary(Unary::Relu), &[y]).unwrap()
-}
-
-pub fn padded_3x3() -> Window {
-    Window { pad_before: [1; 2], pad_after: [1; 2], ..Window::new([3, 3]) }
-}
 
 fn network(seed: u64) -> Graph {
     let (mut random, channels) = (Rng::with_seed(seed), [16, 32, 48, 8][seed as usize % 4]);
@@ -28,9 +17,9 @@ fn network(seed: u64) -> Graph {
     let mut generator = Generator::new(random, shape);
     let [pad_before, pad_after] = [0; 2].map(|_| [0; 2].map(|_| generator.pick(&[1, 1, 0, 3])));
     let (x, point) = (generator.pictures[0], Window::new([1, 1]));
-    let y = layer(&mut generator, x, point, 1, channels);
-    let y = layer(&mut generator, y, Window { pad_before, pad_after, ..padded_3x3() }, channels, channels);
-    let y = layer(&mut generator, y, point, 1, 3);
+    let y = generator.rectified(x, point, 1, channels);
+    let y = generator.rectified(y, Window { pad_before, pad_after, ..padded(3) }, channels, channels);
+    let y = generator.rectified(y, point, 1, 3);
     generator.pictures.push(y);
     generator.finish()
 }
@@ -54,13 +43,13 @@ fn cpu_matches_the_reference_on_long_depthwise_rows() {
 fn cpu_matches_the_reference_on_a_flipped_picture() {
     let (mut generator, point) = (Generator::new(Rng::with_seed(1), [1, 1, 161, 160]), Window::new([1, 1]));
     let x = generator.pictures[0];
-    let y = layer(&mut generator, x, point, 1, 16);
+    let y = generator.rectified(x, point, 1, 16);
     let mut ranges = Vec::from_iter(generator.graph.shape(y).iter().map(|&len| SliceRange::new(0, len)));
     ranges[2] = SliceRange { start: 160, step: -1, len: 161 };
     let y = generator.node(Op::Slice { ranges }, &[y]).unwrap();
-    let filtered = layer(&mut generator, y, padded_3x3(), 16, 16);
+    let filtered = generator.rectified(y, padded(3), 16, 16);
     let y = generator.node(Op::Binary(Binary::Mul), &[filtered, y]).unwrap();
-    let y = layer(&mut generator, y, point, 1, 1);
+    let y = generator.rectified(y, point, 1, 1);
     generator.pictures.push(y);
     let (case, backend) = (Case::new("flipped".into(), generator.finish()), tenon_cpu::backend(None));
     let plan = case.plan(&*backend, Precision::Fp32);
@@ -74,8 +63,8 @@ fn a_pointwise_layer_that_keeps_its_width_goes_with_the_next_depthwise_one() {
         let mut generator = Generator::new(Rng::with_seed(1), [1, 16, 200, 200]);
         let mut y = generator.pictures[0];
         for channels in [32, between] {
-            y = layer(&mut generator, y, Window::new([1, 1]), 1, channels);
-            y = layer(&mut generator, y, padded_3x3(), channels, channels);
+            y = generator.rectified(y, Window::new([1, 1]), 1, channels);
+            y = generator.rectified(y, padded(3), channels, channels);
         }
         generator.pictures.push(y);
         let graph = tenon_opt::optimise(&generator.finish()).unwrap();

@@ -6,7 +6,7 @@ use tenon::{InstructionSet, Precision};
 use tenon_ir::*;
 use tenon_runtime::Work;
 
-use crate::generator::{Generator, random_tensor};
+use crate::generator::{Generator, padded, random_tensor};
 use crate::harness::Case;
 use crate::{assert_covers, check_backend, count};
 
@@ -22,8 +22,7 @@ pub fn convolution(
     groups: usize,
     outputs: usize,
 ) -> Option<ValueId> {
-    let weights = [outputs, generator.graph.shape(x)[1] / groups, window.kernel[0], window.kernel[1]];
-    let y = generator.weighted(Op::Conv(Conv { window, groups }), x, weights, outputs)?;
+    let y = generator.filtered(x, window, groups, outputs)?;
     let y = activated(generator, y);
     if generator.graph.shape(y) != generator.graph.shape(x) || generator.random.usize(..3) > 0 {
         return Some(y);
@@ -43,8 +42,7 @@ fn bottleneck(seed: u64) -> Option<Graph> {
     let reach = [0, 1].map(|axis| kernel[axis] / 2 * dilation[axis]);
     let [pad_before, pad_after] =
         [0; 2].map(|_| reach.map(|reach| pick(&[reach, reach, reach, reach, 0, 2 * reach + 1])));
-    let first = [Window::new([1, 1]), Window { pad_before: [1; 2], pad_after: [1; 2], ..Window::new([3, 3]) }]
-        [pick(&[0, 0, 1])];
+    let first = [Window::new([1, 1]), padded(3)][pick(&[0, 0, 1])];
 
     let mut generator = Generator::new(random, shape);
     let x = generator.pictures[0];
@@ -69,14 +67,13 @@ fn chained(seed: u64) -> Graph {
         // Its rows outgrow the second-level cache.
         ([1, 1, 49, 850], 32, 3, 2, [true, true]),
     ][seed as usize];
-    let padded =
-        |kernel| Window { pad_before: [kernel / 2; 2], pad_after: [kernel / 2; 2], ..Window::new([kernel; 2]) };
+
     let mut generator = Generator::new(Rng::with_seed(seed), shape);
     let x = generator.pictures[0];
     let y =
         if before { convolution(&mut generator, x, padded(1 + seed as usize % 2 * 2), 1, wide).unwrap() } else { x };
     let window = Window { stride: [stride; 2], ..padded(kernel) };
-    let y = generator.weighted(Op::Conv(Conv { window, groups: wide }), y, [wide, 1, kernel, kernel], wide).unwrap();
+    let y = generator.filtered(y, window, wide, wide).unwrap();
     let y = activated(&mut generator, y);
     let y = if after { convolution(&mut generator, y, padded(1), 1, 2).unwrap() } else { y };
     let halving = Pool { kind: PoolKind::Max, window: Window { stride: [2; 2], ..Window::new([2; 2]) }, ceil: false };

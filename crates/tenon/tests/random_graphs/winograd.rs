@@ -15,8 +15,7 @@ const KERNELS: [[usize; 2]; 9] = [[3, 3], [3, 1], [1, 3], [5, 5], [1, 5], [3, 5]
 
 fn convolution(mut generator: Generator, window: Window, groups: usize, outputs: usize) -> Graph {
     let x = generator.pictures[0];
-    let weights = [outputs, generator.graph.shape(x)[1] / groups, window.kernel[0], window.kernel[1]];
-    let mut y = generator.weighted(Op::Conv(Conv { window, groups }), x, weights, outputs).unwrap();
+    let mut y = generator.filtered(x, window, groups, outputs).unwrap();
     let has_residual = generator.graph.shape(y) == generator.graph.shape(x);
     for adds in [false, true] {
         y = if adds && has_residual { generator.node(Op::Binary(Binary::Add), &[y, x]).unwrap() } else { y };

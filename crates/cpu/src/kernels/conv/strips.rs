@@ -95,9 +95,7 @@ pub(super) fn suits_rows<S: Simd>(terms: [usize; 3], positions: usize, tile: Til
 impl<S: Simd> Strips<S> {
     pub fn new(s: S, plan: &Plan, step: &Step, conv: &Convolution, tile: TileShape) -> Self {
         let mut direct = Direct::new(Floats(s), plan, step, conv, tile);
-        let streams_output = streaming::suits::<S>(&step.output)
-            && conv.width.is_multiple_of(S::LANES)
-            && direct.finish.afterwards.is_none();
+        let streams_output = streaming::suits::<S>(step) && conv.width.is_multiple_of(S::LANES);
         if let (true, Some([_, _, output])) = (streams_output, &mut direct.fetched) {
             *output = 0;
         }

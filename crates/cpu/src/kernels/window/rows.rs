@@ -85,7 +85,7 @@ impl<S: Simd> Rows<S> {
             let is_far = lookahead::is_far(view) && rows.offset_step == 1;
             if is_far { (ROWS * stride) as isize * view.strides[2] } else { 0 }
         };
-        let streams_output = streaming::suits::<S>(&step.output) && finish.afterwards.is_none();
+        let streams_output = streaming::suits::<S>(step);
         Self {
             s,
             conv: conv.clone(),
@@ -166,6 +166,8 @@ impl<S: Simd> Rows<S> {
         let pitches = [&self.input, &self.output, &self.residual].map(|picture| picture.strides[3] / 4);
         let (s, joined, per_vector) = (self.s, self.joined, self.floats_per_vector());
         let (next_tap, finish) = (columns.offset_step as isize * pitches[0], self.finish);
+        // A repeated row is stored twice.
+        let streams_output = self.streams_output && count == ROWS;
         s.enter(
             #[inline(always)]
             move || {
@@ -173,7 +175,7 @@ impl<S: Simd> Rows<S> {
                     let (mut column, first_offset) = (run.columns.start, columns.offset(run.taps.start));
                     if (TAPS, STRIDE) == (3, 1) && self.slides(run) {
                         // SAFETY: passed on from the caller.
-                        unsafe { self.slide(&starts, run.columns.clone(), count, memory) };
+                        unsafe { self.slide(&starts, run.columns.clone(), streams_output, memory) };
                         column = run.columns.end;
                     }
                     while column < run.columns.end {
@@ -187,8 +189,7 @@ impl<S: Simd> Rows<S> {
                             next_tap,
                             taps: [run.taps.start, run.taps.end],
                             leads: self.leads,
-                            // A repeated row is stored twice.
-                            streams_output: self.streams_output && count == ROWS,
+                            streams_output,
                             finish,
                         };
                         // SAFETY: the vectors cover the pixels' channels, and the run has only taps inside the picture.

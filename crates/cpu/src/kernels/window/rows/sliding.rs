@@ -30,8 +30,7 @@ impl<S: Simd> Rows<S> {
     /// # Safety
     /// As for [`Rows::run_between`], and `slides` must have accepted the columns.
     #[inline(never)]
-    pub(super) unsafe fn slide(&self, starts: &Starts, columns: Range<usize>, count: usize, memory: Memory) {
-        let streams = self.streams_output && count == ROWS;
+    pub(super) unsafe fn slide(&self, starts: &Starts, columns: Range<usize>, streams: bool, memory: Memory) {
         self.s.enter(
             #[inline(always)]
             || {
