@@ -71,7 +71,8 @@ fn parse_percentile(text: &str) -> Result<f64, &'static str> {
 /// Returns the number of samples too.
 pub fn find_scales(builder: &Builder, network: &Network, samples: &Samples, method: Method) -> Result<(Scales, usize)> {
     let mut calibrator = builder.calibrator(network)?;
-    let count = samples.for_each("calibrating", &network.inputs(), |_, sample| calibrator.add(sample))?;
+    let (inputs, outputs) = (network.inputs(), network.outputs());
+    let count = samples.for_each("calibrating", [&inputs, &outputs], |_, batch, _| calibrator.add(batch))?;
     let silent = calibrator.silent_tensors();
     if !silent.is_empty() {
         console::warning(&format!(

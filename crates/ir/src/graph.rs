@@ -160,6 +160,14 @@ impl Graph {
         self.outputs.iter().enumerate().filter(|(_, output)| output.role == OutputRole::Result)
     }
 
+    /// The axis of a result whose size depends on the data.
+    pub fn counted_axis(&self, result: &str) -> Option<usize> {
+        self.outputs.iter().find_map(|output| match output.role {
+            OutputRole::Count { axis } if output.name == result => Some(axis),
+            _ => None,
+        })
+    }
+
     pub fn shape(&self, id: ValueId) -> &[usize] {
         &self[id].ty.shape
     }

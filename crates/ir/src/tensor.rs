@@ -40,6 +40,15 @@ impl TensorType {
         self.elements() * self.dtype.size()
     }
 
+    /// With `axis` cut so that there are exactly so many elements, if it can be.
+    #[doc(hidden)]
+    pub fn shortened(&self, axis: usize, elements: usize) -> Option<Self> {
+        let mut shorter = self.clone();
+        shorter.shape[axis] = 1;
+        shorter.shape[axis] = elements.checked_div(shorter.elements())?;
+        (shorter.elements() == elements && elements <= self.elements()).then_some(shorter)
+    }
+
     /// After this check, no product of extents overflows.
     #[doc(hidden)]
     pub fn check_limits(&self) -> Result<()> {

@@ -86,6 +86,7 @@ impl EngineInfo {
     }
 
     /// Whether a file begins as an engine does, and so is not a model.
+    #[doc(hidden)]
     pub fn is_engine(path: impl AsRef<Path>) -> Result<bool> {
         Ok(engine_file::is_engine(&file::read(path.as_ref())?))
     }

@@ -1,7 +1,7 @@
 //! The inputs and outputs of a network, at each shape that it takes.
 
 use serde::Serialize;
-use tenon_ir::{DType, Graph, TensorType, format_shape};
+use tenon_ir::{DType, Graph, Output, TensorType, format_shape};
 use tenon_runtime::Variant;
 
 /// An input or output.
@@ -11,11 +11,13 @@ pub struct Port {
     pub name: String,
     pub dtype: DType,
     pub shape: Vec<usize>,
+    #[serde(skip)]
+    counted_axis: Option<usize>,
 }
 
 impl Port {
     pub(crate) fn new(name: &str, ty: &TensorType) -> Self {
-        Self { name: name.into(), dtype: ty.dtype, shape: ty.shape.clone() }
+        Self { name: name.into(), dtype: ty.dtype, shape: ty.shape.clone(), counted_axis: None }
     }
 
     pub(crate) fn inputs(graph: &Graph) -> Vec<Self> {
@@ -23,7 +25,17 @@ impl Port {
     }
 
     pub(crate) fn outputs(graph: &Graph) -> Vec<Self> {
-        graph.results().map(|(_, output)| Self::new(&output.name, &graph[output.value].ty)).collect()
+        let port = |(_, output): (_, &Output)| Self {
+            counted_axis: graph.counted_axis(&output.name),
+            ..Self::new(&output.name, &graph[output.value].ty)
+        };
+        graph.results().map(port).collect()
+    }
+
+    /// The axis of an output whose size depends on the data.
+    #[doc(hidden)]
+    pub fn counted_axis(&self) -> Option<usize> {
+        self.counted_axis
     }
 
     /// The size of its elements together.

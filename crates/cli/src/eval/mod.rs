@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tenon::{Context, Device, Engine, EngineInfo, Error, Network, Port, Precision, Result};
 
 use crate::describe::Report;
-use crate::inputs::samples::{DataOptions, Samples};
+use crate::inputs::samples::{DataOptions, Samples, batch_size};
 use crate::open;
 use crate::options::EngineOptions;
 use tally::Tally;
@@ -86,10 +86,13 @@ impl Eval {
     }
 
     /// The position of the output with the scores, and its number of classes.
-    fn scores(&self, outputs: &[Port]) -> Result<(usize, usize)> {
+    fn scores(&self, outputs: &[Port], batch: usize) -> Result<(usize, usize)> {
         let named =
             outputs.iter().enumerate().filter(|(_, port)| self.from.as_ref().is_none_or(|name| *name == port.name));
-        match named.filter_map(|(position, port)| Some((position, tally::class_count(port)?))).collect::<Vec<_>>()[..] {
+        match named
+            .filter_map(|(position, port)| Some((position, tally::class_count(port, batch)?)))
+            .collect::<Vec<_>>()[..]
+        {
             [only] => Ok(only),
             _ => Err(Error::input("eval.output", "the samples have classes, but no single output is a row of scores")
                 .help(format!(
@@ -109,6 +112,7 @@ impl Eval {
             return Err(Error::input("eval.output", format!("there is no output named `{name}`"))
                 .help(format!("the outputs are {names}")));
         }
+        let batch = batch_size(&info.inputs, &info.outputs);
         let scores = match &truth {
             None if engines.len() == 1 => {
                 return Err(Error::input(
@@ -118,24 +122,24 @@ impl Eval {
                 .help("give `--truth FILE`, or the model with `--precision fp16` or `--calibration CACHE`"));
             }
             Some(_) if self.truth.is_some() || self.from.is_some() || engines.len() == 1 => {
-                Some(self.scores(&info.outputs)?)
+                Some(self.scores(&info.outputs, batch)?)
             }
             // A folder's own list does not stop a detector or a segmenter from using its pictures.
-            Some(_) if info.outputs.iter().any(|port| tally::class_count(port).is_some()) => {
-                Some(self.scores(&info.outputs)?)
+            Some(_) if info.outputs.iter().any(|port| tally::class_count(port, batch).is_some()) => {
+                Some(self.scores(&info.outputs, batch)?)
             }
             _ => None,
         };
         let start = |engine: &Engine| {
-            let tallies = info.outputs.iter().map(|port| Tally::new(port, &info.inputs)).collect();
+            let tallies = info.outputs.iter().map(|port| Tally::new(port, &info.inputs, batch)).collect();
             Ok(Candidate { precision: engine.info().precision, context: engine.context()?, right: [0; 2], tallies })
         };
         let mut candidates = engines.iter().map(start).collect::<Result<Vec<_>>>()?;
 
-        let count = samples.for_each("evaluating", &info.inputs, |path, sample| {
+        let count = samples.for_each("evaluating", [&info.inputs, &info.outputs], |path, inputs, items| {
             let mut exact = None;
             for candidate in &mut candidates {
-                let outputs = candidate.context.infer(sample)?;
+                let outputs = candidate.context.infer(inputs)?;
                 if let (Some(truth), Some((position, classes))) = (&truth, scores) {
                     let (class, scores) = (truth[path], outputs[position].to_f32());
                     if class >= classes.min(scores.len()) {
@@ -145,9 +149,10 @@ impl Eval {
                         )
                         .help("classes count from 0"));
                     }
-                    let rank = tally::rank(&scores[..classes], class);
-                    candidate.right =
-                        [candidate.right[0] + usize::from(rank < 1), candidate.right[1] + usize::from(rank < 5)];
+                    for rank in scores.chunks_exact(classes).take(items).map(|row| tally::rank(row, class)) {
+                        candidate.right =
+                            [candidate.right[0] + usize::from(rank < 1), candidate.right[1] + usize::from(rank < 5)];
+                    }
                 }
                 match &exact {
                     None => exact = Some(outputs),
@@ -155,7 +160,7 @@ impl Eval {
                         .tallies
                         .iter_mut()
                         .zip(outputs.iter().zip(exact))
-                        .try_for_each(|(tally, (own, exact))| tally.add(own, exact))?,
+                        .try_for_each(|(tally, (own, exact))| tally.add(own, exact, items))?,
                 }
             }
             Ok(())

@@ -34,10 +34,23 @@ pub struct Tally {
     name: String,
     distance: Distance,
     measure: Measure,
+    /// The shape of one sample's part, if the output has a part for each of several.
+    item: Option<Vec<usize>>,
+}
+
+/// The tensor as it would be for a batch of 1, if its first axis is a larger batch.
+fn one_item(port: &Port, batch: usize) -> Option<Port> {
+    let mut item = port.clone();
+    *item.shape.first_mut().filter(|first| **first == batch && batch > 1 && port.counted_axis().is_none())? = 1;
+    Some(item)
 }
 
 /// If the output is a row of scores for each item of the batch.
-pub fn class_count(port: &Port) -> Option<usize> {
+pub fn class_count(port: &Port, batch: usize) -> Option<usize> {
+    scores_in_row(port).filter(|count| port.shape.iter().product::<usize>() == batch * count)
+}
+
+fn scores_in_row(port: &Port) -> Option<usize> {
     let scores = port.shape.get(usize::from(port.shape.len() > 1)..)?;
     let count = scores.iter().product();
     (port.dtype.is_float() && count > 1 && scores.contains(&count)).then_some(count)
@@ -57,21 +70,33 @@ fn overlap(a: [f32; 4], b: [f32; 4]) -> f32 {
 }
 
 impl Tally {
-    pub fn new(port: &Port, inputs: &[Port]) -> Self {
-        let inputs: Vec<_> = inputs.iter().map(tensor_type).collect();
+    pub fn new(port: &Port, inputs: &[Port], batch: usize) -> Self {
+        let item = one_item(port, batch);
+        let port = item.as_ref().unwrap_or(port);
+        let inputs: Vec<_> = inputs.iter().map(|it| tensor_type(one_item(it, batch).as_ref().unwrap_or(it))).collect();
         let order = Channels::of_scores(&tensor_type(port), &inputs);
         let mask = order.map_or(Measure::None, |order| Measure::Mask(order, BTreeMap::new()));
-        let measure = match (&port.shape[..], class_count(port)) {
+        let measure = match (&port.shape[..], scores_in_row(port)) {
             ([1, 1, _, _], _) if has_rows(port) => Measure::Boxes { matched: 0, expected: 0, found: 0 },
             (_, Some(count)) => Measure::Classes { count, same: 0, items: 0 },
             ([1, _, _, _], _) => mask,
             ([1, _, _], _) if !port.dtype.is_float() => mask,
             _ => Measure::None,
         };
-        Self { name: port.name.clone(), distance: Distance::default(), measure }
+        Self { name: port.name.clone(), distance: Distance::default(), measure, item: item.map(|item| item.shape) }
     }
 
-    pub fn add(&mut self, actual: &Tensor, exact: &Tensor) -> Result<()> {
+    /// Only the first `items` of the batch count.
+    pub fn add(&mut self, actual: &Tensor, exact: &Tensor, items: usize) -> Result<()> {
+        let Some(shape) = self.item.clone() else { return self.add_whole(actual, exact, items) };
+        let part = |tensor: &Tensor, at: usize| {
+            let size = shape.iter().product::<usize>() * tensor.dtype().size();
+            Tensor::from_bytes(tensor.dtype(), &shape, tensor.bytes()[at * size..][..size].to_vec())
+        };
+        (0..items).try_for_each(|at| self.add_whole(&part(actual, at)?, &part(exact, at)?, items))
+    }
+
+    fn add_whole(&mut self, actual: &Tensor, exact: &Tensor, samples: usize) -> Result<()> {
         self.distance.add(actual, exact);
         match &mut self.measure {
             Measure::Classes { count, same, items } => {
@@ -87,10 +112,11 @@ impl Tally {
                 }
             }
             Measure::Boxes { matched, expected, found } => {
-                let (mut boxes, wanted) = (
-                    read_rows(actual, &self.name, DEFAULT_THRESHOLD)?,
-                    read_rows(exact, &self.name, DEFAULT_THRESHOLD)?,
-                );
+                let read = |tensor| {
+                    let rows = read_rows(tensor, &self.name, DEFAULT_THRESHOLD);
+                    rows.map(|rows| Vec::from_iter(rows.into_iter().filter(|row| row.item < samples)))
+                };
+                let (mut boxes, wanted) = (read(actual)?, read(exact)?);
                 (*expected, *found) = (*expected + wanted.len(), *found + boxes.len());
                 for wanted in wanted {
                     let twin = boxes.iter().position(|own| {

@@ -15,6 +15,9 @@ use tenon_ir::TensorType;
 
 use crate::{console, describe};
 
+/// A quantised model's own mean and scale keep more than this.
+const FEWEST_LEVELS: usize = 192;
+
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
 pub struct InputOptions {
@@ -240,10 +243,23 @@ impl Sources {
     fn tensor(&self, source: &Source, port: &Port) -> Result<Tensor> {
         let ty = TensorType::new(port.dtype, port.shape.clone());
         match &source.data {
-            Data::Picture(_) => pictures::read_picture(&source.path, &ty, &self.preprocess),
+            Data::Picture(_) => {
+                warn_of_lost_levels(&self.preprocess, port);
+                pictures::read_picture(&source.path, &ty, &self.preprocess)
+            }
             Data::Raw(_) => tensors::read_raw(&source.path, &ty),
             Data::Tensor(tensor) => with_type_of(tensor, port),
         }
+    }
+}
+
+/// A float model's `--scale 1/255` leaves an input of integers nearly black.
+fn warn_of_lost_levels(preprocess: &Preprocess, Port { name, dtype, .. }: &Port) {
+    let kept = preprocess.levels_kept(*dtype);
+    if !dtype.is_float() && kept < FEWEST_LEVELS {
+        console::warning(&format!(
+            "the input `{name}` takes {dtype}, in which only {kept} of a picture's 256 levels remain; check `--mean` and `--scale`"
+        ));
     }
 }
 

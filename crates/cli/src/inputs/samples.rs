@@ -1,5 +1,6 @@
 //! Many inputs, from `--data`: folders of pictures or arrays. One file at a time is in memory.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -8,7 +9,8 @@ use tenon_formats::pictures::{self, Preprocess};
 use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::{TensorType, format_shape};
 
-use super::{Data, PictureOptions, Source, Sources, arrays, position, with_type_of};
+use super::{Data, PictureOptions, Source, Sources, arrays, position, warn_of_lost_levels, with_type_of};
+use crate::classes::detections::has_rows;
 use crate::console;
 
 #[derive(Args)]
@@ -26,6 +28,32 @@ pub struct Samples {
     /// Never empty. In the order of their names.
     pub files: Vec<PathBuf>,
     preprocess: Preprocess,
+    has_checked_levels: Cell<bool>,
+}
+
+/// A tensor for every input.
+struct Batch {
+    tensors: Vec<Tensor>,
+    /// How many along the first axis are samples. The rest only fill it up.
+    items: usize,
+}
+
+/// The position of an input whose first axis is a batch of several. It may be channels or frames, so an output must
+/// show that batch too, as its own first axis or in rows of detections.
+fn batched_input(inputs: &[Port], outputs: &[Port]) -> Option<usize> {
+    inputs.iter().position(|input| {
+        let ([batch @ (2..), _, ..], is_picture) = (&input.shape[..], input.shape.len() >= 4) else { return false };
+        outputs.iter().any(|output| match &output.shape[..] {
+            [1, 1, _, _] => is_picture && has_rows(output),
+            [first] => is_picture && first == batch,
+            shape => shape.first() == Some(batch),
+        })
+    })
+}
+
+/// How many samples one run takes.
+pub fn batch_size(inputs: &[Port], outputs: &[Port]) -> usize {
+    batched_input(inputs, outputs).map_or(1, |input| inputs[input].shape[0])
 }
 
 /// What a folder holds at any depth, but for hidden files such as the `._name.jpg` that macOS leaves.
@@ -73,7 +101,7 @@ impl DataOptions {
             ));
         }
         self.pictures.check_use(has_picture)?;
-        Ok(Samples { files, preprocess: self.pictures.preprocess() })
+        Ok(Samples { files, preprocess: self.pictures.preprocess(), has_checked_levels: Cell::new(false) })
     }
 }
 
@@ -141,10 +169,10 @@ impl Samples {
         Ok(Sources { sources, preprocess: self.preprocess.clone() }.hint_shapes(options, &declared))
     }
 
-    /// The samples in one file, each with a tensor for every port.
-    pub fn read(&self, path: &Path, ports: &[Port]) -> Result<Vec<Vec<Tensor>>> {
+    fn read(&self, path: &Path, ports: &[Port], batched: Option<usize>) -> Result<Vec<Batch>> {
         let read = || {
-            let mut given = vec![Vec::new(); ports.len()];
+            let (mut given, mut items) = (vec![Vec::new(); ports.len()], 1);
+            let room = batched.map_or(1, |input| ports[input].shape[0]);
             for Source { name, data, .. } in
                 sources(path, &ports.iter().map(|port| port.name.as_str()).collect::<Vec<_>>())?
             {
@@ -152,13 +180,20 @@ impl Samples {
                     error.help("save each sample as an .npz file, with its arrays named after the inputs")
                 })?;
                 let port = &ports[index];
+                let ty = TensorType::new(port.dtype, port.shape.clone());
                 given[index] = match data {
-                    Data::Tensor(array) => split(&array, port)?,
-                    _ => vec![pictures::read_picture(
-                        path,
-                        &TensorType::new(port.dtype, port.shape.clone()),
-                        &self.preprocess,
-                    )?],
+                    Data::Tensor(array) => {
+                        if batched == Some(index) {
+                            items = (array.ty().elements() * room).checked_div(ty.elements()).unwrap_or(1);
+                        }
+                        split(&array, port)?
+                    }
+                    _ => {
+                        if !self.has_checked_levels.replace(true) {
+                            warn_of_lost_levels(&self.preprocess, port);
+                        }
+                        vec![pictures::read_picture(path, &ty, &self.preprocess)?]
+                    }
                 };
             }
             let count = given.iter().map(Vec::len).max().unwrap_or(0);
@@ -168,25 +203,29 @@ impl Samples {
                     format!("it has {} samples for the input `{}`, and {count} for another", tensors.len(), port.name),
                 )),
                 None => {
-                    Ok((0..count).map(|sample| given.iter().map(|tensors| tensors[sample].clone()).collect()).collect())
+                    let batch = |at: usize| Batch {
+                        tensors: given.iter().map(|tensors| tensors[at].clone()).collect(),
+                        items: items.saturating_sub(at * room).clamp(1, room),
+                    };
+                    Ok((0..count).map(batch).collect())
                 }
             }
         };
         read().map_err(|error| error.file(path))
     }
 
-    /// Visits every sample, with a progress bar, and returns their number.
+    /// Visits every batch with the number of samples in it, under a progress bar, and returns the number of all.
     pub fn for_each(
         &self,
         stage: &'static str,
-        ports: &[Port],
-        mut visit: impl FnMut(&Path, &[Tensor]) -> Result<()>,
+        [inputs, outputs]: [&[Port]; 2],
+        mut visit: impl FnMut(&Path, &[Tensor], usize) -> Result<()>,
     ) -> Result<usize> {
         let (bar, mut count) = (console::progress_bar(stage, self.files.len() as u64), 0);
         for path in &self.files {
-            for sample in self.read(path, ports)? {
-                visit(path, &sample).map_err(|error| error.file(path))?;
-                count += 1;
+            for Batch { tensors, items } in self.read(path, inputs, batched_input(inputs, outputs))? {
+                visit(path, &tensors, items).map_err(|error| error.file(path))?;
+                count += items;
             }
             bar.inc(1);
         }
@@ -197,9 +236,8 @@ impl Samples {
     pub fn few(&self, count: usize, ports: &[Port]) -> Result<Vec<Vec<Tensor>>> {
         let (mut found, files) = (Vec::new(), self.files.len().min(count));
         for index in 0..files {
-            found.extend(
-                self.read(&self.files[index * self.files.len() / files], ports)?.into_iter().take(count / files),
-            );
+            let batches = self.read(&self.files[index * self.files.len() / files], ports, None)?;
+            found.extend(batches.into_iter().take(count / files).map(|batch| batch.tensors));
         }
         Ok(found)
     }

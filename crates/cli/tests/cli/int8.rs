@@ -132,3 +132,30 @@ fn fit_carries_a_cache_and_turns_q_dq_into_one() {
         assert!(after < 1.5 * before, "{model}: {after} against {before}");
     }
 }
+
+#[test]
+fn eval_counts_each_sample_once_at_any_batch() {
+    let sandbox = Sandbox::with_road();
+    sandbox.write("relu.onnx", crate::onnx::relu("Nx2"));
+    sandbox.write_npy("five.npy", &[5, 2], &[0f32, 1.0, 1.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0]);
+    sandbox.write("truth.txt", "five.npy 1");
+    for batch in [1, 2, 5, 8] {
+        let report = sandbox.json(&format!("eval relu.onnx --shape {batch}x2 --data five.npy --truth truth.txt"));
+        let half = &report["results"][1];
+        assert_eq!([&report["samples"], &half["top1"], &half["outputs"][0]["items"]], [5, 2, 5], "{batch}");
+    }
+    // Neither the first input's first axis, nor one that the output lacks, is the batch.
+    sandbox.write("second.onnx", crate::onnx::model(&[("k", "1x2"), ("x", "5x2")], &[("Add", &["k", "x"], "y")]));
+    let arrays = [("k", [1, 2]), ("x", [5, 2])]
+        .map(|(name, shape)| (name, tenon::Tensor::new(&shape, vec![1f32; shape[0] * 2]).unwrap()));
+    tenon_formats::tensors::write_npz(&sandbox.path("both.npz"), &arrays.each_ref().map(|(name, it)| (*name, it)))
+        .unwrap();
+    assert_eq!(sandbox.json("eval second.onnx --data both.npz")["samples"], 5);
+    sandbox.write("pooled.onnx", crate::onnx::model(&[("x", "5x2")], &[("ReduceMax", &["x"], "y")]));
+    assert_eq!(sandbox.json("eval pooled.onnx --data five.npy")["samples"], 1);
+
+    let road = "eval examples/road/road.onnx --data examples/road/road.png --shape";
+    let [one, three] = [1, 3].map(|batch| sandbox.json(&format!("{road} {batch}x3x32x64")));
+    let iou = |report: &serde_json::Value| report["results"][1]["outputs"][0]["mean_iou"].as_f64().unwrap();
+    assert!(three["samples"] == 1 && (iou(&one) - iou(&three)).abs() < 0.01, "{one} {three}");
+}

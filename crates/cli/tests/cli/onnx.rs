@@ -20,6 +20,11 @@ pub type Node<'a> = (&'a str, &'a [&'a str], &'a str);
 /// Each input is a name and an `f32` shape such as `Nx3`. The result of every node is an output.
 pub fn model(inputs: &[(&str, &str)], nodes: &[Node<'_>]) -> Vec<u8> {
     const FLOAT: u64 = 1;
+    typed_model(FLOAT, inputs, nodes)
+}
+
+/// `element` is ONNX's number for the inputs' type.
+pub fn typed_model(element: u64, inputs: &[(&str, &str)], nodes: &[Node<'_>]) -> Vec<u8> {
     let mut graph = Vec::new();
     for &(op, operands, output) in nodes {
         let operands: Vec<_> = operands.iter().flat_map(|&name| field(1, name)).collect();
@@ -29,7 +34,7 @@ pub fn model(inputs: &[(&str, &str)], nodes: &[Node<'_>]) -> Vec<u8> {
     for &(name, shape) in inputs {
         let extent = |extent: &str| field(1, extent.parse().map_or_else(|_| field(2, extent), |size| number(1, size)));
         let extents: Vec<_> = shape.split('x').flat_map(extent).collect();
-        let ty = field(1, [number(1, FLOAT), field(2, extents)].concat());
+        let ty = field(1, [number(1, element), field(2, extents)].concat());
         graph.extend(field(11, [field(1, name), field(2, ty)].concat()));
     }
     [number(1, 8), field(7, graph), field(8, number(2, 17))].concat()

@@ -31,6 +31,18 @@ impl Default for Preprocess {
     }
 }
 
+impl Preprocess {
+    /// How many of the 256 levels stay distinct as `dtype`, in the channel that keeps fewest.
+    pub fn levels_kept(&self, dtype: DType) -> usize {
+        let kept = |(mean, scale): (&f32, &f32)| {
+            let value = |level: u8| nearest((f32::from(level) - mean) * scale, dtype).float();
+            1 + (0..u8::MAX).filter(|&level| value(level) != value(level + 1)).count()
+        };
+        let channels = self.mean.iter().cycle().zip(self.scale.iter().cycle());
+        channels.take(self.mean.len().max(self.scale.len())).map(kept).min().unwrap_or(0)
+    }
+}
+
 /// How a picture is brought to the input's size. Sampling is bilinear, as by OpenCV's `INTER_LINEAR`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Resize {

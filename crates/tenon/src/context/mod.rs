@@ -148,7 +148,7 @@ impl Context {
     /// On the CPU and the GPU, this allocates nothing. For a DLA, the time is that of the simulation.
     pub fn run(&mut self) -> Result<Duration> {
         for index in 0..self.shapes().inputs.len() {
-            let port @ Port { name, dtype, shape } = &self.shapes().inputs[index];
+            let port @ Port { name, dtype, shape, .. } = &self.shapes().inputs[index];
             if !self.inputs_set.contains(&index) {
                 return Err(Error::input("input.missing", format!("the input `{name}` has not been set"))
                     .help(format!("it takes {dtype} {}", format_shape(shape))));
@@ -193,6 +193,7 @@ impl Context {
     }
 
     /// Runs, and then runs again to time each of [`Self::steps`] by itself.
+    #[doc(hidden)]
     pub fn profile(&mut self) -> Result<Vec<Duration>> {
         self.run()?;
         match &mut self.runner {

@@ -68,7 +68,7 @@ pub(super) fn carry(fit: &mut Fit, network: &Network, scales: &Scales) -> Result
 /// An added tensor, such as a partial sum, keeps the ratio of ranges that it has, on a seeded input, to the nearest
 /// later tensor with a scale.
 fn estimate(part: &Network, known: &Scales, added: &[&String]) -> Result<Vec<(String, f32)>> {
-    let seeded = |(seed, Port { name, dtype, shape }): (u64, Port)| {
+    let seeded = |(seed, Port { name, dtype, shape, .. }): (u64, Port)| {
         let (noise, range) = (
             seeded_tensor(&tenon_ir::TensorType::new(dtype, shape), seed),
             127.0 * f64::from(known.get(&name).unwrap_or(1.0 / 127.0)),

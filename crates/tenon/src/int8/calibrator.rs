@@ -75,7 +75,7 @@ pub(super) fn check_sample(inputs: &[Port], sample: &[Tensor]) -> Result<()> {
             format!("a sample has {} tensors, for {} inputs", sample.len(), inputs.len()),
         ));
     }
-    Error::all(inputs.iter().zip(sample).filter_map(|(Port { name, dtype, shape }, tensor)| {
+    Error::all(inputs.iter().zip(sample).filter_map(|(Port { name, dtype, shape, .. }, tensor)| {
         if (tensor.dtype(), tensor.shape()) != (*dtype, shape) {
             let given = format!("{} {}", tensor.dtype(), format_shape(tensor.shape()));
             return Some(Error::input(

@@ -44,6 +44,7 @@ pub struct Loadable {
 
 impl Loadable {
     /// Whether the file begins as a loadable does.
+    #[doc(hidden)]
     pub fn is_in(path: impl AsRef<Path>) -> Result<bool> {
         Ok(tenon_loadable::Loadable::recognises(&file::read(path.as_ref())?))
     }

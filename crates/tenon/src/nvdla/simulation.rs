@@ -68,7 +68,7 @@ impl Simulation {
 
     /// Takes elements of the input's own type, in N, C, H, W order. Extents of 1 may be left out or added.
     pub fn set_input(&mut self, index: usize, tensor: &Tensor) -> Result<()> {
-        let Port { name, dtype, shape } = port(&self.inputs, index, "input")?;
+        let Port { name, dtype, shape, .. } = port(&self.inputs, index, "input")?;
         if tensor.dtype() != *dtype {
             let message = format!("the input `{name}` takes {dtype} elements, but was given {}", tensor.dtype());
             return Err(Error::input("input.type", message).help(match dtype.is_float() {
@@ -88,7 +88,7 @@ impl Simulation {
 
     /// Takes the whole buffer in the hardware's layout.
     pub fn set_raw_input(&mut self, index: usize, bytes: &[u8]) -> Result<()> {
-        let Port { name, dtype, shape } = port(&self.inputs, index, "input")?;
+        let Port { name, dtype, shape, .. } = port(&self.inputs, index, "input")?;
         let buffer = self.machine.input_mut(index);
         if bytes.len() != buffer.len() {
             let (given, wanted, shape) = (bytes.len(), buffer.len(), format_shape(shape));
