@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import tenon
-from PIL import Image
+from PIL import Image, ImageOps
 
 ROAD = Path(__file__).resolve().parents[1] / "road"
 
@@ -22,7 +22,8 @@ def main() -> None:
     network = tenon.Network(ROAD / "road.onnx")
     height, width = network.inputs[0].shape[2:]
     with Image.open(path) as picture:
-        image = np.asarray(picture.convert("RGB").resize((width, height)), np.float32).transpose(2, 0, 1)[None]
+        upright = ImageOps.exif_transpose(picture).convert("RGB")
+    image = np.asarray(upright.resize((width, height)), np.float32).transpose(2, 0, 1)[None]
 
     classes = tenon.build(network).run(image)["scores"][0].argmax(0)
     for number, label in enumerate((ROAD / "labels.txt").read_text().split()):

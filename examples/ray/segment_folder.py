@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import ray
 import tenon
-from PIL import Image
+from PIL import Image, ImageOps
 
 SUFFIXES = {".png", ".jpg", ".jpeg"}
 
@@ -43,7 +43,7 @@ class Segmenter:
         """The class of each pixel, as a grey picture. One unreadable file does not stop the others."""
         height, width = self.input.shape[2:]
         try:
-            picture: Image.Image = Image.open(path)
+            picture = ImageOps.exif_transpose(Image.open(path))
             if picture.mode.startswith("I;16"):
                 # `convert` would clip 16-bit grey to white.
                 picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
