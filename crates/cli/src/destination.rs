@@ -88,10 +88,10 @@ pub fn check_extension(path: &Path, flag: &str, extension: &str) -> Result<()> {
 /// For a result that may have any name. A slip of the shell's completion must not cost a model.
 pub fn spare_models(path: &Path) -> Result<()> {
     // A link is written through.
-    let Ok(target) = fs::canonicalize(path) else { return Ok(()) };
+    let target = fs::canonicalize(path).unwrap_or(path.into());
     let is_model = |extension: &&str| has_extension(path, extension) || has_extension(&target, extension);
     if ["onnx", "prototxt", "caffemodel", "pb", "uff"].iter().any(is_model) {
-        let refusal = Error::input("file.write", "it leads to a file that has a model's name");
+        let refusal = Error::input("file.write", "it has a model's name, or leads to a file that has one");
         return Err(refusal.file(path).help("choose another name"));
     }
     Ok(())

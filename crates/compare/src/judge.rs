@@ -114,17 +114,19 @@ impl Judge<'_> {
         let steps: Vec<_> = trials.iter().map(step).collect();
         let loose = steps.iter().filter(|step| step.passes && step.allowed > TELLING_BOUND && step.error > 0.0);
         let loose: Vec<_> = loose.map(|step| step.tensor.clone()).collect();
-        let notice = format!(
-            "rounding alone can move {} by over 30%, so a fault could hide there",
-            list_names(&loose, "tensor")
-        );
+        let holds_nan = |trial: &&Trial<'_>| trial.passes() && trial.expected.scalars().any(|it| it.float().is_nan());
+        let with_nan: Vec<_> = trials.iter().filter(holds_nan).map(|trial| self.name(trial.value)).collect();
+        let doubts = [(loose, "rounding alone can move", " by over 30%"), (with_nan, "both sides have NaN in", "")];
+        let notices = doubts.into_iter().filter(|(names, ..)| !names.is_empty()).map(|(names, before, after)| {
+            format!("{before} {}{after}, so a fault could hide there", list_names(&names, "tensor"))
+        });
         let first_bad = trials.iter().find(|trial| !trial.passes());
         let fault = first_bad.map(|trial| self.explain(trial, &trials, &known)).transpose()?;
         Ok(Comparison {
             steps,
             fault,
             outputs: Vec::new(),
-            notices: Vec::from_iter((!loose.is_empty()).then_some(notice)),
+            notices: notices.collect(),
             written_layers: graph.source.layers.clone(),
         })
     }

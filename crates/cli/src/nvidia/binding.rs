@@ -83,6 +83,7 @@ impl Format {
 }
 
 /// One tensor in one format.
+#[derive(Clone)]
 pub struct Binding {
     pub port: Port,
     pub dtype: DType,
@@ -143,6 +144,18 @@ impl Binding {
             }
         };
         Ok(Self { port: port.clone(), dtype, layout_name: layout_name.into(), scale, extents, strides, lanes })
+    }
+
+    /// An output whose size depends on the data, cut to hold so many elements. Any other tensor stays as it is.
+    pub fn holding(&self, elements: usize) -> Self {
+        let (mut binding, ty) = (self.clone(), TensorType::new(self.dtype, self.shape()));
+        if let Some(shorter) = self.port.counted_axis().and_then(|axis| ty.shortened(axis, elements))
+            && self.layout_name == "chw"
+        {
+            binding.port.shape = shorter.shape;
+            (binding.extents, binding.strides) = ([1, 1, 1, elements], [elements, elements, elements, 1]);
+        }
+        binding
     }
 
     pub fn name(&self) -> &str {

@@ -84,7 +84,11 @@ impl Dla {
         let board = self.with_pools.or(self.target.board()).ok_or_else(|| {
             bad_value("memPoolSize", pool, &format!("{} has no such pools; leave it out", self.target))
         })?;
-        let rounded = size.parse::<f64>().ok().filter(|_| pool == "dlaSRAM").map(|size| size.log2().floor().exp2());
+        let rounded = size
+            .parse::<f64>()
+            .ok()
+            .filter(|&size| pool == "dlaSRAM" && size > 0.0)
+            .map(|size| size.log2().floor().exp2());
         let size = rounded.map_or(size.into(), |size| size.to_string());
         self.with_pools = Some(board.with_pool(&format!("{pool}:{size}"))?);
         Ok(())

@@ -10,6 +10,9 @@ use super::log::{Log, failed_build};
 use super::shapes::Profile;
 use crate::open;
 
+/// The codes of a flag that does not suit the model.
+const BAD_FLAGS: [&str; 3] = ["input.name", "input.shape", "output.name"];
+
 #[derive(Default)]
 pub struct Model {
     pub path: PathBuf,
@@ -27,20 +30,20 @@ pub struct Model {
 }
 
 impl Model {
-    /// Those that it is read from. A file that is missing, or is an engine, is bad usage rather than a failed build.
+    /// Those that it is read from. A file that is missing, damaged or an engine is bad usage rather than a failed build.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         open::refuse_engine(
             &self.path,
             "give the model that it was made of; trtexec runs an engine with `--loadEngine`",
         )?;
         self.weights.iter().try_for_each(|path| tenon_ir::file::read(path).map(drop))?;
-        let external = tenon_formats::external_files(&self.path).map_err(failed_build)?;
+        let external = tenon_formats::external_files(&self.path)?;
         Ok([self.path.clone()].into_iter().chain(self.weights.clone()).chain(external).collect())
     }
 
     pub fn load(&self, log: &Log) -> Result<Network> {
+        let declared = tenon_formats::outline(&self.path)?.inputs;
         let load = || {
-            let declared = tenon_formats::outline(&self.path)?.inputs;
             let mut options = self.profile.apply(LoadOptions::new().random_weights(true), &declared, log);
             options = self.weights.iter().fold(options, LoadOptions::weights);
             options = self.outputs.iter().fold(options, |options, name| options.output(name));
@@ -66,7 +69,8 @@ impl Model {
             turned.iter().try_for_each(|name| network.take_channels_first(name))?;
             Ok(network)
         };
-        load().map_err(failed_build)
+        let is_usage = |error: &Error| error.diagnostics().iter().all(|it| BAD_FLAGS.contains(&it.code));
+        load().map_err(|error| if is_usage(&error) { error } else { failed_build(error) })
     }
 
     fn load_batches(&self, options: LoadOptions, log: &Log) -> Result<Network> {

@@ -249,3 +249,14 @@ layer { name: 'head' type: 'Concat' bottom: 'b' bottom: 's' top: 'y' }";
     let text = sandbox.run(&format!("{compare} blind.npy")).stdout;
     assert!(text.contains("one of 3") && text.contains("save the result of `scores`"), "{text}");
 }
+
+#[test]
+fn nan_on_both_sides_is_pointed_out() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", onnx::model(&[("x", "1x2")], &[("Neg", &["x"], "y")]));
+    for first in [f32::NAN, 1.0] {
+        sandbox.write_npy("x.npy", &[1, 2], &[first, 2.0]);
+        let notices = sandbox.json("compare m.onnx --input x.npy")["notices"].to_string();
+        assert_eq!(notices.contains("both sides have NaN"), first.is_nan(), "{notices}");
+    }
+}

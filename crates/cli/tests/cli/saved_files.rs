@@ -212,5 +212,15 @@ fn a_prototxt_and_its_weights_are_told_apart() {
     }
     sandbox.refuse("build m.prototxt --weights m.prototxt -o e", 2, &["this is a prototxt", ".caffemodel"]);
     let swapped = sandbox.run("trtexec --deploy=m.caffemodel --model=m.prototxt");
-    assert!(swapped.status == Some(1) && swapped.stderr.contains("weights, not its structure"), "{}", swapped.stderr);
+    assert!(swapped.status == Some(2) && swapped.stderr.contains("weights, not its structure"), "{}", swapped.stderr);
+}
+
+#[test]
+fn a_scale_that_leaves_bytes_few_levels_is_warned_of() {
+    let sandbox = Sandbox::with_road();
+    const UINT8: u64 = 2;
+    sandbox.write("m.onnx", crate::onnx::typed_model(UINT8, &[("x", "1x3x4x4")], &[("Identity", &["x"], "y")]));
+    let warnings = |options| sandbox.succeed(&format!("run m.onnx --input examples/road/road.png {options}")).stderr;
+    assert!(warnings("--scale 1/255").contains("only 2 of a picture's 256 levels"));
+    assert!(!warnings("--bgr").contains("levels"));
 }

@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::{
-    DType, Error, Graph, Op, OutputRole, Result, Scalar, Tensor, TensorType, ValueId, file, format_shape, list_names,
-    some_names,
+    DType, Error, Graph, Op, Result, Scalar, Tensor, TensorType, ValueId, file, format_shape, list_names, some_names,
 };
 use tenon_quant::Scales;
 use tenon_runtime::Precision;
@@ -196,12 +195,7 @@ impl Recording {
                 continue;
             };
             let is_port = graph.inputs.contains(id) || graph.results().any(|(_, output)| output.value == *id);
-            let counted =
-                graph.outputs.iter().filter(|output| output.name == *name).find_map(|output| match output.role {
-                    OutputRole::Count { axis } => Some(axis),
-                    _ => None,
-                });
-            match self.fit(name, &graph[*id].ty, counted, &entry.data) {
+            match self.fit(name, &graph[*id].ty, graph.counted_axis(name), &entry.data) {
                 Ok(tensor) => _ = values.insert(*id, tensor),
                 Err(error) if is_port || matches!(entry.data, Data::Raw(_)) => return Err(about(error)),
                 Err(_) => misfits.push(name.clone()),
@@ -233,11 +227,24 @@ impl Recording {
         Ok((values, notices))
     }
 
+    /// A file may hold fewer along the `counted` axis than there is room for.
+    fn unpack(&self, raw: &Raw, name: &str, ty: &TensorType, counted: Option<usize>) -> Result<Tensor> {
+        let unpack = |ty: &TensorType| raw.unpack(name, ty, self.precision, self.layout);
+        let shorter = counted.and_then(|axis| ty.shortened(axis, raw.elements(ty.dtype))).filter(|it| it != ty);
+        match (unpack(ty), shorter.and_then(|ty| unpack(&ty).ok())) {
+            (Ok(whole), Some(short)) => {
+                Err(refusal(format!("it could be `{name}` as {} or as {}", whole.ty(), short.ty()))
+                    .help("give a .npy file, or name it as trtexec does, with its type"))
+            }
+            (whole, short) => short.map_or(whole, Ok),
+        }
+    }
+
     /// Gives a tensor the type and shape of its value, but for an axis whose size depends on the data.
     fn fit(&self, name: &str, ty: &TensorType, counted: Option<usize>, data: &Data) -> Result<Tensor> {
         let mut tensor = match data {
             Data::Tensor(tensor) => tensor.clone(),
-            Data::Raw(raw) => raw.unpack(name, ty, self.precision, self.layout)?,
+            Data::Raw(raw) => self.unpack(raw, name, ty, counted)?,
         };
         if tensor.dtype() == DType::I8 && ty.dtype.is_float() {
             let scale = self.scales.get(name).ok_or_else(|| {

@@ -79,6 +79,11 @@ impl Raw {
         Ok(Some((name.into(), Self { dtype: Some(dtype), ..Self::plain(path)? })))
     }
 
+    /// With no padding, and of the `usual` type unless the file's name states one.
+    pub fn elements(&self, usual: DType) -> usize {
+        self.bytes.bytes().len() / self.dtype.unwrap_or(usual).size()
+    }
+
     /// Tries each type and layout that the file could have. Plain rows go first; of the others, only one may fit.
     pub fn unpack(
         &self,

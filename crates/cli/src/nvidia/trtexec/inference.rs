@@ -79,7 +79,15 @@ impl Inference {
         })
     }
 
-    pub fn run(&self, engine: &Engine, bindings: &Bindings, data: &Data, counts_images: bool, log: &Log) -> Result<()> {
+    pub fn run(
+        &self,
+        engine: &Engine,
+        bindings: &Bindings,
+        data: &Data,
+        read: &[PathBuf],
+        counts_images: bool,
+        log: &Log,
+    ) -> Result<()> {
         for name in bindings.inputs.iter().map(|binding| binding.name()) {
             log.info(&match self.input_files.iter().rfind(|(loaded, _)| loaded == name) {
                 Some((_, path)) => format!("Using values loaded from {path} for input {name}"),
@@ -98,8 +106,8 @@ impl Inference {
         }
         self.outputs_file.iter().try_for_each(|path| tensors::export_outputs(path, &held))?;
         if self.dumps_raw {
-            tensors::dump_raw(&bindings.inputs, "input", &data.inputs)?;
-            tensors::dump_raw(&bindings.outputs, "output", &outputs)?;
+            tensors::dump_raw(&bindings.inputs, "input", &data.inputs, read)?;
+            tensors::dump_raw(&bindings.outputs, "output", &outputs, read)?;
         }
         if self.dumps_profile || self.profile_file.is_some() {
             let profile = Profile::measure(&mut trace)?;
@@ -110,8 +118,7 @@ impl Inference {
         }
         Error::all(data.references.iter().filter_map(|(position, expected)| {
             let (name, found) = &held[*position];
-            let checked =
-                tensors::check_output(name, found, &bindings.outputs[*position].to_user(expected), self.tolerances);
+            let checked = tensors::check_output(&bindings.outputs[*position], found, expected, self.tolerances);
             checked.map(|()| log.info(&format!("The output {name} matches its reference"))).err()
         }))
     }

@@ -24,7 +24,7 @@ pub use table::TOOL;
 use super::flags::{Given, refusal};
 use super::log::{Log, Style, figure};
 use super::recipe;
-use super::shapes::Wanted;
+use super::shapes::{Wanted, leading_extent};
 use super::tool::Era;
 use crate::destination;
 use inference::Inference;
@@ -66,7 +66,12 @@ pub fn execute(given: &Given, log: &Log) -> Result<()> {
 
     // Every mistake in a file or a flag is reported before the long work.
     let (mut source, mut interface) = Source::read(given, &wanted, log)?;
-    let shapes = wanted.choose(&source.shapes())?;
+    let mut sets = source.shapes();
+    if interface.has_implicit_batch {
+        // `--batch` defaults to 1, whatever the engine was built with.
+        sets.sort_by_key(|set| leading_extent(set) != 1);
+    }
+    let shapes = wanted.choose(&sets)?;
     if is_standalone {
         let reason = "a loadable has the hardware's own layout, which is printed when it is saved";
         ["inputIOFormats", "outputIOFormats"].into_iter().for_each(|flag| given.ignore(flag, reason, log));
@@ -104,7 +109,7 @@ pub fn execute(given: &Given, log: &Log) -> Result<()> {
     }
     layer_info.report(&engine, &bindings, log)?;
     match inference.zip(data) {
-        Some((inference, data)) => inference.run(&engine, &bindings, &data, interface.has_implicit_batch, log),
+        Some((inference, data)) => inference.run(&engine, &bindings, &data, &read, interface.has_implicit_batch, log),
         None => {
             log.info("Skipped inference");
             Ok(())

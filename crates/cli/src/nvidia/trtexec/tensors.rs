@@ -14,7 +14,7 @@ use crate::nvidia::binding::{Binding, Format, type_name};
 use crate::nvidia::flags::Given;
 use crate::nvidia::interface::{Bindings, Interface};
 use crate::nvidia::log::{Log, Style, figure};
-use crate::{describe, inputs};
+use crate::{describe, destination, inputs};
 
 /// Given with an engine, the flags replace the formats that it was built with.
 pub fn set_formats(
@@ -82,8 +82,9 @@ pub fn read_files(flag: &str, files: &[(String, String)], bindings: &[Binding]) 
 fn read_file(path: &Path, binding: &Binding) -> Result<Tensor> {
     let bytes = file::read(path)?;
     // A header can make up the size. A name proves nothing, since `tofile` writes raw bytes under any.
-    if bytes.len() == binding.bytes() && !tensors::has_header(&bytes) {
-        return Ok(binding.decode(&bytes));
+    let raw = binding.holding(bytes.len() / binding.dtype.size());
+    if bytes.len() == raw.bytes() && !tensors::has_header(&bytes) {
+        return Ok(raw.decode(&bytes));
     }
     let wanted = format!("`{}` is {} in {}", binding.name(), format_shape(binding.shape()), binding.spelling());
     let kind = tensors::sniff(path)?;
@@ -95,6 +96,7 @@ fn read_file(path: &Path, binding: &Binding) -> Result<Tensor> {
         return Err(Error::input("raw.size", message).help("give exactly those bytes with no header, or a .npy file"));
     }
     let array = tensors::read_npy(path)?;
+    let binding = binding.holding(array.ty().elements());
     if !inputs::can_give(&array, binding.dtype) || array.shape() != binding.shape() {
         let message = format!("holds {}, but {wanted}", array.ty());
         return Err(Error::input("input.shape", message).help("save an array of that type and shape"));
@@ -103,23 +105,44 @@ fn read_file(path: &Path, binding: &Binding) -> Result<Tensor> {
     Ok(binding.to_model(|index| array.get(index)))
 }
 
+/// The elements of an output that found less than `bound` has room for, with zeros in the places that it left.
+fn filled_up(found: &Tensor, bound: &[usize]) -> impl Iterator<Item = f64> {
+    (0..bound.iter().product()).map(move |index: usize| {
+        let (mut rest, mut place, mut pitch) = (index, 0, 1);
+        for (own, most) in found.shape().iter().zip(bound).rev() {
+            if rest % most >= *own {
+                return 0.0;
+            }
+            (rest, place, pitch) = (rest / most, place + rest % most * pitch, pitch * own);
+        }
+        found.get(place).float()
+    })
+}
+
 /// An element fails only if it is beyond both tolerances, as in Polygraphy. NaN always fails.
-pub fn check_output(name: &str, found: &Tensor, expected: &Tensor, [atol, rtol]: [f64; 2]) -> Result<()> {
-    let pairs = found.scalars().zip(expected.scalars()).map(|(found, expected)| (found.float(), expected.float()));
+pub fn check_output(binding: &Binding, found: &Tensor, expected: &Tensor, [atol, rtol]: [f64; 2]) -> Result<()> {
+    let (name, expected) = (binding.name(), binding.to_user(expected));
+    let mismatch = |message| {
+        Err(Error::new(ErrorKind::Mismatch, "output.mismatch", message)
+            .help("`tenon compare` finds the first layer that differs"))
+    };
+    if ![found.shape(), binding.shape()].contains(&expected.shape()) {
+        let [found, expected] = [found.shape(), expected.shape()].map(format_shape);
+        return mismatch(format!("the output `{name}` is {found}, and its reference {expected}"));
+    }
+    let pairs = filled_up(found, expected.shape()).zip(expected.scalars().map(Scalar::float));
     let is_close = |found: f64, expected: f64| {
         found == expected || (expected.is_finite() && (found - expected).abs() <= atol.max(rtol * expected.abs()))
     };
     let mut wrong = pairs.enumerate().filter(|&(_, (found, expected))| !is_close(found, expected));
     let Some((index, (value, reference))) = wrong.next() else { return Ok(()) };
-    let message = format!(
+    mismatch(format!(
         "the output `{name}` is beyond `--atol` and `--rtol` in {} of {} elements; element {index} is {}, and not {}",
         1 + wrong.count(),
-        found.scalars().len(),
+        expected.scalars().len(),
         figure(value),
         figure(reference),
-    );
-    Err(Error::new(ErrorKind::Mismatch, "output.mismatch", message)
-        .help("`tenon compare` finds the first layer that differs"))
+    ))
 }
 
 /// With all the digits that tell it from its neighbours. NaN and infinity are as C++ prints them.
@@ -167,8 +190,11 @@ pub fn raw_file(binding: &Binding, role: &str, shape: &[usize]) -> PathBuf {
     format!("{name}.{role}.{extents}{}.raw", type_name(binding.dtype)).into()
 }
 
-pub fn dump_raw(bindings: &[Binding], role: &str, tensors: &[Tensor]) -> Result<()> {
+/// A name has the tensor's shape, which may be known only now, so it is checked again against the files in `read`.
+pub fn dump_raw(bindings: &[Binding], role: &str, tensors: &[Tensor], read: &[PathBuf]) -> Result<()> {
     bindings.iter().zip(tensors).try_for_each(|(binding, tensor)| {
-        file::write_atomically(&raw_file(binding, role, tensor.shape()), |out| out.write_all(&binding.encode(tensor)))
+        let path = raw_file(binding, role, tensor.shape());
+        destination::check(&path, read.iter().map(PathBuf::as_path))?;
+        file::write_atomically(&path, |out| out.write_all(&binding.encode(tensor)))
     })
 }

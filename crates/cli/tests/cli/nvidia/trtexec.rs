@@ -94,6 +94,7 @@ fn an_implicit_batch_counts_images() {
     let sandbox = with_models();
     sandbox.trtexec("--deploy=net.prototxt --batch=2 --maxBatch=4 --saveEngine=a.engine").says(&["has 20 queries"]);
     sandbox.trtexec("--loadEngine=a.engine --batch=3").says(&["has 30 queries", "dimensions 3x5 "]);
+    sandbox.trtexec("--loadEngine=a.engine").says(&["dimensions 1x5 "]);
     sandbox.trtexec("--deploy=net.prototxt --explicitBatch").says(&["has 10 queries", "dimensions 10x5 "]);
     sandbox.trtexec("--onnx=relu.onnx --shapes=x:4x3 --streams=3").says(&["has 30 queries"]);
     sandbox.fails("trtexec --loadEngine=a.engine --batch=5", 2, &["data:1..4x3x8x8", "a batch of 5"]);
@@ -122,7 +123,7 @@ fn ranges_of_shapes() {
     sandbox.fails("trtexec --onnx=m.onnx --minShapes=in:0:1x3", 2, &["only part of a range"]);
     sandbox.fails(
         "trtexec --onnx=m.onnx --shapes=x:1x3",
-        1,
+        2,
         &["`x`, which is not an input", "`--shapes=NAME:1x3x224x224`"],
     );
 }
@@ -221,6 +222,40 @@ fn outputs_are_judged_against_references() {
     sandbox.trtexec(&format!("{flags} --atol=1"));
     sandbox.write("y.raw", raw(&[f32::NAN, 0.0, 100.0]));
     sandbox.fails(&format!("trtexec {flags} --atol=1000 {QUICK}"), 1, &["element 0"]);
+}
+
+#[test]
+fn lost_detections_do_not_match_their_reference() {
+    let (sandbox, flags) = (with_models(), "--deploy=ssd.prototxt --loadInputs=data:x.npy --loadRefOutputs=found:");
+    sandbox.write("ssd.prototxt", crate::caffe::ssd("'found'").replace("nms_threshold: 0.9", "nms_threshold: 1"));
+    let find = |count: usize| {
+        sandbox.write_npy("x.npy", &[1, 1, 2, 6], &Vec::from_iter((0..12).map(|at| f32::from(at < count) * 0.5)));
+        raw(&sandbox.output("run ssd.prototxt --input x.npy").to_f32())
+    };
+    let (dump, three) = ("found.output.1.1.2.7.fp32.raw", find(3));
+    let bound = sandbox.json("inspect ssd.prototxt")["outputs"][0]["shape"][2].as_u64().unwrap() as usize;
+    sandbox.write("three.raw", &three);
+    sandbox.write("filled.raw", [&three[..], &vec![0; 28 * (bound - 3)]].concat());
+    for reference in ["three.raw", "filled.raw"] {
+        sandbox.trtexec(&format!("{flags}{reference}")).says(&["matches its reference"]);
+    }
+
+    sandbox.write(dump, find(2));
+    sandbox.fails(&format!("trtexec {flags}three.raw {QUICK}"), 1, &["is 1x1x2x7, and its reference 1x1x3x7"]);
+    sandbox.fails(&format!("trtexec {flags}filled.raw {QUICK}"), 1, &["is beyond `--atol`"]);
+    sandbox.fails(&format!("trtexec {flags}{dump} --dumpRawBindingsToFile {QUICK}"), 2, &["reads that file"]);
+    assert_eq!(sandbox.json(&format!("compare ssd.prototxt --input x.npy --against {dump}"))["match"], true);
+    sandbox.write("half.raw", vec![0; 14 * bound]);
+    sandbox.refuse("compare ssd.prototxt --input x.npy --against half.raw", 2, &["could be `found` as"]);
+}
+
+#[test]
+fn a_damaged_model_or_a_wrong_name_is_bad_usage() {
+    let sandbox = with_models();
+    sandbox.write("cut.onnx", &sandbox.read("relu.onnx")[..20]);
+    for flags in ["--onnx=cut.onnx", "--onnx=relu.onnx --shapes=nope:1x3", "--deploy=net.prototxt --output=nope"] {
+        sandbox.fails(&format!("trtexec {flags}"), 2, &[]).never_says("could not build");
+    }
 }
 
 #[test]
