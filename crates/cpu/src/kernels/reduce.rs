@@ -41,8 +41,10 @@ struct Site {
 enum Term<S: Simd> {
     Itself,
     ExpBelow(S::Vector),
-    Deviation(S::Vector),
-    SquaredDeviation(S::Vector),
+    /// From a mean in two parts: the first element, and the mean of the differences from it. A large offset then costs
+    /// no precision, and equal elements give exactly 0.
+    Deviation([S::Vector; 2]),
+    SquaredDeviation([S::Vector; 2]),
 }
 
 impl<S: Simd> Term<S> {
@@ -51,8 +53,11 @@ impl<S: Simd> Term<S> {
         match self {
             Self::Itself => x,
             Self::ExpBelow(peak) => math::exp_below(s, x, peak),
-            Self::Deviation(mean) => s.sub(x, mean),
-            Self::SquaredDeviation(mean) => s.mul(s.sub(x, mean), s.sub(x, mean)),
+            Self::Deviation([first, rest]) => s.sub(s.sub(x, first), rest),
+            Self::SquaredDeviation([first, rest]) => {
+                let deviation = s.sub(s.sub(x, first), rest);
+                s.mul(deviation, deviation)
+            }
         }
     }
 }
@@ -125,8 +130,14 @@ impl<S: Simd> Reduce<S> {
                     return s.store_strided(site.output, site.steps[0], result, site.lanes);
                 }
                 Work::Normalize { epsilon, centre, .. } => {
-                    let mean =
-                        if centre { s.div(self.fold(site, Binary::Add, Term::Itself), count) } else { s.splat(0.0) };
+                    let mut mean = [s.splat(0.0); 2];
+                    if centre && self.line.extent > 0 {
+                        mean[0] = match self.along_line {
+                            true => s.splat(*site.input),
+                            false => s.load_strided(site.input, site.steps[1], site.lanes),
+                        };
+                        mean[1] = s.div(self.fold(site, Binary::Add, Term::Deviation(mean)), count);
+                    }
                     let variance = s.div(self.fold(site, Binary::Add, Term::SquaredDeviation(mean)), count);
                     (Term::Deviation(mean), s.sqrt(s.add(variance, s.splat(epsilon))))
                 }

@@ -161,9 +161,11 @@ impl<S: Simd> Resize<S> {
     }
 }
 
+/// Equal neighbours keep their value, so that a flat area stays flat.
 #[inline(always)]
 fn mix<S: Simd>(s: S, a: S::Vector, b: S::Vector, fraction: f32) -> S::Vector {
-    s.mul_add(b, s.splat(fraction), s.mul(a, s.splat(1.0 - fraction)))
+    let mixed = s.mul_add(b, s.splat(fraction), s.mul(a, s.splat(1.0 - fraction)));
+    s.if_at_most(a, b, s.if_at_most(b, a, a, mixed), mixed)
 }
 
 impl<S: Simd> Kernel for Resize<S> {

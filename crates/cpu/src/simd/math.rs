@@ -83,16 +83,34 @@ pub(crate) fn gates<S: Simd, const N: usize>(s: S, numerators: [S::Vector; N], x
     results
 }
 
-/// The normal distribution is the sigmoid of an odd function. This minimax fit of it is good to 6e-8.
+/// `max(x, 0)`, less `|x|` times the normal distribution's tail beyond it. That tail is the bell curve times a minimax
+/// fit, whose error of 1.2e-7 is relative, so that tiny results are as right as large ones.
 #[inline(always)]
 pub(crate) fn gelus<S: Simd, const N: usize>(s: S, x: [S::Vector; N]) -> [S::Vector; N] {
-    const FIT: [f32; 7] =
-        [2.880_664_4e-9, -2.404_895_8e-7, 7.604_904_6e-6, -1.086_769e-4, -7.034_51e-5, 7.267_16e-2, 1.595_768_3];
-    let mut logits = x;
+    const FIT: [f32; 8] = [
+        0.036_036_205,
+        -0.158_713_22,
+        0.208_963_96,
+        -0.056_095_32,
+        0.129_843_13,
+        0.099_523_15,
+        0.120_816_88,
+        0.119_625_17,
+    ];
+    /// From here on the bell curve is 0.
+    const FAR: f32 = 14.0;
+    let (mut tails, mut exponents) = (x, x);
     for i in 0..N {
-        logits[i] = s.mul(x[i], polynomial(s, s.mul(x[i], x[i]), FIT));
+        let size = s.at_most(s.splat(FAR), s.at_least(neg(s, x[i]), x[i]));
+        let t = s.div(s.splat(1.0), polynomial(s, size, [0.3, 1.0]));
+        tails[i] = s.mul(s.mul(size, t), polynomial(s, t, FIT));
+        exponents[i] = s.mul(s.mul(size, size), s.splat(0.5));
     }
-    gates(s, x, logits)
+    let [mut results, powers] = decays(s, exponents, 88.0);
+    for i in 0..N {
+        results[i] = s.sub(s.at_least(s.splat(0.0), x[i]), s.mul(s.mul(tails[i], results[i]), powers[i]));
+    }
+    results
 }
 
 #[inline(always)]
@@ -211,6 +229,8 @@ mod tests {
             let (exact, vector) = (f64::from(x), s.splat(x));
             let sigmoid = 1.0 / (1.0 + (-exact).exp());
             let normal = libm::erfc(-exact / std::f64::consts::SQRT_2) / 2.0;
+            let (gelu, share) = (f64::from(s.lanes(unary(s, Unary::Gelu, vector))[0]), 1e-6 + 6e-8 * exact * exact);
+            assert!((gelu - exact * normal).abs() <= share * (exact * normal).abs() + 1e-36, "gelu({x}): {gelu:e}");
             for (name, found, expected, floor) in [
                 ("sigmoid", unary(s, Unary::Sigmoid, vector), sigmoid, 1e-38),
                 ("silu", unary(s, Unary::Silu, vector), exact * sigmoid, 1e-36),

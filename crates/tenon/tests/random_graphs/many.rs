@@ -12,6 +12,9 @@ use crate::{count, discrete, generator, integers};
 /// The other tests take the seeds below this.
 const FIRST_SEED: u64 = 1000;
 
+/// Always tried: lines of equal elements that are normalised, and a GELU whose results are all tiny.
+const HARD_SEEDS: [u64; 8] = [37955, 43918, 60717, 66978, 69924, 78939, 89458, 94674];
+
 fn case(seed: u64) -> (Case, Precision) {
     match seed % 10 {
         0 => (Case::quantised(format!("INT8 network {seed}"), integers::network(seed)), Precision::Int8),
@@ -21,7 +24,7 @@ fn case(seed: u64) -> (Case, Precision) {
     }
 }
 
-fn check_seeds(count: u64, check: impl Fn(usize, Case, Precision) + Sync) {
+fn check_seeds(count: u64, further: &[u64], check: impl Fn(usize, Case, Precision) + Sync) {
     let fails = |&seed: &u64| {
         let run = || {
             let (case, precision) = case(seed);
@@ -29,15 +32,19 @@ fn check_seeds(count: u64, check: impl Fn(usize, Case, Precision) + Sync) {
         };
         catch_unwind(AssertUnwindSafe(run)).is_err()
     };
-    let failed: Vec<_> = (FIRST_SEED..FIRST_SEED + count).into_par_iter().filter(fails).collect();
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    let seeds: Vec<u64> = match std::env::var("TENON_TEST_SEEDS") {
+        Ok(seeds) => seeds.split(',').map(|seed| seed.trim().parse().unwrap()).collect(),
+        Err(_) => (FIRST_SEED..FIRST_SEED + count).chain(further.iter().copied()).collect(),
+    };
+    let failed: Vec<_> = seeds.into_par_iter().filter(fails).collect();
+    assert!(failed.is_empty(), "these seeds failed, and TENON_TEST_SEEDS tries them again: {failed:?}");
 }
 
 /// Each graph takes one instruction set in turn.
 #[test]
 fn cpu_matches_the_reference_on_many_graphs() {
     let backends: Vec<_> = InstructionSet::available().into_iter().map(|set| tenon_cpu::backend(Some(set))).collect();
-    check_seeds(count(200), |turn, case, precision| {
+    check_seeds(count(200), &HARD_SEEDS, |turn, case, precision| {
         case.check_every_tactic(&*backends[turn % backends.len()], precision);
     });
 }
@@ -47,7 +54,7 @@ fn cpu_matches_the_reference_on_many_graphs() {
 fn gpu_matches_the_reference_on_many_graphs() {
     let Some(arch) = gpu("running many graphs on the GPU") else { return };
     let backend = tenon_cuda::backend(&arch, Default::default()).unwrap();
-    check_seeds(count(20), |turn, case, precision| {
+    check_seeds(count(20), &[], |turn, case, precision| {
         let precision = if precision == Precision::Fp32 && turn % 2 == 0 { Precision::Fp16 } else { precision };
         let one = |rounds: usize| turn / 2 % rounds..turn / 2 % rounds + 1;
         case.check_rounds(&*backend, precision, &case.plan(&*backend, precision), one);
