@@ -1,5 +1,9 @@
 //! Attention as one step. The keys and values are packed first. A task then takes a few queries of one head through
 //! both products and the softmax, so that their scores never leave its cache.
+//!
+//! A result is a weighted mean of values. What all the values of a column share is taken out first and added last, so
+//! that nearly equal ones are not rounded at every key. A normalisation after the step would magnify that error.
+//! With a mask that is not done, since a hidden value would then change the rounding of the results.
 
 use std::ops::Range;
 
@@ -52,6 +56,34 @@ impl<S: Simd> Attention<S> {
         self.key_count.next_multiple_of(S::LANES)
     }
 
+    /// Where the shared parts of one matrix of values start in the scratch. They follow the packed values.
+    fn shared_parts(&self, place: usize) -> usize {
+        self.values.end() + place * self.output.shape[1].next_multiple_of(S::LANES)
+    }
+
+    /// A column's shared part is the number in its range that is nearest to 0, so no value grows by losing it.
+    #[inline(always)]
+    unsafe fn take_out_shared_parts(&self, task: usize, memory: Memory) {
+        let (s, (place, copy, columns)) = (self.s, self.values.packed_by(task, memory));
+        for column in (0..columns.len()).step_by(S::LANES) {
+            // These finite starts keep an infinity from being taken from itself.
+            let (mut lowest, mut highest) = (s.splat(f32::MAX), s.splat(f32::MIN));
+            // SAFETY: the copy and the shared parts have whole vectors, and these are this task's alone.
+            unsafe {
+                for key in 0..self.key_count {
+                    let value = s.load(copy.at(key, column).start);
+                    (lowest, highest) = (s.at_most(lowest, value), s.at_least(highest, value));
+                }
+                let shared = s.at_most(highest, s.at_least(lowest, s.splat(0.0)));
+                for key in 0..self.key_count {
+                    let value = copy.at(key, column).start;
+                    s.store(value, s.sub(s.load(value), shared));
+                }
+                s.store(memory.shared.add(self.shared_parts(place) + columns.start + column), shared);
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn run_task(&self, head: usize, rows: &Range<usize>, memory: Memory) {
         let (s, scores) = (self.s, Matrix::with_pitch(memory.own, self.pitch()));
@@ -74,6 +106,17 @@ impl<S: Simd> Attention<S> {
             }
             let output = self.output.get(memory, head).at(rows.start, 0);
             self.values.multiply(memory, head, [scores, output], rows.len(), 0..self.values.panels());
+            if mask.is_some() {
+                return;
+            }
+            let shared = memory.shared.add(self.shared_parts(self.values.place(head)));
+            for row in 0..rows.len() {
+                for_each_vector!(S, 0..self.output.shape[1], |column, lanes| {
+                    let (result, stride) = (output.at(row, column).start, output.strides[1]);
+                    let whole = s.add(s.load_strided(result, stride, lanes), s.load(shared.add(column)));
+                    s.store_strided(result, stride, whole, lanes);
+                });
+            }
         }
     }
 }
@@ -86,12 +129,21 @@ impl<S: Simd> Kernel for Attention<S> {
     unsafe fn run_early(&self, task: usize, memory: Memory) {
         // Both are spread evenly over the tasks, so that a thread tends to pack the heads that it will use.
         let keys_before = |task: usize| task * self.keys.packing_tasks() / self.early_tasks();
-        let (packed, task) = match keys_before(task) {
-            before if before < keys_before(task + 1) => (&self.keys, before),
-            before => (&self.values, task - before),
-        };
+        let before = keys_before(task);
+        if before < keys_before(task + 1) {
+            // SAFETY: passed on from the caller.
+            return unsafe { self.keys.pack(before, memory) };
+        }
         // SAFETY: passed on from the caller.
-        unsafe { packed.pack(task, memory) }
+        unsafe {
+            self.values.pack(task - before, memory);
+            if self.mask.is_none() {
+                self.s.enter(
+                    #[inline(always)]
+                    || self.take_out_shared_parts(task - before, memory),
+                );
+            }
+        }
     }
 
     fn tasks(&self) -> usize {
@@ -108,6 +160,7 @@ impl<S: Simd> Kernel for Attention<S> {
 
     fn scratch(&self) -> Scratch {
         let rows = self.chunks[0].len();
-        Scratch { shared: self.values.end(), own: rows * self.pitch() + self.queries.spare_floats(rows) }
+        let shared = self.shared_parts(self.values.distinct().count());
+        Scratch { shared, own: rows * self.pitch() + self.queries.spare_floats(rows) }
     }
 }

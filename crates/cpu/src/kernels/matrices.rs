@@ -174,6 +174,10 @@ impl<S: Simd> Packed<S> {
         self.panels.len()
     }
 
+    pub fn distinct(&self) -> &Matrices {
+        &self.distinct
+    }
+
     /// Where the copies end in the scratch.
     pub fn end(&self) -> usize {
         self.position(self.distinct.count(), 0)
@@ -190,6 +194,27 @@ impl<S: Simd> Packed<S> {
         panel.start * S::LANES..self.distinct.shape[1].min(panel.end * S::LANES)
     }
 
+    /// The copy of one panel, and the columns that it holds.
+    #[inline(always)]
+    fn panel(&self, memory: Memory, place: usize, panel: &Range<usize>) -> (Matrix, Range<usize>) {
+        let start = memory.shared.wrapping_add(self.position(place, panel.start));
+        (Matrix::with_pitch(start, panel.len() * S::LANES), self.columns(panel))
+    }
+
+    /// Which distinct matrix is the `index`th of the whole batch.
+    #[inline(always)]
+    pub fn place(&self, index: usize) -> usize {
+        Axis::offsets(&self.places, index)[0] as usize
+    }
+
+    /// The place of the matrix that a packing task copies from, its copy, and the columns that it holds.
+    #[inline(always)]
+    pub fn packed_by(&self, task: usize, memory: Memory) -> (usize, Matrix, Range<usize>) {
+        let place = task / self.panels.len();
+        let (copy, columns) = self.panel(memory, place, &self.panels[task % self.panels.len()]);
+        (place, copy, columns)
+    }
+
     pub fn packing_tasks(&self) -> usize {
         self.distinct.count() * self.panels.len()
     }
@@ -197,9 +222,8 @@ impl<S: Simd> Packed<S> {
     /// # Safety
     /// The arena must hold the view, and the shared scratch must reach to `end`.
     pub unsafe fn pack(&self, task: usize, memory: Memory) {
-        let (s, place, panel) = (self.s, task / self.panels.len(), &self.panels[task % self.panels.len()]);
-        let (depth, columns, pitch) = (self.distinct.shape[0], self.columns(panel), panel.len() * S::LANES);
-        let to = Matrix::with_pitch(memory.shared.wrapping_add(self.position(place, panel.start)), pitch);
+        let (s, depth, (place, to, columns)) = (self.s, self.distinct.shape[0], self.packed_by(task, memory));
+        let pitch = to.strides[0] as usize;
         s.enter(
             #[inline(always)]
             // SAFETY: the panel lies inside the view and the scratch, and no other task writes it.
@@ -235,12 +259,11 @@ impl<S: Simd> Packed<S> {
             positions: &[[0; 2]; MAX_ROWS],
             bounds: [0; 2],
         };
-        let (place, tiles) = (Axis::offsets(&self.places, index)[0] as usize, rows.div_ceil(self.tile.pixels));
+        let (place, tiles) = (self.place(index), rows.div_ceil(self.tile.pixels));
         let (mut sums, zeros) = (MaybeUninit::<Sums>::uninit(), &[0.0; MAX_COLUMNS]);
         let (sums, stores_in_place) = (sums.as_mut_ptr().cast(), output.strides[1] == 1);
         for panel in &self.panels[panels] {
-            let (columns, pitch) = (self.columns(panel), panel.len() * S::LANES);
-            let packed = Matrix::with_pitch(memory.shared.wrapping_add(self.position(place, panel.start)), pitch);
+            let ((packed, columns), pitch) = (self.panel(memory, place, panel), panel.len() * S::LANES);
             for (position, part) in self.blocks.iter().enumerate() {
                 let offset = (part.start * size_of::<f32>()) as isize;
                 let segments = [Segment { offset, len: part.len(), shift: [0; 2] }];

@@ -6,7 +6,7 @@ use super::dot::{Dot, Widened};
 use super::pairs::{FP16_TERMS, Pairs};
 use super::{Byte, Simd};
 
-/// `--cfg wide_portable` gives the kernels the sizes of AVX-512, to test those on a CPU without it.
+/// `--cfg wide_portable` gives the kernels the sizes and fused sums of AVX-512, to test those on a CPU without it.
 const LANES: usize = if cfg!(wide_portable) { 16 } else { 4 };
 
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ impl Simd for Portable {
         fn sub(a, b) = a - b;
         fn mul(a, b) = a * b;
         fn div(a, b) = a / b;
-        fn mul_add(a, b, c) = a * b + c;
+        fn mul_add(a, b, c) = if cfg!(wide_portable) { a.mul_add(b, c) } else { a * b + c };
         fn at_least(bound, x) = if bound > x { bound } else { x };
         fn at_most(bound, x) = if bound < x { bound } else { x };
         fn if_at_most(a, b, then, otherwise) = if a <= b { then } else { otherwise };

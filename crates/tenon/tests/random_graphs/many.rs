@@ -12,8 +12,8 @@ use crate::{count, discrete, generator, integers};
 /// The other tests take the seeds below this.
 const FIRST_SEED: u64 = 1000;
 
-/// Always tried: lines of equal elements that are normalised, and a GELU whose results are all tiny.
-const HARD_SEEDS: [u64; 8] = [37955, 43918, 60717, 66978, 69924, 78939, 89458, 94674];
+/// Lines of equal or nearly equal elements that are normalised, and a GELU whose results are all tiny.
+const HARD_SEEDS: [u64; 9] = [37955, 43918, 60717, 66978, 69924, 78939, 89458, 90024, 94674];
 
 fn case(seed: u64) -> (Case, Precision) {
     match seed % 10 {
@@ -24,7 +24,7 @@ fn case(seed: u64) -> (Case, Precision) {
     }
 }
 
-fn check_seeds(count: u64, further: &[u64], check: impl Fn(usize, Case, Precision) + Sync) {
+fn check_seeds(count: u64, check: impl Fn(usize, Case, Precision) + Sync) {
     let fails = |&seed: &u64| {
         let run = || {
             let (case, precision) = case(seed);
@@ -34,7 +34,7 @@ fn check_seeds(count: u64, further: &[u64], check: impl Fn(usize, Case, Precisio
     };
     let seeds: Vec<u64> = match std::env::var("TENON_TEST_SEEDS") {
         Ok(seeds) => seeds.split(',').map(|seed| seed.trim().parse().unwrap()).collect(),
-        Err(_) => (FIRST_SEED..FIRST_SEED + count).chain(further.iter().copied()).collect(),
+        Err(_) => (FIRST_SEED..FIRST_SEED + count).collect(),
     };
     let failed: Vec<_> = seeds.into_par_iter().filter(fails).collect();
     assert!(failed.is_empty(), "these seeds failed, and TENON_TEST_SEEDS tries them again: {failed:?}");
@@ -44,9 +44,18 @@ fn check_seeds(count: u64, further: &[u64], check: impl Fn(usize, Case, Precisio
 #[test]
 fn cpu_matches_the_reference_on_many_graphs() {
     let backends: Vec<_> = InstructionSet::available().into_iter().map(|set| tenon_cpu::backend(Some(set))).collect();
-    check_seeds(count(200), &HARD_SEEDS, |turn, case, precision| {
+    check_seeds(count(200), |turn, case, precision| {
         case.check_every_tactic(&*backends[turn % backends.len()], precision);
     });
+}
+
+#[test]
+fn cpu_matches_the_reference_on_hard_graphs_with_every_instruction_set() {
+    for (case, precision) in HARD_SEEDS.map(case) {
+        for set in InstructionSet::available() {
+            case.check_every_tactic(&*tenon_cpu::backend(Some(set)), precision);
+        }
+    }
 }
 
 /// Compiling takes most of the time, so each graph takes one round of tactics. Half the float graphs run in FP16.
@@ -54,7 +63,7 @@ fn cpu_matches_the_reference_on_many_graphs() {
 fn gpu_matches_the_reference_on_many_graphs() {
     let Some(arch) = gpu("running many graphs on the GPU") else { return };
     let backend = tenon_cuda::backend(&arch, Default::default()).unwrap();
-    check_seeds(count(20), &[], |turn, case, precision| {
+    check_seeds(count(20), |turn, case, precision| {
         let precision = if precision == Precision::Fp32 && turn % 2 == 0 { Precision::Fp16 } else { precision };
         let one = |rounds: usize| turn / 2 % rounds..turn / 2 % rounds + 1;
         case.check_rounds(&*backend, precision, &case.plan(&*backend, precision), one);
