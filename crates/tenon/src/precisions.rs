@@ -49,7 +49,7 @@ impl Builder {
         let notices = [
             (
                 Precision::Fp16,
-                "without Arm's FP16 instructions, fp16 on the CPU rounds weights and activations to FP16 and sums in FP32; it is no faster than fp32",
+                "without Arm's FP16 instructions, fp16 on the CPU rounds weights and activations to FP16 and sums in FP32; it is slower than fp32",
             ),
             (
                 Precision::Bf16,

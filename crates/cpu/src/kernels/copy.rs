@@ -1,6 +1,9 @@
 //! Steps that move elements: changes of layout and type, and rounding to FP16.
 
+use std::slice;
+
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 use tenon_ir::DType;
 use tenon_runtime::{Plan, Step, View};
 
@@ -9,6 +12,8 @@ use super::typed::Array;
 use super::{Kernel, Memory};
 
 const ELEMENTS_PER_TASK: usize = 8192;
+/// Elements that are rounded together, which lets the conversion use vectors.
+const STAGED: usize = 256;
 
 pub(super) struct Copy {
     grid: Grid,
@@ -86,8 +91,27 @@ impl Kernel for RoundToHalf {
     }
 
     unsafe fn run(&self, task: usize, memory: Memory) {
-        let data = self.0.arrays[0].pointer(memory, 0);
-        // SAFETY: the view holds `f32`, and each element is read before it is written.
-        unsafe { convert(&self.0.grid.patch(task), data, data, |x| f16::from_f32(x).to_f32()) }
+        let (data, patch) = (self.0.arrays[0].pointer(memory, 0).cast::<f32>(), self.0.grid.patch(task));
+        let (mut staged, mut halves) = ([0.0; STAGED], [f16::ZERO; STAGED]);
+        for row in 0..patch.rows.extent {
+            for first in (0..patch.columns.extent).step_by(STAGED) {
+                let (count, step) = (STAGED.min(patch.columns.extent - first), patch.columns.strides[0]);
+                let mut round = |floats: &mut [f32]| {
+                    halves[..count].convert_from_f32_slice(floats);
+                    halves[..count].convert_to_f32_slice(floats);
+                };
+                // SAFETY: the view holds `f32`, and these elements of it are this task's alone.
+                unsafe {
+                    let start = data.offset(patch.offset(0, row, first));
+                    if step == 1 {
+                        round(slice::from_raw_parts_mut(start, count));
+                        continue;
+                    }
+                    (0..count).for_each(|i| staged[i] = *start.offset(i as isize * step));
+                    round(&mut staged[..count]);
+                    (0..count).for_each(|i| *start.offset(i as isize * step) = staged[i]);
+                }
+            }
+        }
     }
 }
