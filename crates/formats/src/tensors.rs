@@ -87,9 +87,25 @@ pub fn parse_array(bytes: Vec<u8>) -> io::Result<Tensor> {
     parse_npz(&bytes)?.into_iter().next().map(|(_, array)| array).ok_or_else(|| io::Error::other("it is empty"))
 }
 
+/// Numbers written out can have just the length of raw ones. The name alone proves nothing, since NumPy's `tofile`
+/// writes raw bytes under any.
+pub fn refuse_text(path: &Path, bytes: &[u8]) -> Result<()> {
+    let is_printed = |it: char| it.is_ascii_graphic() || it.is_ascii_whitespace();
+    if ["csv", "json", "tsv", "txt"].iter().any(|extension| file::has_extension(path, extension))
+        && !bytes.is_empty()
+        && encoding_rs::UTF_8.decode(bytes).0.chars().all(is_printed)
+    {
+        return Err(Error::input("raw.text", "this is text, and a tensor's numbers must be binary")
+            .file(path)
+            .help("load it with `numpy.loadtxt` or `json.load`, and save the array with `numpy.save`"));
+    }
+    Ok(())
+}
+
 /// Reads little-endian elements in row-major order, with no header.
 pub fn read_raw(path: &Path, ty: &TensorType) -> Result<Tensor> {
     let bytes = read_arrays(path)?;
+    refuse_text(path, &bytes)?;
     ty.check_limits()?;
     if bytes.len() != ty.bytes() {
         return Err(Error::input("raw.size", format!("has {} bytes, but {ty} takes {}", bytes.len(), ty.bytes()))

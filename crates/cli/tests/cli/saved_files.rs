@@ -54,6 +54,27 @@ fn every_kind_of_text_reads_the_same_from_any_editor() {
 }
 
 #[test]
+fn numbers_written_as_text_are_never_taken_for_raw_ones() {
+    let sandbox = with_models();
+    let commands = [
+        "run m.onnx --input ",
+        "compare m.onnx --input x.npy --against ",
+        "trtexec --onnx=m.onnx --duration=0 --warmUp=0 --loadInputs=x:",
+    ];
+    for command in commands {
+        // The first form has the size of the two floats.
+        for bytes in [b"0.5,0.2\n".to_vec()].into_iter().chain(saved_forms("0.5\n0.2\n")) {
+            sandbox.write("x.CSV", bytes);
+            let finished = sandbox.run(&format!("{command}x.CSV"));
+            let said = finished.stdout + &finished.stderr;
+            assert!(finished.status == Some(2) && said.contains("x.CSV: this is text"), "{command}: {said}");
+        }
+        sandbox.write("raw.txt", [10f32, 100.].map(f32::to_le_bytes).concat());
+        sandbox.succeed(&format!("{command}raw.txt"));
+    }
+}
+
+#[test]
 fn a_list_of_classes_may_come_from_a_spreadsheet_or_from_windows() {
     let sandbox = with_models();
     fs::create_dir_all(sandbox.path("data/cats")).unwrap();

@@ -50,6 +50,7 @@ pub struct Raw {
 impl Raw {
     pub fn plain(path: &Path) -> Result<Self> {
         let bytes = file::read(path).map_err(|error| error.help("check the file's path and permissions"))?;
+        tenon_formats::tensors::refuse_text(path, &bytes)?;
         Ok(Self { bytes: Tensor::from_bytes(DType::U8, &[bytes.len()], bytes)?, dtype: None })
     }
 

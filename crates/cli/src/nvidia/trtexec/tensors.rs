@@ -81,6 +81,7 @@ pub fn read_files(flag: &str, files: &[(String, String)], bindings: &[Binding]) 
 
 fn read_file(path: &Path, binding: &Binding) -> Result<Tensor> {
     let bytes = file::read(path)?;
+    tensors::refuse_text(path, &bytes)?;
     // A header can make up the size. A name proves nothing, since `tofile` writes raw bytes under any.
     let raw = binding.holding(bytes.len() / binding.dtype.size());
     if bytes.len() == raw.bytes() && !tensors::has_header(&bytes) {
