@@ -99,8 +99,9 @@ impl Gpu {
             return Ok(gpu);
         }
         // A failure is not kept, since a GPU that another process has filled or locked may be free later.
-        let gpu = Self::open()
-            .map_err(|e| e.help("give the model with --device cpu, or build for another machine with --gpu-arch"))?;
+        let gpu = Self::open().map_err(|e| {
+            e.help("give the model with --device cpu; only an untuned build can do without a GPU, with --gpu-arch")
+        })?;
         Ok(GPU.get_or_init(|| gpu))
     }
 
