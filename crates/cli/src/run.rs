@@ -12,9 +12,9 @@ use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::{Scalar, format_shape};
 use tenon_runtime::range;
 
-use crate::classes::{ClassOptions, Classes, tensor_type};
+use crate::classes::{ClassOptions, Classes};
 use crate::describe::{self, Report};
-use crate::inputs::{InputOptions, Inputs};
+use crate::inputs::{InputOptions, Inputs, tensor_type};
 use crate::open::{self, MissingWeights, Opened};
 use crate::options::EngineOptions;
 use crate::{console, destination};

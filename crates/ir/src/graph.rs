@@ -3,6 +3,7 @@
 //! A [`ValueId`] denotes the same tensor for a graph's whole life. Passes add values and stop computing others, but
 //! never renumber or redefine one, so an optimised graph can be checked against its original value by value.
 
+use std::collections::HashMap;
 use std::ops::{Index, Range};
 
 use serde::{Deserialize, Serialize};
@@ -160,12 +161,17 @@ impl Graph {
         self.outputs.iter().enumerate().filter(|(_, output)| output.role == OutputRole::Result)
     }
 
-    /// The axis of a result whose size depends on the data.
-    pub fn counted_axis(&self, result: &str) -> Option<usize> {
-        self.outputs.iter().find_map(|output| match output.role {
-            OutputRole::Count { axis } if output.name == result => Some(axis),
+    /// Every axis whose size depends on the data: its result's name, the axis, and the value that counts it.
+    pub fn counts(&self) -> impl DoubleEndedIterator<Item = (&str, usize, ValueId)> {
+        self.outputs.iter().filter_map(|output| match output.role {
+            OutputRole::Count { axis } => Some((output.name.as_str(), axis, output.value)),
             _ => None,
         })
+    }
+
+    /// The first such axis of each result that has one.
+    pub fn counted_axes(&self) -> HashMap<&str, usize> {
+        self.counts().rev().map(|(result, axis, _)| (result, axis)).collect()
     }
 
     pub fn shape(&self, id: ValueId) -> &[usize] {

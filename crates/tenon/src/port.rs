@@ -25,8 +25,9 @@ impl Port {
     }
 
     pub(crate) fn outputs(graph: &Graph) -> Vec<Self> {
+        let counted = graph.counted_axes();
         let port = |(_, output): (_, &Output)| Self {
-            counted_axis: graph.counted_axis(&output.name),
+            counted_axis: counted.get(output.name.as_str()).copied(),
             ..Self::new(&output.name, &graph[output.value].ty)
         };
         graph.results().map(port).collect()

@@ -8,8 +8,8 @@ use tenon::nvdla::{Estimate, Listing, Operation};
 use tenon_runtime::self_test::seeded_tensor;
 
 use super::{Bench, MAX_PROFILES, MIN_RUNS, STEPS_SHOWN, Sample, percentiles, repeat};
-use crate::classes::tensor_type;
 use crate::describe::{Report, milliseconds, two_digits};
+use crate::inputs::tensor_type;
 use crate::{html, loadable};
 
 const BASIS: &str = "a best case estimated from the descriptors, not tried on hardware";

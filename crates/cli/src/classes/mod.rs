@@ -12,6 +12,7 @@ use tenon_formats::pictures::{self, Channels, Frame};
 use tenon_ir::{Scalar, TensorType, format_shape};
 
 use crate::describe::{self, Report};
+use crate::inputs::tensor_type;
 use detections::DetectionOptions;
 
 const DEFAULT_TOP: u32 = 5;
@@ -51,10 +52,6 @@ pub struct ClassOptions {
 enum Side {
     First,
     Last,
-}
-
-pub fn tensor_type(port: &Port) -> TensorType {
-    TensorType::new(port.dtype, port.shape.clone())
 }
 
 /// The options, checked against the network's outputs.

@@ -9,9 +9,8 @@ use tenon_ir::count;
 
 use super::{Compare, Side, given_or_seeded};
 use crate::bundle::{Manifest, Returned};
-use crate::classes::tensor_type;
 use crate::describe::Report;
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, tensor_type};
 use crate::open::{MissingWeights, Opened};
 
 impl Compare {

@@ -13,11 +13,10 @@ use tenon::int8::Scales;
 use tenon::{Device, Engine, Error, Port, Precision, Result, Tensor};
 use tenon_runtime::self_test::seeded_tensor;
 
-use crate::classes::tensor_type;
 use crate::console;
 use crate::describe::Report;
 use crate::html::HtmlOptions;
-use crate::inputs::{InputOptions, Inputs, split_argument};
+use crate::inputs::{InputOptions, Inputs, split_argument, tensor_type};
 use crate::open::{self, MissingWeights, Opened};
 use crate::options::{EngineOptions, one_of};
 

@@ -8,7 +8,7 @@ use tenon_formats::pictures::{Channels, pixel_classes};
 use tenon_reference::Distance;
 
 use crate::classes::detections::{DEFAULT_THRESHOLD, has_rows, read_rows};
-use crate::classes::tensor_type;
+use crate::inputs::tensor_type;
 
 const MIN_OVERLAP: f32 = 0.5;
 

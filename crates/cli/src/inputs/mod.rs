@@ -241,7 +241,7 @@ impl Sources {
     }
 
     fn tensor(&self, source: &Source, port: &Port) -> Result<Tensor> {
-        let ty = TensorType::new(port.dtype, port.shape.clone());
+        let ty = tensor_type(port);
         match &source.data {
             Data::Picture(_) => {
                 warn_of_lost_levels(&self.preprocess, port);
@@ -253,10 +253,15 @@ impl Sources {
     }
 }
 
+pub fn tensor_type(port: &Port) -> TensorType {
+    TensorType::new(port.dtype, port.shape.clone())
+}
+
 /// A float model's `--scale 1/255` leaves an input of integers nearly black.
 fn warn_of_lost_levels(preprocess: &Preprocess, Port { name, dtype, .. }: &Port) {
-    let kept = preprocess.levels_kept(*dtype);
-    if !dtype.is_float() && kept < FEWEST_LEVELS {
+    if !dtype.is_float()
+        && let kept @ ..FEWEST_LEVELS = preprocess.levels_kept(*dtype)
+    {
         console::warning(&format!(
             "the input `{name}` takes {dtype}, in which only {kept} of a picture's 256 levels remain; check `--mean` and `--scale`"
         ));

@@ -9,7 +9,7 @@ use tenon_formats::pictures::{self, Preprocess};
 use tenon_formats::tensors::{self, FileKind};
 use tenon_ir::{TensorType, format_shape};
 
-use super::{Data, PictureOptions, Source, Sources, arrays, position, warn_of_lost_levels, with_type_of};
+use super::{Data, PictureOptions, Source, Sources, arrays, position, tensor_type, warn_of_lost_levels, with_type_of};
 use crate::classes::detections::has_rows;
 use crate::console;
 
@@ -28,6 +28,7 @@ pub struct Samples {
     /// Never empty. In the order of their names.
     pub files: Vec<PathBuf>,
     preprocess: Preprocess,
+    /// A picture can only feed a network of one input, so one check serves all.
     has_checked_levels: Cell<bool>,
 }
 
@@ -125,7 +126,7 @@ fn split(array: &Tensor, port: &Port) -> Result<Vec<Tensor>> {
         _ if shape == port.shape => Ok(vec![array.clone()]),
         Some((1, item)) if shape == item => Ok(vec![array.reshaped(&port.shape)?]),
         Some((_, item)) if shape.get(1..) == Some(item) && !bytes.is_empty() => {
-            let size = TensorType::new(port.dtype, port.shape.clone()).bytes();
+            let size = port.bytes();
             let batch = |start: usize| {
                 bytes[start..].iter().chain(bytes.iter().cycle()).take(size).copied().collect::<Vec<_>>()
             };
@@ -180,7 +181,7 @@ impl Samples {
                     error.help("save each sample as an .npz file, with its arrays named after the inputs")
                 })?;
                 let port = &ports[index];
-                let ty = TensorType::new(port.dtype, port.shape.clone());
+                let ty = tensor_type(port);
                 given[index] = match data {
                     Data::Tensor(array) => {
                         if batched == Some(index) {
@@ -222,8 +223,9 @@ impl Samples {
         mut visit: impl FnMut(&Path, &[Tensor], usize) -> Result<()>,
     ) -> Result<usize> {
         let (bar, mut count) = (console::progress_bar(stage, self.files.len() as u64), 0);
+        let batched = batched_input(inputs, outputs);
         for path in &self.files {
-            for Batch { tensors, items } in self.read(path, inputs, batched_input(inputs, outputs))? {
+            for Batch { tensors, items } in self.read(path, inputs, batched)? {
                 visit(path, &tensors, items).map_err(|error| error.file(path))?;
                 count += items;
             }

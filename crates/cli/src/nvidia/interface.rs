@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 use tenon::dla::Hardware;
-use tenon::{Builder, EngineInfo, Error, Network, Port, Result, ShapeSet, Tensor, TensorType};
+use tenon::{Builder, EngineInfo, Error, Network, Port, Result, ShapeSet, Tensor};
 use tenon_ir::{Scalar, format_shape};
 use tenon_runtime::self_test::seeded_tensor;
 
 use super::binding::{Binding, Format};
 use super::log::Log;
+use crate::inputs::tensor_type;
 
 const SUBJECT: &str = "trtexec";
 
@@ -90,7 +91,7 @@ impl Bindings {
     /// Real numbers are from -1 to 1, as trtexec's. Wider integers are 0 or 1, so that they are valid as indices.
     pub fn random_inputs(&self) -> Vec<Tensor> {
         let random = |(seed, Binding { port, .. }): (u64, &Binding)| {
-            let seeded = seeded_tensor(&TensorType::new(port.dtype, port.shape.clone()), seed);
+            let seeded = seeded_tensor(&tensor_type(port), seed);
             match port.dtype.is_float() {
                 true => Tensor::from_fn(seeded.ty().clone(), |at| Scalar::Float(2.0 * seeded.get(at).float() - 1.0)),
                 false => seeded,

@@ -126,6 +126,12 @@ pub fn failed_build(cause: Error) -> Error {
     Error::all([verdict, cause]).expect_err("there are two errors")
 }
 
+/// A flag that does not suit the model stays an error of usage. Any other fault of a model is a failed build.
+pub fn failed_load(cause: Error) -> Error {
+    const BAD_FLAGS: [&str; 3] = ["input.name", "input.shape", "output.name"];
+    if cause.diagnostics().iter().all(|it| BAD_FLAGS.contains(&it.code)) { cause } else { failed_build(cause) }
+}
+
 /// Six significant digits, as C++ prints them, but never with an exponent.
 pub fn figure(value: f64) -> String {
     tenon_report::words::significant(value, 6)

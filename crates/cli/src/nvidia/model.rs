@@ -6,12 +6,9 @@ use tenon::{Error, LoadOptions, Network, Result};
 use tenon_formats::DeclaredTensor;
 use tenon_ir::format_shape;
 
-use super::log::{Log, failed_build};
+use super::log::{Log, failed_load};
 use super::shapes::Profile;
 use crate::open;
-
-/// The codes of a flag that does not suit the model.
-const BAD_FLAGS: [&str; 3] = ["input.name", "input.shape", "output.name"];
 
 #[derive(Default)]
 pub struct Model {
@@ -69,8 +66,7 @@ impl Model {
             turned.iter().try_for_each(|name| network.take_channels_first(name))?;
             Ok(network)
         };
-        let is_usage = |error: &Error| error.diagnostics().iter().all(|it| BAD_FLAGS.contains(&it.code));
-        load().map_err(|error| if is_usage(&error) { error } else { failed_build(error) })
+        load().map_err(failed_load)
     }
 
     fn load_batches(&self, options: LoadOptions, log: &Log) -> Result<Network> {

@@ -6,9 +6,8 @@ use serde_json::json;
 use tenon::{Error, Result};
 
 use super::{Run, missing};
-use crate::classes::tensor_type;
 use crate::describe::{self, Report};
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, tensor_type};
 use crate::loadable;
 
 impl Run {

@@ -187,7 +187,7 @@ impl Recording {
     /// The tensors as values of `graph`, and what the user should know of those that are not.
     pub fn bind(&self, graph: &Graph) -> Result<(Values, Vec<String>)> {
         let (names, mut values, mut notices) = (names(graph), Values::new(), self.notices.clone());
-        let (mut unknown, mut misfits) = (Vec::new(), Vec::new());
+        let (mut unknown, mut misfits, counted) = (Vec::new(), Vec::new(), graph.counted_axes());
         for entry in &self.entries {
             let about = |error| entry.blame(error);
             let Some((name, id)) = find(graph, &names, entry.name.as_deref()).map_err(about)? else {
@@ -195,7 +195,7 @@ impl Recording {
                 continue;
             };
             let is_port = graph.inputs.contains(id) || graph.results().any(|(_, output)| output.value == *id);
-            match self.fit(name, &graph[*id].ty, graph.counted_axis(name), &entry.data) {
+            match self.fit(name, &graph[*id].ty, counted.get(name.as_str()).copied(), &entry.data) {
                 Ok(tensor) => _ = values.insert(*id, tensor),
                 Err(error) if is_port || matches!(entry.data, Data::Raw(_)) => return Err(about(error)),
                 Err(_) => misfits.push(name.clone()),
@@ -253,11 +253,7 @@ impl Recording {
             })?;
             tensor = Tensor::new(tensor.shape(), tensor.to_f32().iter().map(|byte| byte * scale).collect())?;
         }
-        let mut shape = ty.shape.clone();
-        if let Some(axis) = counted {
-            shape[axis] = 1;
-            shape[axis] = tensor.ty().elements() / shape.iter().product::<usize>().max(1);
-        }
+        let shape = counted.and_then(|axis| ty.shortened(axis, tensor.ty().elements())).unwrap_or(ty.clone()).shape;
         // TensorRT drops the batch and adds axes of 1, and a flat list has no shape to disagree with.
         let long = |shape: &[usize]| Vec::from_iter(shape.iter().copied().filter(|&extent| extent != 1));
         let is_flat = tensor.shape() == [shape.iter().product::<usize>()];

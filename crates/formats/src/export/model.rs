@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
-use tenon_ir::{DType, Error, Graph, Output, OutputRole, Result, Tensor, TensorType, ValueId};
+use tenon_ir::{DType, Error, Graph, Output, Result, Tensor, TensorType};
 
 use super::writer::{Wire, Writer};
 use super::{names, proto};
@@ -68,7 +68,7 @@ fn ports(w: &Writer) -> Result<HashMap<Wire, String>> {
     for (_, Output { name, value, .. }) in graph.results() {
         w.begin(name);
         let mut wire = Wire::from(*value);
-        for (axis, count) in counts(graph, name) {
+        for (_, axis, count) in graph.counts().filter(|(result, ..)| result == name) {
             w.require(10, "an output whose size depends on the data").map_err(|error| error.layer(name))?;
             let end = w.reshape(w.cast(count.into(), w.dtype(count), DType::I64)?, &[1]);
             wire = w.plain("Slice", &[wire, w.list("starts", &[0]), end, w.list("axes", &[axis])]);
@@ -91,14 +91,6 @@ fn ports(w: &Writer) -> Result<HashMap<Wire, String>> {
     Ok(ports)
 }
 
-/// The axes of a result whose size depends on the data, each with the value that counts it.
-fn counts<'a>(graph: &'a Graph, name: &'a str) -> impl Iterator<Item = (usize, ValueId)> + 'a {
-    graph.outputs.iter().filter_map(move |output| match output.role {
-        OutputRole::Count { axis } if output.name == name => Some((axis, output.value)),
-        _ => None,
-    })
-}
-
 fn describe(name: &str, ty: &TensorType) -> Result<proto::ValueInfo> {
     proto::ValueInfo::fixed(name.into(), ty)
 }
@@ -106,7 +98,7 @@ fn describe(name: &str, ty: &TensorType) -> Result<proto::ValueInfo> {
 fn describe_output(graph: &Graph, output: &Output) -> Result<proto::ValueInfo> {
     let ty = &graph[output.value].ty;
     let mut dims: Vec<_> = ty.shape.iter().map(|&extent| proto::Dimension::fixed(extent)).collect();
-    for (axis, count) in counts(graph, &output.name) {
+    for (_, axis, count) in graph.counts().filter(|(result, ..)| *result == output.name) {
         dims[axis] = proto::Dimension { value: None, symbol: Some(format!("count_{}", count.0)) };
     }
     proto::ValueInfo::new(output.name.clone(), ty.dtype, dims)
