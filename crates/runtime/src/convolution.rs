@@ -115,6 +115,8 @@ pub struct WeightsKey {
     taps: Vec<(usize, usize, isize)>,
     precision: Precision,
     zero: i32,
+    /// Their bits. They follow the input's scale, so tied weights need not share them.
+    multipliers: Vec<u32>,
 }
 
 impl Convolution {
@@ -187,6 +189,7 @@ impl Convolution {
             taps: taps.collect(),
             precision: self.precision,
             zero: self.zero,
+            multipliers: self.multipliers.iter().flatten().map(|multiplier| multiplier.to_bits()).collect(),
         }
     }
 

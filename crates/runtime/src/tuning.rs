@@ -24,7 +24,7 @@ const PAIRS_TIME: Duration = Duration::from_millis(200);
 /// Fewer could not tell a loss from noise.
 const MIN_PAIRS: u32 = 8;
 
-/// Steps of one plan that differ only in their weights and places, and that have a choice of tactics.
+/// Steps of one plan that differ only in their weights and places, and that have the same choice of tactics.
 struct Problem {
     key: Key,
     tactics: Vec<Tactic>,
@@ -33,15 +33,19 @@ struct Problem {
 
 impl Problem {
     fn all(backend: &dyn Backend, steps: &[Step]) -> Result<Vec<Self>> {
-        let mut alike = BTreeMap::<_, Vec<_>>::new();
-        steps.iter().enumerate().for_each(|(index, step)| alike.entry(describe(step)).or_default().push(index));
-        let mut problems = Vec::new();
-        for (problem, positions) in alike {
-            let step = &steps[positions[0]];
+        let mut alike = BTreeMap::new();
+        for (index, step) in steps.iter().enumerate() {
+            // Which tactics are exact can depend on the weights and on the input's range.
             let tactics = backend.tactics(step)?;
+            let names = Vec::from_iter(tactics.iter().map(|tactic| tactic.name.clone()));
+            alike.entry((describe(step), names)).or_insert((tactics, Vec::new())).1.push(index);
+        }
+        let mut problems = Vec::new();
+        for ((problem, names), (tactics, positions)) in alike {
+            let step = &steps[positions[0]];
             if tactics.len() > 1 {
                 // As sets, and with no release: a time holds for as long as the kernels do, however they are ranked.
-                let names = BTreeSet::from_iter(tactics.iter().map(|tactic| &tactic.name));
+                let names = BTreeSet::from_iter(names);
                 let kernels = hash(&json((names, BTreeSet::from_iter(backend.code_hashes(step)?))));
                 problems.push(Self {
                     key: Key { device: backend.target(), problem, kernels },
