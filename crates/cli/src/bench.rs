@@ -9,12 +9,11 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use serde_json::json;
 use tenon::{Context, Device, Engine, Port, Result, ShapeSet, StepInfo, Tensor};
-use tenon_ir::TensorType;
 use tenon_runtime::self_test::seeded_tensor;
 
 use crate::describe::{self, Report, milliseconds};
 use crate::html::{self, HtmlOptions};
-use crate::inputs::InputOptions;
+use crate::inputs::{InputOptions, tensor_type};
 use crate::open::{self, MissingWeights, Opened};
 use crate::options::EngineOptions;
 use crate::{console, placement};
@@ -114,7 +113,8 @@ impl Bench {
         let engine = opened.into_engine(self.options.builder()?.placeholder_scales(true))?;
         // Zeros would draw less power than real data, and so run at a higher clock.
         let fill = |(seed, (port, given)): (u64, (Port, Option<Tensor>))| {
-            (port.name, given.unwrap_or_else(|| seeded_tensor(&TensorType::new(port.dtype, port.shape), seed)))
+            let tensor = given.unwrap_or_else(|| seeded_tensor(&tensor_type(&port), seed));
+            (port.name, tensor)
         };
         let inputs: Vec<_> = (1..).zip(inputs.tensors).map(fill).collect();
 

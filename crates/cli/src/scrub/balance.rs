@@ -8,11 +8,10 @@ use std::path::Path;
 
 use tenon::{Builder, LoadOptions, Network, Result, Tensor};
 use tenon_formats::scrub::{Draw, WeightedLayer};
-use tenon_ir::TensorType;
 use tenon_runtime::self_test::seeded_tensor;
 
 use super::trained::Trained;
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, tensor_type};
 
 /// A layer is left alone if the size of its output is within this factor of the trained one's.
 const AIM: f64 = 1.5;
@@ -54,7 +53,7 @@ impl<'a> Probe<'a> {
         let cuts = outputs.iter().chain(inner.map(|layer| &layer.cut));
         let options = cuts.fold(model.options.clone(), |options, name| options.output(name));
         let seeded = |((port, given), seed): ((tenon::Port, Option<Tensor>), u64)| {
-            given.unwrap_or_else(|| seeded_tensor(&TensorType::new(port.dtype, port.shape), seed))
+            given.unwrap_or_else(|| seeded_tensor(&tensor_type(&port), seed))
         };
         let inputs = inputs.tensors.into_iter().zip(0..).map(seeded).collect();
         let probe = Self { model, layers, options, inputs, outputs, trained: Measured::default() };
