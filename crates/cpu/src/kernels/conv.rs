@@ -3,6 +3,7 @@
 //! A task is a chunk of pixels and some panels of output channels. It takes a panel's weights a block at a time, so
 //! that the block stays in cache while every tile of the chunk uses it.
 
+pub(super) mod checked;
 pub(super) mod stacked;
 pub(super) mod strips;
 mod table;
@@ -270,8 +271,15 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         std::array::from_fn(|i| (ends[i].cast::<u8>().wrapping_add(pitches[i]), count * pitches[i]))
     }
 
+    /// `begin` is given a panel, its starting row and a row of sums for each pixel. It says whether it has filled those.
     #[inline(always)]
-    unsafe fn run_task(&self, chunk: &Chunk, panels: &[Panel], memory: Memory) {
+    unsafe fn run_task(
+        &self,
+        chunk: &Chunk,
+        panels: &[Panel],
+        memory: Memory,
+        begin: impl Fn(&Panel, *const f32, *mut f32) -> bool,
+    ) {
         let (phase, count) = (&self.phases[chunk.phase], chunk.pixels.len());
         let (mut table, mut located_group, tiles) =
             (PixelTable::empty(), panels[0].group, count.div_ceil(self.tile.pixels));
@@ -292,6 +300,7 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
             let scales =
                 [0, self.vectors].map(|row| memory.weights.wrapping_add((row + panel.vectors_before) * S::LANES));
             let ending = if D::ON_BYTES { Ending::Integers(&self.exit, scales) } else { Ending::Floats(self.finish) };
+            let has_begun = begin(panel, start, partial.as_mut_ptr().cast());
             for (index, layout) in phase.blocks.iter().enumerate() {
                 let floats = layout.rows * panel.vectors * S::LANES;
                 let next_block = (weights.wrapping_add(floats).cast(), floats * size_of::<f32>());
@@ -305,7 +314,7 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
                     weights,
                     weight_rows: layout.rows,
                     vectors: panel.vectors,
-                    bias: (index == 0).then_some(start),
+                    bias: (index == 0 && !has_begun).then_some(start),
                     partial: partial.as_mut_ptr().cast(),
                     finish: (index + 1 == phase.blocks.len()).then_some(ending),
                     first_channel: panel.group * self.conv.width + panel.channels.start,
@@ -396,7 +405,7 @@ impl<S: Simd, D: Dot<Simd = S>> Kernel for Direct<D> {
         self.dot.simd().enter(
             #[inline(always)]
             // SAFETY: passed on from the caller.
-            || unsafe { self.run_task(chunk, panels, memory) },
+            || unsafe { self.run_task(chunk, panels, memory, |_, _, _| false) },
         );
     }
 

@@ -159,6 +159,7 @@ pub(crate) enum Products {
 #[derive(Clone, Copy)]
 pub(crate) enum Choice {
     Tiled(Products, TileShape),
+    Checked(TileShape),
     Strips(TileShape),
     Stacked(Stack),
     Winograd(winograd::Tactic),
@@ -199,7 +200,12 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
         families.into_iter().filter(|(applies, ..)| *applies).flat_map(|(_, products, sums)| tiles(products, sums));
     let quads = window::quads::requirements(s, step, conv).map(|_| Choice::Quads);
     let depthwise = (conv.is_depthwise() && conv.sums_exactly_in_floats()).then_some(Choice::Special);
-    let [faster, slower] = winograd::tactics::<S>(step, conv).map(|tactics| tactics.into_iter().map(Choice::Winograd));
+    let [mut faster, mut slower] = winograd::tactics::<S>(step, conv);
+    // An instruction for four products of bytes saves as much, with no transform.
+    if on_bytes && s.native().is_some() {
+        slower.splice(..0, faster.drain(..));
+    }
+    let [faster, slower] = [faster, slower].map(|tactics| tactics.into_iter().map(Choice::Winograd));
     let rows = window::rows::suits(step, conv).then_some(Choice::Rows);
     let tile = TileShape::ranked(conv.width.div_ceil(S::LANES), S::ACCUMULATORS)[0];
     let strips = |wins| (conv::strips::wins::<S>(step, conv, tile) == Some(wins)).then_some(Choice::Strips(tile));
@@ -207,6 +213,10 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
     let stacked = |wins| stack.filter(|stack| stack.wins == wins).map(Choice::Stacked);
     let special = quads.into_iter().chain(rows).chain(depthwise);
     let leading = special.chain(paired(Rank::First)).chain(faster).chain(paired(Rank::AfterWinograd));
+    let checked_wins = s.native().is_none() && conv::checked::wins(conv);
+    let checked =
+        |wins| conv::checked::tiles::<S>(conv).filter(move |_| !is_small && checked_wins == wins).map(Choice::Checked);
+    let tiled = checked(true).chain(tiled).chain(checked(false));
     let direct = stacked(true).into_iter().chain(strips(true)).chain(tiled).chain(strips(false)).chain(stacked(false));
     leading.chain(direct).chain(paired(Rank::Last)).chain(slower).collect()
 }
@@ -235,6 +245,7 @@ impl Choice {
                 };
                 format!("{}.{family}.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES)
             }
+            Self::Checked(tile) => format!("{}.int8.checked.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES),
             Self::Strips(tile) => format!("{}.strips.{}x{}", step.kind(), tile.pixels, tile.vectors * S::LANES),
             Self::Stacked(stack) => format!("{}.stacked.{}", step.kind(), stack.pixels),
             Self::Winograd(tactic) => format!("{}.{}", step.kind(), tactic.name()),
@@ -276,6 +287,9 @@ impl Prepared {
             },
             (Work::Conv(conv), Choice::Winograd(tactic)) => {
                 Box::new(winograd::Winograd::new(s, plan, step, conv, tactic))
+            }
+            (Work::Conv(conv), Choice::Checked(tile)) => {
+                Box::new(conv::checked::Checked::new(s, plan, step, conv, tile))
             }
             (Work::Conv(conv), Choice::Strips(tile)) => Box::new(conv::strips::Strips::new(s, plan, step, conv, tile)),
             (Work::Conv(_), Choice::Stacked(stack)) => Box::new(stack.kernel(s, plan, step)),

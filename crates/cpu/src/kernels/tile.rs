@@ -71,6 +71,14 @@ pub(super) struct Pixels<'a> {
     pub bounds: [u32; 2],
 }
 
+impl Pixels<'_> {
+    /// Whether a segment lies in the picture for a pixel at an edge, and not in the padding.
+    #[inline(always)]
+    pub fn is_inside(&self, pixel: usize, segment: &Segment) -> bool {
+        (0..2).all(|axis| (self.positions[pixel][axis].wrapping_add(segment.shift[axis]) as u32) < self.bounds[axis])
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Ending<'a> {
     Floats(Finish),

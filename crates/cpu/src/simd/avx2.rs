@@ -20,6 +20,7 @@ impl Simd for Avx2 {
 
     type Native = Vnni;
     const HAS_SMALL_DOT: bool = true;
+    const HAS_WORDS: bool = true;
 
     fn native(self) -> Option<Vnni> {
         is_x86_feature_detected!("avxvnni").then_some(Vnni(self))
@@ -66,6 +67,12 @@ impl Simd for Avx2 {
         fn low_half(x) = vector(_mm256_slli_epi32::<16>(bits(x)));
         fn high_half(x) = vector(_mm256_and_si256(bits(x), _mm256_set1_epi32(!0xffff)));
         fn add_integers(a, b) = vector(_mm256_add_epi32(bits(a), bits(b)));
+        fn sub_integers(a, b) = vector(_mm256_sub_epi32(bits(a), bits(b)));
+        fn mul_integers(a, b) = vector(_mm256_mullo_epi32(bits(a), bits(b)));
+        fn add_words(a, b) = vector(_mm256_add_epi16(bits(a), bits(b)));
+        fn sub_words(a, b) = vector(_mm256_sub_epi16(bits(a), bits(b)));
+        fn shift_words<const BITS>(x) = vector(_mm256_slli_epi16::<BITS>(bits(x)));
+        fn dot_words(x, w, sums) = vector(_mm256_add_epi32(bits(sums), _mm256_madd_epi16(bits(x), bits(w))));
         fn integers_to_floats(x) = _mm256_cvtepi32_ps(bits(x));
         fn round_to_integers(x) = vector(_mm256_cvtps_epi32(x));
         fn raise(x, bound) = _mm256_max_ps(x, bound);
@@ -84,6 +91,28 @@ impl Simd for Avx2 {
     fn splat(self, x: f32) -> __m256 {
         // SAFETY: holding `self` means that the CPU has the instruction.
         unsafe { _mm256_set1_ps(x) }
+    }
+
+    #[inline(always)]
+    fn may_saturate(self, x: __m256) -> u32 {
+        // SAFETY: holding `self` means that the CPU has the instructions.
+        unsafe {
+            let carries =
+                _mm256_and_si256(_mm256_maddubs_epi16(bits(x), _mm256_set1_epi8(1)), _mm256_set1_epi16(0x100));
+            _mm256_movemask_ps(vector(_mm256_cmpgt_epi32(carries, _mm256_setzero_si256()))) as u32
+        }
+    }
+
+    #[inline(always)]
+    fn shift_integers_down(self, x: __m256, count: u32) -> __m256 {
+        // SAFETY: holding `self` means that the CPU has the instructions.
+        unsafe { vector(_mm256_sra_epi32(bits(x), _mm_cvtsi32_si128(count as i32))) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_words(self, from: *const u8) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { vector(_mm256_cvtepu8_epi16(_mm_loadu_si128(from.cast()))) }
     }
 
     #[inline(always)]

@@ -72,6 +72,7 @@ impl Simd for Avx512 {
         fn low_half(x) = vector(_mm512_slli_epi32::<16>(bits(x)));
         fn high_half(x) = vector(_mm512_and_si512(bits(x), _mm512_set1_epi32(!0xffff)));
         fn add_integers(a, b) = vector(_mm512_add_epi32(bits(a), bits(b)));
+        fn sub_integers(a, b) = vector(_mm512_sub_epi32(bits(a), bits(b)));
         fn integers_to_floats(x) = _mm512_cvtepi32_ps(bits(x));
         fn round_to_integers(x) = vector(_mm512_cvtps_epi32(x));
         fn raise(x, bound) = _mm512_max_ps(x, bound);
@@ -83,6 +84,14 @@ impl Simd for Avx512 {
     fn splat(self, x: f32) -> __m512 {
         // SAFETY: holding `self` means that the CPU has the instruction.
         unsafe { _mm512_set1_ps(x) }
+    }
+
+    #[inline(always)]
+    fn may_saturate(self, x: __m512) -> u32 {
+        // SAFETY: holding `self` means that the CPU has the instructions.
+        unsafe {
+            _mm512_test_epi32_mask(_mm512_maddubs_epi16(bits(x), _mm512_set1_epi8(1)), _mm512_set1_epi16(0x100)).into()
+        }
     }
 
     #[inline(always)]

@@ -1,5 +1,5 @@
 //! The ways to add products to a vector of sums. Each takes four bytes from each lane of its operands: one float, two
-//! 16-bit floats, or four 8-bit integers. So one tile serves them all.
+//! 16-bit numbers, or four 8-bit integers. So one tile serves them all.
 
 use super::Simd;
 
@@ -47,7 +47,7 @@ macro_rules! dots {
             type Simd = S;
             const NAME: &'static str = $label;
             const ON_BYTES: bool = $on_bytes;
-            const FINISHES_IN_REGISTERS: bool = false;
+            const FINISHES_IN_REGISTERS: bool = $on_bytes && S::HAS_SMALL_DOT;
             // The rest hold constants and partial products.
             const ACCUMULATORS: usize = S::ACCUMULATORS * $sixths / 6;
 
@@ -69,4 +69,6 @@ dots! {
     /// Adds pairs of products in 16 bits, which cannot saturate while the inputs stay below 128.
     Small: dot_small, "int8.pairs", true, 5;
     Widened: dot_widened, "int8.widened", true, 4;
+    /// Of 16-bit integers, for Winograd's points alone.
+    Words: dot_words, "int8.words", false, 6;
 }

@@ -26,6 +26,22 @@ pub(crate) type Byte = u8;
 #[cfg(not(target_arch = "x86_64"))]
 pub(crate) type Byte = i8;
 
+/// Defines methods of [`Simd`] lane by lane, for instruction sets that have none of their own.
+macro_rules! lane_defaults {
+    ($(fn $name:ident$(<const $constant:ident>)?($($argument:ident: $lane:ty),*) = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name$(<const $constant: i32>)?(self, $($argument: Self::Vector),*) -> Self::Vector {
+            $(let $argument = self.lanes($argument);)*
+            let mut lanes = [0.0; MAX_LANES];
+            for (index, lane) in lanes[..Self::LANES].iter_mut().enumerate() {
+                $(let $argument: $lane = bytemuck::cast($argument[index]);)*
+                *lane = bytemuck::cast($body);
+            }
+            self.vector(lanes)
+        }
+    )*};
+}
+
 /// A value of such a type proves that the CPU has the instructions, so only the methods with pointers are unsafe.
 /// Those need the elements that they name to be readable or writable; none needs alignment.
 pub(crate) trait Simd: Copy + Send + Sync + 'static {
@@ -38,6 +54,9 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     type Native: dot::Dot<Simd = Self>;
     /// Whether `dot_small` is faster than `dot_widened`.
     const HAS_SMALL_DOT: bool = false;
+
+    /// Whether the methods on 16-bit integers are worth using.
+    const HAS_WORDS: bool = false;
 
     fn native(self) -> Option<Self::Native>;
 
@@ -76,6 +95,11 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn dot_small(self, x: Self::Vector, w: Self::Vector, sums: Self::Vector) -> Self::Vector {
         self.dot_widened(x, w, sums)
     }
+    /// A bit for each lane of `x` on which `dot_small` may differ from `dot_widened`.
+    #[inline(always)]
+    fn may_saturate(self, _x: Self::Vector) -> u32 {
+        0
+    }
     /// Moves each lane of `high` up by a byte, and puts the [`Byte`] that `low` holds below it.
     fn push_byte(self, high: Self::Vector, low: Self::Vector) -> Self::Vector;
     /// The BF16 number in the low half of each lane.
@@ -91,6 +115,48 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn splat_integer(self, x: i32) -> Self::Vector {
         self.splat(f32::from_bits(x as u32))
+    }
+
+    // Lanes may also hold two words, which are `i16`. All these wrap around.
+
+    lane_defaults! {
+        fn sub_integers(a: i32, b: i32) = a.wrapping_sub(b);
+        fn mul_integers(a: i32, b: i32) = a.wrapping_mul(b);
+        fn add_words(a: [i16; 2], b: [i16; 2]) = [a[0].wrapping_add(b[0]), a[1].wrapping_add(b[1])];
+        fn sub_words(a: [i16; 2], b: [i16; 2]) = [a[0].wrapping_sub(b[0]), a[1].wrapping_sub(b[1])];
+        fn shift_words<const BITS>(x: [i16; 2]) = [x[0] << BITS, x[1] << BITS];
+        fn dot_words(x: [i16; 2], w: [i16; 2], sums: i32) =
+            sums.wrapping_add(i32::from(x[0]) * i32::from(w[0])).wrapping_add(i32::from(x[1]) * i32::from(w[1]));
+    }
+
+    #[inline(always)]
+    fn shift_integers_down(self, x: Self::Vector, bits: u32) -> Self::Vector {
+        self.vector(self.lanes(x).map(|lane| bytemuck::cast(bytemuck::cast::<f32, i32>(lane) >> bits)))
+    }
+
+    /// Two bytes for each lane, as words.
+    #[inline(always)]
+    unsafe fn load_words(self, from: *const Byte) -> Self::Vector {
+        let mut words = [0; 2 * MAX_LANES];
+        for (index, word) in words[..2 * Self::LANES].iter_mut().enumerate() {
+            // SAFETY: this is one of the elements that the caller named.
+            *word = i16::from(unsafe { *from.add(index) });
+        }
+        self.vector(bytemuck::cast(words))
+    }
+
+    /// The same for `count` bytes. The other words are zero.
+    #[inline(always)]
+    unsafe fn load_first_words(self, from: *const Byte, count: usize) -> Self::Vector {
+        // SAFETY: either way only `count` elements are read, and `bytes` has two for each lane.
+        unsafe {
+            if count == 2 * Self::LANES {
+                return self.load_words(from);
+            }
+            let mut bytes = [0; 2 * MAX_LANES];
+            from.copy_to_nonoverlapping(bytes.as_mut_ptr(), count);
+            self.load_words(bytes.as_ptr())
+        }
     }
 
     /// A vector's worth of bytes, as integers.
@@ -265,9 +331,9 @@ pub(crate) fn end_streams() {
 
 /// Defines methods of [`Simd`] whose bodies are intrinsics that touch no memory.
 macro_rules! register_methods {
-    ($(fn $name:ident($($argument:ident),*) = $body:expr;)*) => {$(
+    ($(fn $name:ident$(<const $constant:ident>)?($($argument:ident),*) = $body:expr;)*) => {$(
         #[inline(always)]
-        fn $name(self, $($argument: Self::Vector),*) -> Self::Vector {
+        fn $name$(<const $constant: i32>)?(self, $($argument: Self::Vector),*) -> Self::Vector {
             // SAFETY: holding `self` means that the CPU has the instructions.
             unsafe { $body }
         }

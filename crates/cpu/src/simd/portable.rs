@@ -41,6 +41,7 @@ impl Simd for Portable {
     const ACCUMULATORS: usize = if cfg!(wide_portable) { 24 } else { 12 };
 
     type Native = Widened<Self>;
+    const HAS_WORDS: bool = true;
 
     fn native(self) -> Option<Self::Native> {
         None

@@ -7,6 +7,7 @@ mod branches;
 mod devices;
 mod discrete;
 mod export;
+mod extremes;
 mod generator;
 mod halves;
 mod harness;

@@ -3,6 +3,7 @@
 //! A task takes a chunk of tiles through all three, within its own cache. Where the tiles are too few or too deep for
 //! that, they are all transformed first, and a task then takes one chunk and one panel of output channels.
 
+mod exact;
 mod line;
 mod product;
 mod tactics;
@@ -17,7 +18,9 @@ use tenon_runtime::{Convolution, Plan, Step, View};
 use super::conv::{Panel, even_parts, panels};
 use super::lookahead::FAR_BYTES;
 use super::{Kernel, Memory, Scratch};
+use crate::simd::dot::{Floats, Words};
 use crate::simd::{MAX_LANES, Simd};
+use exact::Exact;
 use line::MAX_POINTS;
 use product::{Product, Wanted};
 pub(super) use tactics::{Tactic, tactics};
@@ -43,6 +46,9 @@ pub(super) struct Winograd<S> {
     conv: Convolution,
     tactic: Tactic,
     tiles: Tiles<S>,
+    exact: Option<Exact>,
+    /// The rows of weights at each point.
+    depth: usize,
     panels: Vec<Panel>,
     chunks: Vec<Chunk>,
     /// Whether the pictures are too large to stay in cache.
@@ -54,8 +60,22 @@ impl<S: Simd> Winograd<S> {
         let tiles = Tiles::new(s, plan, step, &conv.phases[0], tactic.lines);
         let of_group = |group| even_parts(tiles.count(), tactic.chunks).map(move |tiles| Chunk { group, tiles });
         let chunks = (0..conv.groups).flat_map(of_group).collect();
-        let is_far = conv.groups == 1 && step.views().map(View::elements).sum::<usize>() * size_of::<f32>() > FAR_BYTES;
-        Self { s, conv: conv.clone(), tactic, tiles, panels: panels::<S>(conv, tactic.vectors), chunks, is_far }
+        assert!(S::HAS_WORDS || !tactic.on_bytes, "`tactics` offers bytes only where there are words");
+        let (exact, depth) = (tactic.on_bytes.then(|| Exact::new(step, conv)), tactic.depth(conv));
+        let is_far = conv.groups == 1
+            && !tactic.on_bytes
+            && step.views().map(View::elements).sum::<usize>() * size_of::<f32>() > FAR_BYTES;
+        Self {
+            s,
+            conv: conv.clone(),
+            tactic,
+            tiles,
+            exact,
+            depth,
+            panels: panels::<S>(conv, tactic.vectors),
+            chunks,
+            is_far,
+        }
     }
 
     fn longest_chunk(&self) -> usize {
@@ -68,17 +88,22 @@ impl<S: Simd> Winograd<S> {
 
     /// The floats of a chunk's transformed inputs at one point.
     fn input_pitch(&self) -> usize {
-        self.longest_chunk() * self.conv.depth.next_multiple_of(S::LANES) + SKEW
+        self.longest_chunk() * self.depth.next_multiple_of(S::LANES) + SKEW
     }
 
     fn sum_pitch(&self) -> usize {
         self.longest_chunk() * self.tactic.vectors * S::LANES + SKEW
     }
 
-    /// The bias of every panel comes first.
+    /// The floats in a row that has a place for each output channel of every panel.
+    fn row_of_all(&self) -> usize {
+        self.conv.groups * self.conv.width.next_multiple_of(S::LANES)
+    }
+
+    /// Such a row with the bias comes first, and for integers one with the multipliers.
     fn weight_start(&self, vectors_before: usize) -> usize {
-        let vectors = self.conv.groups * self.conv.width.div_ceil(S::LANES);
-        (vectors + vectors_before * self.tactic.points() * self.conv.depth) * S::LANES
+        let header = (1 + usize::from(self.tactic.on_bytes)) * self.row_of_all();
+        header + vectors_before * self.tactic.points() * self.depth * S::LANES
     }
 
     fn inputs(&self, chunk: usize, memory: Memory) -> Spectrum {
@@ -95,8 +120,14 @@ impl<S: Simd> Winograd<S> {
         let (Chunk { group, tiles }, all) = (&self.chunks[chunk], self.inputs(chunk, memory));
         let to = Spectrum { start: all.start.wrapping_add(part.start * all.next_tile), ..all };
         let (tiles, depth) = (tiles.start + part.start..tiles.end.min(tiles.start + part.end), self.conv.depth);
+        let channels = group * depth..(group + 1) * depth;
         // SAFETY: `scratch` asked for room for the chunk.
-        unsafe { self.tiles.spread(tiles, group * depth..(group + 1) * depth, to, memory) };
+        unsafe {
+            match &self.exact {
+                Some(exact) if S::HAS_WORDS => exact.spread(&self.tiles, tiles, channels, to, memory),
+                _ => self.tiles.spread(tiles, channels, to, memory),
+            }
+        }
     }
 
     unsafe fn multiply<'a>(&self, chunk: usize, panel: &Panel, wanted: &'a Wanted<'a>, memory: Memory) {
@@ -105,8 +136,8 @@ impl<S: Simd> Winograd<S> {
         let mut weights = memory.weights.wrapping_add(self.weight_start(panel.vectors_before));
 
         for point in 0..self.tactic.points() {
-            for first in (0..self.conv.depth).step_by(BLOCK_DEPTH) {
-                let depth = BLOCK_DEPTH.min(self.conv.depth - first);
+            for first in (0..self.depth).step_by(BLOCK_DEPTH) {
+                let depth = BLOCK_DEPTH.min(self.depth - first);
                 let product = Product {
                     inputs: inputs.start.wrapping_add(point * inputs.next_point + first * tiles.len()),
                     weights,
@@ -118,14 +149,27 @@ impl<S: Simd> Winograd<S> {
                     wanted,
                 };
                 // SAFETY: the inputs are as `spread` left them, and the weights as `pack` did.
-                unsafe { product.run(self.s) };
+                unsafe {
+                    match self.exact {
+                        Some(_) if S::HAS_WORDS => product.run(Words(self.s)),
+                        _ => product.run(Floats(self.s)),
+                    }
+                }
                 weights = weights.wrapping_add(depth * row);
             }
         }
         let first = panel.group * self.conv.width + panel.channels.start;
         let bias = memory.weights.wrapping_add(panel.vectors_before * S::LANES);
+        let (channels, multipliers) = (first..first + panel.channels.len(), bias.wrapping_add(self.row_of_all()));
         // SAFETY: every point's sums were just stored.
-        unsafe { self.tiles.collect(tiles.clone(), first..first + panel.channels.len(), sums, bias, memory) };
+        unsafe {
+            match &self.exact {
+                Some(exact) if S::HAS_WORDS => {
+                    exact.collect(&self.tiles, tiles.clone(), channels, sums, [multipliers, bias], memory)
+                }
+                _ => self.tiles.collect(tiles.clone(), channels, sums, bias, memory),
+            }
+        }
     }
 
     unsafe fn run_fused(&self, chunk: usize, panels: &[Panel], memory: Memory) {
@@ -139,7 +183,7 @@ impl<S: Simd> Winograd<S> {
             });
         }
         let groups = tiles.len().div_ceil(product::rows::<S>(self.tactic.vectors));
-        let chances = panels.len() * self.tactic.points() * groups * self.conv.depth.div_ceil(S::LANES);
+        let chances = panels.len() * self.tactic.points() * groups * self.depth.div_ceil(S::LANES);
         // SAFETY: `count` lines were written, and the caller vouches for the memory.
         unsafe {
             let wanted = Wanted::Lines(Cell::new(lines[..count].assume_init_ref()), count.div_ceil(chances));
@@ -231,9 +275,11 @@ impl<S: Simd> Kernel for Winograd<S> {
     }
 
     fn pack(&self, packed: &mut [f32]) {
-        let (weights, width) = (self.conv.stored_weights(), self.conv.width);
+        let (conv @ Convolution { width, multipliers, .. }, bias) = (&self.conv, self.conv.stored_bias());
+        let weights = multipliers.is_none().then(|| conv.stored_weights());
         let rows = packed.chunks_mut(width.next_multiple_of(S::LANES));
-        rows.zip(self.conv.stored_bias().chunks(width)).for_each(|(row, bias)| row[..width].copy_from_slice(bias));
+        let groups = bias.chunks(*width).chain(multipliers.iter().flat_map(|all| all.chunks(*width)));
+        rows.zip(groups).for_each(|(row, group)| row[..*width].copy_from_slice(group));
         self.s.enter(
             #[inline(always)]
             || {
@@ -241,7 +287,11 @@ impl<S: Simd> Kernel for Winograd<S> {
                     for (vector, first) in panel.channels.clone().step_by(S::LANES).enumerate() {
                         let packed = &mut packed[self.weight_start(panel.vectors_before) + vector * S::LANES..];
                         let channels = first..panel.channels.end.min(first + S::LANES);
-                        self.pack_vector(&weights, panel.group, channels, packed, panel.vectors * S::LANES);
+                        let row = panel.vectors * S::LANES;
+                        match &weights {
+                            Some(weights) => self.pack_vector(weights, panel.group, channels, packed, row),
+                            None => exact::pack_vector(conv, self.tactic.lines, panel.group, channels, packed, row),
+                        }
                     }
                 }
             },

@@ -8,6 +8,7 @@ use std::cell::Cell;
 use crate::kernels::lookahead::LINE_BYTES;
 use crate::kernels::tile::TileShape;
 use crate::simd::Simd;
+use crate::simd::dot::Dot;
 
 /// One pointer serves them all, so there can be more than in a direct tile.
 const MAX_ROWS: usize = 12;
@@ -41,7 +42,7 @@ impl Product<'_> {
     /// # Safety
     /// The pointers must be valid as the fields describe.
     #[inline(always)]
-    pub unsafe fn run<S: Simd>(&self, s: S) {
+    pub unsafe fn run<S: Simd, D: Dot<Simd = S>>(&self, dot: D) {
         let groups = self.tiles.div_ceil(rows::<S>(self.vectors));
         let (size, larger) = (self.tiles / groups, self.tiles % groups);
         // The groups share the fetching of the next weights, so that it overlaps this product's arithmetic.
@@ -51,10 +52,10 @@ impl Product<'_> {
                 ($($rows:literal)*) => {
                     match (size, self.vectors) {
                         _ if groups.is_empty() => {}
-                        $(($rows, 1) => self.sweep::<S, $rows, 1>(s, first, groups, step),
-                          ($rows, 2) => self.sweep::<S, $rows, 2>(s, first, groups, step),
-                          ($rows, 3) => self.sweep::<S, $rows, 3>(s, first, groups, step),
-                          ($rows, 4) => self.sweep::<S, $rows, 4>(s, first, groups, step),)*
+                        $(($rows, 1) => self.sweep::<S, D, $rows, 1>(dot, first, groups, step),
+                          ($rows, 2) => self.sweep::<S, D, $rows, 2>(dot, first, groups, step),
+                          ($rows, 3) => self.sweep::<S, D, $rows, 3>(dot, first, groups, step),
+                          ($rows, 4) => self.sweep::<S, D, $rows, 4>(dot, first, groups, step),)*
                         _ => unreachable!("no panel is wider, and `rows` gives no more"),
                     }
                 };
@@ -65,9 +66,9 @@ impl Product<'_> {
     }
 
     #[inline(never)]
-    unsafe fn sweep<S: Simd, const R: usize, const V: usize>(
+    unsafe fn sweep<S: Simd, D: Dot<Simd = S>, const R: usize, const V: usize>(
         &self,
-        s: S,
+        dot: D,
         first: usize,
         groups: std::ops::Range<usize>,
         step: usize,
@@ -75,14 +76,14 @@ impl Product<'_> {
         if const { !TileShape::fits(R, V, S::ACCUMULATORS) } {
             unreachable!("`rows` gives only what fits in registers");
         } else {
-            s.enter(
+            dot.enter(
                 #[inline(always)]
                 || {
                     let next = self.weights.wrapping_add(self.depth * V * S::LANES).cast::<u8>();
                     for (index, group) in groups.enumerate() {
                         let ahead = next.wrapping_add(group * step * self.depth);
                         // SAFETY: passed on from `run`.
-                        unsafe { self.group::<S, R, V>(s, first + index * R, ahead, step) };
+                        unsafe { self.group::<S, D, R, V>(dot, first + index * R, ahead, step) };
                     }
                 },
             );
@@ -91,13 +92,14 @@ impl Product<'_> {
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the sums in registers")]
-    unsafe fn group<S: Simd, const R: usize, const V: usize>(
+    unsafe fn group<S: Simd, D: Dot<Simd = S>, const R: usize, const V: usize>(
         &self,
-        s: S,
+        dot: D,
         first: usize,
         mut ahead: *const u8,
         step: usize,
     ) {
+        let s = dot.simd();
         let (mut sums, mut weights, mut left) = ([[s.splat(0.0); V]; R], self.weights, self.depth);
         // SAFETY: tiles `first..first + R` exist, and only their real channels are read.
         unsafe {
@@ -131,7 +133,7 @@ impl Product<'_> {
                     for r in 0..R {
                         let x = s.splat(*inputs.add(r * S::LANES + lane));
                         for v in 0..V {
-                            sums[r][v] = s.mul_add(x, row[v], sums[r][v]);
+                            sums[r][v] = dot.add_products(x, row[v], sums[r][v]);
                         }
                     }
                     weights = weights.add(V * S::LANES);

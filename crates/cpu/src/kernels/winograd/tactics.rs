@@ -1,7 +1,10 @@
 //! The ways to run a convolution by Winograd's method, and what each costs.
 
+use std::cell::LazyCell;
+
 use tenon_runtime::{Convolution, Step};
 
+use super::exact;
 use super::line::Line;
 use super::tiles::spans;
 use crate::kernels::tile::TileShape;
@@ -15,6 +18,10 @@ const FAR_BYTE: f64 = 0.46;
 const TRANSFORM: f64 = 8.0;
 /// To find a tile in the pictures, twice.
 const TILE: f64 = 200.0;
+/// To multiply and add two words in each lane.
+const WORD_PRODUCT: f64 = 1.45;
+/// For one input channel of bytes in a direct tile: added in pairs, and widened.
+const BYTE_PRODUCTS: [f64; 2] = [0.5, 0.8];
 /// What stays in the second-level cache. Of twice as much, nothing does.
 const NEAR_BYTES: f64 = (768 << 10) as f64;
 /// With fewer input channels, the transforms cost more than the products that they save.
@@ -30,6 +37,7 @@ pub(crate) struct Tactic {
     pub(super) chunks: usize,
     /// Whether all tiles are transformed before any is multiplied.
     pub(super) spreads_first: bool,
+    pub(super) on_bytes: bool,
 }
 
 impl Tactic {
@@ -37,9 +45,15 @@ impl Tactic {
         self.lines[0].points() * self.lines[1].points()
     }
 
+    /// The rows of weights at each point.
+    pub(super) fn depth(&self, conv: &Convolution) -> usize {
+        if self.on_bytes { conv.depth.div_ceil(2) } else { conv.depth }
+    }
+
     /// Tactics that agree in this pack the same weights.
     pub fn packing(&self) -> String {
-        format!("winograd.{}x{}", self.lines[0].outputs, self.lines[1].outputs)
+        let prefix = if self.on_bytes { "int8." } else { "" };
+        format!("{prefix}winograd.{}x{}", self.lines[0].outputs, self.lines[1].outputs)
     }
 
     pub fn name(&self) -> String {
@@ -50,9 +64,11 @@ impl Tactic {
         let vectors = conv.width.div_ceil(S::LANES);
         let panels = vectors.div_ceil(self.vectors);
         let tasks = conv.groups * self.chunks * if self.spreads_first { panels } else { 1 };
-        let passes = self.lines.iter().filter(|line| line.taps > 1).count() * (conv.depth.div_ceil(S::LANES) + vectors);
+        let passes =
+            self.lines.iter().filter(|line| line.taps > 1).count() * (self.depth(conv).div_ceil(S::LANES) + vectors);
         let [points, tiles, chunks, depth, vectors, panels, vector_bytes] =
-            [self.points(), tiles, self.chunks, conv.depth, vectors, panels, size_of::<S::Vector>()].map(|n| n as f64);
+            [self.points(), tiles, self.chunks, self.depth(conv), vectors, panels, size_of::<S::Vector>()]
+                .map(|n| n as f64);
 
         let weights = points * depth * vectors * vector_bytes;
         let [inputs, sums] = [depth * 4.0, vectors / panels * vector_bytes].map(|row| points * tiles / chunks * row);
@@ -62,7 +78,8 @@ impl Tactic {
             + chunks * (sums * panels * missed(inputs + sums) + inputs * (panels + 1.0) * inputs_missed);
 
         // Short chunks leave the registers part empty.
-        let products = points * (tiles + chunks / 2.0) * vectors * (depth + 4.0);
+        let products =
+            points * (tiles + chunks / 2.0) * vectors * (depth + 4.0) * if self.on_bytes { WORD_PRODUCT } else { 1.0 };
         let work = overlapped(products, far_bytes) + tiles * (points * passes as f64 * TRANSFORM + TILE);
         // Eight points on both axes round the most, so they must gain clearly.
         let caution = if self.points() > 48 && self.lines.iter().all(|line| line.taps == 3) { 1.1 } else { 1.0 };
@@ -86,17 +103,26 @@ fn direct_cost<S: Simd>(step: &Step, conv: &Convolution) -> f64 {
     });
     let row = (conv.groups * conv.depth * vectors) as f64;
     let products = step.output.shape[0] as f64 * taps[0] * taps[1] * row * if vectors == 1 { 1.4 } else { 1.15 };
-    overlapped(products, row * (phase[0].taps * phase[1].taps * size_of::<S::Vector>()) as f64)
+    let weights = row * (phase[0].taps * phase[1].taps * size_of::<S::Vector>()) as f64;
+    match conv.multipliers {
+        None => overlapped(products, weights),
+        Some(_) => {
+            overlapped(products * BYTE_PRODUCTS[usize::from(!S::HAS_SMALL_DOT || conv.zero != 0)], weights / 4.0)
+        }
+    }
 }
 
 /// A few tactics, the best first: those that should beat the direct kernel, and then others.
 pub(crate) fn tactics<S: Simd>(step: &Step, conv: &Convolution) -> [Vec<Tactic>; 2] {
-    let is_dense_filter = conv.input_step == [1; 2] && conv.output_step == [1; 2] && conv.multipliers.is_none();
-    let phase = &conv.phases[0];
-    if !is_dense_filter || phase[0].taps * phase[1].taps == 1 || conv.depth < MIN_DEPTH {
+    let is_dense_filter = conv.input_step == [1; 2] && conv.output_step == [1; 2];
+    let (phase, on_bytes) = (&conv.phases[0], conv.multipliers.is_some());
+    let has_arithmetic = !on_bytes || S::HAS_WORDS && conv.kind == "conv";
+    if !is_dense_filter || !has_arithmetic || phase[0].taps * phase[1].taps == 1 || conv.depth < MIN_DEPTH {
         return Default::default();
     }
     let vectors = TileShape::ranked(conv.width.div_ceil(S::LANES), S::ACCUMULATORS)[0].vectors;
+    // A product of words passes through a register of its own.
+    let vectors = if on_bytes { vectors.min(2) } else { vectors };
     let by_cost = |a: &(f64, Tactic), b: &(f64, Tactic)| a.0.total_cmp(&b.0);
     let schedules = |lines: [Line; 2]| {
         let count = |axis: usize| spans(&phase[axis], lines[axis], step.inputs[0].shape[2 + axis]).len();
@@ -104,7 +130,7 @@ pub(crate) fn tactics<S: Simd>(step: &Step, conv: &Convolution) -> [Vec<Tactic>;
         let mut both = [(false, [12, 24, 48]), (true, [18, 36, 66])].map(|(spreads_first, lengths)| {
             let tactic = |length: usize| {
                 let chunks = tiles.div_ceil(length).next_multiple_of(if spreads_first { 1 } else { 2 }).min(tiles);
-                let tactic = Tactic { lines, vectors, chunks, spreads_first };
+                let tactic = Tactic { lines, vectors, chunks, spreads_first, on_bytes };
                 (tactic.cost::<S>(conv, tiles), tactic)
             };
             lengths.map(tactic).into_iter().min_by(by_cost).expect("there are three")
@@ -113,6 +139,8 @@ pub(crate) fn tactics<S: Simd>(step: &Step, conv: &Convolution) -> [Vec<Tactic>;
         both
     };
     let pairs = Line::all(phase[0].taps).flat_map(|down| Line::all(phase[1].taps).map(move |across| [down, across]));
+    let largest_sum = LazyCell::new(|| exact::largest_sum(conv));
+    let pairs = pairs.filter(|&lines| !on_bytes || exact::suits(lines, || *largest_sum));
     let mut sizes: Vec<_> = pairs.map(schedules).collect();
     sizes.sort_by(|a, b| by_cost(&a[0], &b[0]));
     let mut offered: Vec<_> =

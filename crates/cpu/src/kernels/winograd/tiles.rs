@@ -17,12 +17,12 @@ use crate::simd::{Simd, math};
 /// A tile along one axis.
 #[derive(Clone)]
 pub(super) struct Span {
-    first_output: isize,
+    pub first_output: isize,
     /// Those that lie in the picture.
-    outputs: usize,
-    first_input: isize,
+    pub outputs: usize,
+    pub first_input: isize,
     /// The inputs that are not padding, and that an output in the picture reads.
-    inside: Range<usize>,
+    pub inside: Range<usize>,
 }
 
 pub(super) fn spans(axis: &PhaseAxis, line: Line, extent: usize) -> Vec<Span> {
@@ -46,13 +46,13 @@ pub(super) struct Spectrum {
 }
 
 pub(super) struct Tiles<S> {
-    s: S,
-    lines: [Line; 2],
+    pub s: S,
+    pub lines: [Line; 2],
     spans: [Vec<Span>; 2],
     dilation: [isize; 2],
-    input: Picture,
-    output: Picture,
-    residual: Picture,
+    pub input: Picture,
+    pub output: Picture,
+    pub residual: Picture,
     has_residual: bool,
     finish: Finish,
 }
@@ -82,7 +82,7 @@ impl<S: Simd> Tiles<S> {
 
     /// The image and the two spans of each tile.
     #[inline(always)]
-    fn walk(&self, tiles: Range<usize>) -> impl Iterator<Item = (usize, [&Span; 2])> {
+    pub fn walk(&self, tiles: Range<usize>) -> impl Iterator<Item = (usize, [&Span; 2])> {
         let [rows, columns] = &self.spans;
         let (line, mut column) = (tiles.start / columns.len(), tiles.start % columns.len());
         let (mut image, mut row) = (line / rows.len(), line % rows.len());
@@ -104,7 +104,7 @@ impl<S: Simd> Tiles<S> {
 
     /// In bytes, between a tile's pixels along an axis.
     #[inline(always)]
-    fn pitch(&self, picture: &Picture, axis: usize) -> isize {
+    pub fn pitch(&self, picture: &Picture, axis: usize) -> isize {
         picture.strides[2 + axis] * self.dilation[axis]
     }
 
