@@ -6,7 +6,7 @@ use tenon_ir::{Epilogue, Unary};
 use tenon_runtime::{Step, View};
 
 use super::epilogue;
-use crate::simd::{Byte, Simd};
+use crate::simd::{Byte, Simd, load_all};
 
 /// The numbers of a grid, and the byte that stands for 0.
 #[derive(Clone, Copy)]
@@ -110,6 +110,57 @@ pub(super) struct Rows<'a> {
     pub channels: Range<usize>,
 }
 
+/// As [`Exit::finish_sums`] in the usual case, for rows of whole pairs of vectors.
+///
+/// Each stage is taken for several pixels in turn: the way of one is too long for a CPU to overlap with enough others.
+#[inline(always)]
+unsafe fn finish_in_pairs<S: Simd>(
+    s: S,
+    rows: &Rows<'_>,
+    [multipliers, bias]: [*const f32; 2],
+    coding: Coding,
+    other: Option<Coding>,
+) {
+    const PIXELS: usize = 4;
+    let Rows { values: sums, pitch, outputs, residuals, ref channels } = *rows;
+    let (residuals, min) = (&residuals[..outputs.len()], coding.min.min(coding.max));
+    for (column, channel) in channels.clone().enumerate().step_by(2 * S::LANES) {
+        // SAFETY: these are among the elements that the caller vouched for.
+        unsafe {
+            let (multipliers, bias): ([_; 2], [_; 2]) =
+                (load_all(s, multipliers.add(column), S::LANES), load_all(s, bias.add(column), S::LANES));
+            for first in (0..outputs.len()).step_by(PIXELS) {
+                // The last pixel stands in for missing ones. It is read each time before it is first written.
+                let pixels: [_; PIXELS] = std::array::from_fn(|index| (first + index).min(outputs.len() - 1));
+                let mut x = [s.splat(0.0); 2 * PIXELS];
+                macro_rules! stage {
+                    (|$x:pat_param, $pixel:pat_param, $v:pat_param| $body:expr) => {
+                        for (index, x) in x.iter_mut().enumerate() {
+                            let ($x, $pixel, $v) = (*x, pixels[index / 2], index % 2);
+                            *x = s.settled($body);
+                        }
+                    };
+                }
+                stage!(|_, pixel, v| s.integers_to_floats(s.load(sums.add(pixel * pitch + column + v * S::LANES))));
+                stage!(|x, _, v| s.mul(x, multipliers[v]));
+                stage!(|x, _, v| s.add(x, bias[v]));
+                if let Some(other) = other {
+                    stage!(|x, pixel, v| {
+                        let bytes = s.load_bytes(residuals[pixel].cast::<Byte>().add(channel + v * S::LANES));
+                        s.add(x, other.decode(s, bytes))
+                    });
+                }
+                stage!(|x, _, _| s.mul(x, s.splat(coding.inverse)));
+                stage!(|x, _, _| s.at_most(s.splat(coding.max), x));
+                for (&[a, b], &x) in pixels.as_chunks().0.iter().zip(x.as_chunks().0) {
+                    let to = [outputs[a].cast::<Byte>().add(channel), outputs[b].cast::<Byte>().add(channel)];
+                    s.store_rounded(to, x, min, coding.zero);
+                }
+            }
+        }
+    }
+}
+
 impl Exit {
     pub fn new(step: &Step) -> Self {
         let (epilogue, output) = (step.epilogue, Format::of(&step.output));
@@ -160,6 +211,17 @@ impl Exit {
         s.enter(
             #[inline(always)]
             || match (self.plain, self.residual.0) {
+                // SAFETY: passed on from the caller.
+                (Some(coding), other) if rows.channels.len().is_multiple_of(2 * S::LANES) => unsafe {
+                    let scales = [multipliers, bias];
+                    match other {
+                        None => finish_in_pairs(s, rows, scales, coding, None),
+                        Some(other) if other.zero == 0 => {
+                            finish_in_pairs(s, rows, scales, coding, Some(Coding { zero: 0, ..other }))
+                        }
+                        Some(other) => finish_in_pairs(s, rows, scales, coding, Some(other)),
+                    }
+                },
                 (Some(coding), None) => {
                     sweep!(|real, _, to, _, lanes| s.store_first_bytes(to, coding.encode(s, real), lanes))
                 }

@@ -4,18 +4,20 @@
 //! that the block stays in cache while every tile of the chunk uses it.
 
 pub(super) mod checked;
+mod large;
+mod limits;
+pub(super) mod packing;
 pub(super) mod stacked;
 pub(super) mod strips;
 mod table;
+pub(super) mod words;
 
-use std::borrow::Cow;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use bytemuck::Pod;
 use tenon_runtime::{Convolution, Phase, Plan, Step, View};
 
-use super::bytes::Exit;
+use super::bytes::{Exit, Rows};
 use super::epilogue::Finish;
 use super::lookahead::{FAR_BYTES, Lookahead, Stretch};
 use super::tile::{self, Block, Ending, MAX_VECTORS, Pixels, Segment, TileShape};
@@ -32,6 +34,8 @@ pub(super) const BLOCK_BYTES: usize = 32 << 10;
 pub(super) const CACHED_WEIGHT_BYTES: usize = 384 << 10;
 /// Enough to balance a few threads.
 pub(super) const WANTED_TASKS: usize = 16;
+
+const NO_MENDING: Option<fn(&Panel, *const f32, *mut f32)> = None;
 
 pub(super) struct Panel {
     pub group: usize,
@@ -54,7 +58,7 @@ struct PhaseLayout {
     blocks: Vec<BlockLayout>,
     /// Rows in each panel's weights. The first is what its sums start from.
     rows: usize,
-    /// The rows of all earlier phases. For integers, the multipliers and the bias come before those.
+    /// The rows of all earlier phases. For integers, the bias and the multipliers come before those.
     rows_before: usize,
 }
 
@@ -62,6 +66,15 @@ struct Chunk {
     phase: usize,
     /// Over the phase's images, rows and columns.
     pixels: Range<usize>,
+}
+
+/// What a task does in one group of channels.
+struct Part<'a> {
+    phase: &'a PhaseLayout,
+    pixels: &'a Pixels<'a>,
+    panels: &'a [Panel],
+    pictures: &'a Lookahead,
+    memory: Memory,
 }
 
 pub(super) struct Direct<D> {
@@ -131,7 +144,7 @@ fn blocks([rows, columns]: &Phase, depth: usize, input: &Picture, max_rows: usiz
 }
 
 impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
-    /// Pairs of 16-bit floats lie in the shared scratch, with each group padded to whole pairs.
+    /// Pairs of 16-bit numbers lie in the shared scratch, with each group padded to whole pairs.
     const READS_COPY: bool = D::CHANNELS_PER_ROW == 2;
 
     pub fn new(dot: D, plan: &Plan, step: &Step, conv: &Convolution, tile: TileShape) -> Self {
@@ -211,6 +224,11 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         }
     }
 
+    /// In a panel's weights, of all phases.
+    fn rows(&self) -> usize {
+        self.phases.last().map_or(0, |last| last.rows_before + last.rows)
+    }
+
     fn weight_start(&self, phase: &PhaseLayout, panel: &Panel) -> usize {
         (phase.rows_before * self.vectors + phase.rows * panel.vectors_before) * S::LANES
     }
@@ -271,42 +289,48 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         std::array::from_fn(|i| (ends[i].cast::<u8>().wrapping_add(pitches[i]), count * pitches[i]))
     }
 
-    /// `begin` is given a panel, its starting row and a row of sums for each pixel. It says whether it has filled those.
+    /// As `locate`, and gives the table's entries.
     #[inline(always)]
-    unsafe fn run_task(
-        &self,
-        chunk: &Chunk,
-        panels: &[Panel],
-        memory: Memory,
-        begin: impl Fn(&Panel, *const f32, *mut f32) -> bool,
-    ) {
-        let (phase, count) = (&self.phases[chunk.phase], chunk.pixels.len());
-        let (mut table, mut located_group, tiles) =
-            (PixelTable::empty(), panels[0].group, count.div_ceil(self.tile.pixels));
-        let mut partial = MaybeUninit::<Partial>::uninit();
-        self.locate(chunk, located_group, memory, &mut table);
-        let bounds = [self.input.shape[2] as u32, self.input.shape[3] as u32];
+    fn pixels<'a>(&self, chunk: &Chunk, group: usize, memory: Memory, table: &'a mut PixelTable) -> Pixels<'a> {
+        self.locate(chunk, group, memory, table);
         // SAFETY: `locate` has filled so many entries.
-        let next_chunk = self.next_chunk(&unsafe { table.pixels(count, bounds) });
-        let pictures = Lookahead::of_several(next_chunk, panels.len() * tiles * (phase.rows - 1));
+        unsafe { table.pixels(chunk.pixels.len(), [self.input.shape[2] as u32, self.input.shape[3] as u32]) }
+    }
+
+    /// What to fetch of the next chunk's pictures while a task runs on so many panels.
+    #[inline(always)]
+    fn pictures_ahead(&self, phase: &PhaseLayout, pixels: &Pixels<'_>, panels: usize) -> Lookahead {
+        let tiles = pixels.inputs.len().div_ceil(self.tile.pixels);
+        Lookahead::of_several(self.next_chunk(pixels), panels * tiles * (phase.rows - 1))
+    }
+
+    /// Runs panels of one group, with any `dot` that reads the same packed weights.
+    ///
+    /// `mend` is given a panel, its rows of weights and a row of integer sums for each pixel, before those are finished.
+    #[inline(always)]
+    unsafe fn run_panels<E: Dot<Simd = S>>(
+        &self,
+        dot: E,
+        part: &Part<'_>,
+        mend: Option<impl Fn(&Panel, *const f32, *mut f32)>,
+    ) {
+        let Part { phase, pixels, panels, pictures, memory } = *part;
+        let tile_pixels = self.tile.pixels.min(E::ACCUMULATORS / self.tile.vectors);
+        let (tiles, mut partial) = (pixels.inputs.len().div_ceil(tile_pixels), MaybeUninit::<Partial>::uninit());
+        let finishes_apart = E::ON_BYTES && (mend.is_some() || !E::FINISHES_IN_REGISTERS);
         for panel in panels {
-            if std::mem::replace(&mut located_group, panel.group) != panel.group {
-                self.locate(chunk, panel.group, memory, &mut table);
-            }
-            // SAFETY: as above.
-            let pixels = unsafe { table.pixels(count, bounds) };
             let start = memory.weights.wrapping_add(self.weight_start(phase, panel));
             let mut weights = start.wrapping_add(panel.vectors * S::LANES);
             let scales =
-                [0, self.vectors].map(|row| memory.weights.wrapping_add((row + panel.vectors_before) * S::LANES));
+                [self.vectors, 0].map(|row| memory.weights.wrapping_add((row + panel.vectors_before) * S::LANES));
             let ending = if D::ON_BYTES { Ending::Integers(&self.exit, scales) } else { Ending::Floats(self.finish) };
-            let has_begun = begin(panel, start, partial.as_mut_ptr().cast());
+            let (mut dot, first_channel) = (dot, panel.group * self.conv.width + panel.channels.start);
             for (index, layout) in phase.blocks.iter().enumerate() {
                 let floats = layout.rows * panel.vectors * S::LANES;
                 let next_block = (weights.wrapping_add(floats).cast(), floats * size_of::<f32>());
                 let next_weights = Lookahead::of_one(next_block, tiles * layout.rows);
                 let block = Block {
-                    ahead: if self.fetched.is_some() { &pictures } else { &next_weights },
+                    ahead: if self.fetched.is_some() { pictures } else { &next_weights },
                     taps: &layout.taps,
                     runs: &layout.runs,
                     zeros: self.zeros.as_ptr(),
@@ -314,20 +338,38 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
                     weights,
                     weight_rows: layout.rows,
                     vectors: panel.vectors,
-                    bias: (index == 0 && !has_begun).then_some(start),
+                    bias: (index == 0).then_some(start),
                     partial: partial.as_mut_ptr().cast(),
-                    finish: (index + 1 == phase.blocks.len()).then_some(ending),
-                    first_channel: panel.group * self.conv.width + panel.channels.start,
+                    finish: (index + 1 == phase.blocks.len() && !finishes_apart).then_some(ending),
+                    first_channel,
                     channels: panel.channels.len(),
                 };
                 // SAFETY: the table and the weights follow the step's views and `pack`; the first block fills `partial`.
                 unsafe {
                     match D::MAX_TERMS {
-                        None => tile::multiply(self.dot, &block, &pixels, self.tile.pixels),
-                        Some(_) => self.multiply_in_short_sums(&block, &pixels),
+                        None => tile::multiply(dot, &block, pixels, tile_pixels),
+                        Some(_) => self.multiply_in_short_sums(&block, pixels),
                     }
                 }
                 weights = weights.wrapping_add(floats);
+                dot.pass(layout.rows);
+            }
+            if finishes_apart {
+                let (values, pitch) = (partial.as_mut_ptr().cast(), panel.vectors * S::LANES);
+                if let Some(mend) = &mend {
+                    mend(panel, start.wrapping_add(pitch), values);
+                }
+                let (Pixels { outputs, residuals, .. }, channels) =
+                    (pixels, first_channel..first_channel + panel.channels.len());
+                // SAFETY: the blocks have filled a row for each pixel.
+                unsafe {
+                    self.exit.finish_sums(
+                        dot.simd(),
+                        &Rows { values, pitch, outputs, residuals, channels },
+                        scales[0],
+                        scales[1],
+                    )
+                };
             }
         }
     }
@@ -360,36 +402,6 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
             }
         }
     }
-
-    /// Packs a layer of real numbers, whose weights `convert` gives the type that is multiplied.
-    pub fn pack_floats<T: Pod>(&self, packed: &mut [f32], convert: impl Fn(Cow<'_, [f32]>) -> Cow<'_, [T]>) {
-        self.pack_phases(packed, &convert(self.conv.stored_weights()), |_| self.conv.stored_bias().to_vec());
-    }
-
-    /// Packs each phase's starting row, and then `weights` in rows of elements.
-    fn pack_phases<T: Pod>(&self, packed: &mut [f32], weights: &[T], starts: impl Fn(&Phase) -> Vec<f32>) {
-        let (conv, per_row) = (&self.conv, D::CHANNELS_PER_ROW);
-        for phase in &self.phases {
-            let starts = starts(&phase.axes);
-            for panel in &self.panels {
-                let (channels, pitch) = (panel.channels.len(), panel.vectors * S::LANES);
-                let (first, rest) = packed[self.weight_start(phase, panel)..][..phase.rows * pitch].split_at_mut(pitch);
-                first[..channels]
-                    .copy_from_slice(&starts[panel.group * conv.width + panel.channels.start..][..channels]);
-                for (tap, rows) in rest.chunks_mut(self.depth * pitch).enumerate() {
-                    let rows: &mut [T] = bytemuck::cast_slice_mut(rows);
-                    let start =
-                        conv.weight_start(panel.group, &phase.axes, tap) + panel.channels.start * conv.width_stride;
-                    for input in 0..conv.depth {
-                        let slots =
-                            rows[input / per_row * pitch * per_row + input % per_row..].iter_mut().step_by(per_row);
-                        let source = weights[start + input * conv.depth_stride..].iter().step_by(conv.width_stride);
-                        slots.zip(source).take(channels).for_each(|(slot, weight)| *slot = *weight);
-                    }
-                }
-            }
-        }
-    }
 }
 
 #[repr(align(64))]
@@ -404,23 +416,29 @@ impl<S: Simd, D: Dot<Simd = S>> Kernel for Direct<D> {
         let (chunk, panels) = self.task(task);
         self.dot.simd().enter(
             #[inline(always)]
-            // SAFETY: passed on from the caller.
-            || unsafe { self.run_task(chunk, panels, memory, |_, _, _| false) },
+            || {
+                let (phase, mut table, mut ahead) = (&self.phases[chunk.phase], PixelTable::empty(), None);
+                for of_group in panels.chunk_by(|a, b| a.group == b.group) {
+                    let pixels = &self.pixels(chunk, of_group[0].group, memory, &mut table);
+                    let pictures = ahead.get_or_insert_with(|| self.pictures_ahead(phase, pixels, panels.len()));
+                    let part = Part { phase, pixels, panels: of_group, pictures, memory };
+                    // SAFETY: passed on from the caller.
+                    unsafe { self.run_panels(self.dot, &part, NO_MENDING) };
+                }
+            },
         );
     }
 
     fn weight_count(&self) -> usize {
-        self.phases.last().map_or(0, |last| last.rows_before + last.rows) * self.vectors * S::LANES
+        self.rows() * self.vectors * S::LANES
     }
 
     fn pack(&self, packed: &mut [f32]) {
-        let (conv, bias) = (&self.conv, self.conv.stored_bias());
-        let Some(multipliers) = &conv.multipliers else {
+        let conv = &self.conv;
+        if conv.multipliers.is_none() {
             return self.pack_floats(packed, |weights| weights);
-        };
-        let groups = multipliers.chunks(conv.width).chain(bias.chunks(conv.width));
-        let rows = packed.chunks_mut(conv.width.next_multiple_of(S::LANES));
-        rows.zip(groups).for_each(|(row, group)| row[..conv.width].copy_from_slice(group));
-        self.pack_phases(packed, conv.integer_weights(), |phase| bytemuck::cast_vec(conv.offsets(phase)));
+        }
+        packing::pack_bias_and_multipliers::<S>(conv, packed);
+        self.pack_phases(packed, conv, conv.integer_weights(), |phase| bytemuck::cast_vec(conv.offsets(phase)));
     }
 }

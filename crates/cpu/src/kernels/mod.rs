@@ -38,7 +38,7 @@ use tenon_runtime::{Plan, Precision, Step, View, Work};
 
 use crate::pool::Pool;
 use crate::simd::Simd;
-use crate::simd::dot::{Dot, Floats, Small, Widened};
+use crate::simd::dot::{Dot, Floats, Small, Widened, Words};
 use crate::simd::pairs::SoftBf16;
 use conv::stacked::Stack;
 use paired::Rank;
@@ -152,6 +152,7 @@ pub(crate) enum Products {
     Native,
     Small,
     Widened,
+    Words,
     Pairs,
     SoftBf16,
 }
@@ -214,9 +215,16 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
     let special = quads.into_iter().chain(rows).chain(depthwise);
     let leading = special.chain(paired(Rank::First)).chain(faster).chain(paired(Rank::AfterWinograd));
     let checked_wins = s.native().is_none() && conv::checked::wins(conv);
+    let checks = !is_small || conv::checked::narrows::<S>(conv);
     let checked =
-        |wins| conv::checked::tiles::<S>(conv).filter(move |_| !is_small && checked_wins == wins).map(Choice::Checked);
-    let tiled = checked(true).chain(tiled).chain(checked(false));
+        |wins| conv::checked::tiles::<S>(conv).filter(move |_| checks && checked_wins == wins).map(Choice::Checked);
+    let words_win = s.native().is_none() && !is_small && conv::words::wins::<S>(step, conv);
+    let words = |wins| {
+        conv::words::tiles::<S>(conv)
+            .filter(move |_| words_win == wins)
+            .map(|tile| Choice::Tiled(Products::Words, tile))
+    };
+    let tiled = checked(true).chain(words(true)).chain(tiled).chain(checked(false)).chain(words(false));
     let direct = stacked(true).into_iter().chain(strips(true)).chain(tiled).chain(strips(false)).chain(stacked(false));
     leading.chain(direct).chain(paired(Rank::Last)).chain(slower).collect()
 }
@@ -227,6 +235,9 @@ impl Choice {
         match (self, &step.work) {
             (Self::Winograd(tactic), _) => tactic.packing(),
             (Self::Stacked(stack), Work::Conv(conv)) => stack.packing(conv),
+            (Self::Tiled(Products::Words, _), Work::Conv(conv)) => {
+                format!("{} {}", self.name::<S>(step), conv::words::joins_taps(conv))
+            }
             (Self::Strips(tile), _) => Self::Tiled(Products::Floats, tile).name::<S>(step),
             _ => self.name::<S>(step),
         }
@@ -240,6 +251,7 @@ impl Choice {
                     Products::Native => S::Native::NAME,
                     Products::Small => Small::<S>::NAME,
                     Products::Widened => Widened::<S>::NAME,
+                    Products::Words => Words::<S>::NAME,
                     Products::Pairs => S::Pairs::NAME,
                     Products::SoftBf16 => SoftBf16::<S>::NAME,
                 };
@@ -280,6 +292,7 @@ impl Prepared {
                 }
                 Products::Small => Box::new(conv::Direct::new(Small(s), plan, step, conv, tile)),
                 Products::Widened => Box::new(conv::Direct::new(Widened(s), plan, step, conv, tile)),
+                Products::Words => Box::new(conv::words::OnWords::new(s, plan, step, conv, tile)),
                 Products::Pairs => {
                     Box::new(paired::Paired::new(s.pairs().expect("`choices` found it"), plan, step, conv, tile))
                 }

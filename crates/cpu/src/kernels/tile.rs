@@ -3,13 +3,15 @@
 //!
 //! An element here is four bytes: a float, or four INT8 channels, which need not be aligned.
 
+mod narrow;
+
 use std::cmp::Reverse;
 
 use super::bytes::{Exit, Rows};
 use super::epilogue::{self, Finish};
 use super::lookahead::Lookahead;
 use crate::simd::dot::Dot;
-use crate::simd::{Byte, Simd, math};
+use crate::simd::{Byte, Simd, load_all, math, store_all};
 
 pub(super) const MAX_VECTORS: usize = 4;
 /// With a pointer per pixel, more would spill general registers.
@@ -182,7 +184,7 @@ impl Sweep {
     #[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the sums in registers")]
     unsafe fn tile<S: Simd, D: Dot<Simd = S>, const P: usize, const V: usize>(
         &self,
-        dot: D,
+        mut dot: D,
         block: &Block<'_>,
         pixels: &Pixels<'_>,
         first: usize,
@@ -194,13 +196,12 @@ impl Sweep {
         let at_edge = pixels.at_edge[first..first + P].iter().fold(false, |any, &edge| any | edge);
         let (start, start_step) = block.bias.map_or((partial.cast_const(), V * S::LANES), |bias| (bias, 0));
         let mut sums = [[s.splat(0.0); V]; P];
+        let mut earlier = if block.bias.is_some() { narrow::NO_SUMS.as_ptr() } else { partial.cast_const() };
         let (mut weights, mut ahead, step) = (block.weights, block.ahead.take(block.weight_rows), block.ahead.step);
         // SAFETY: every access is to memory that `Block` and `Pixels` describe; taps in the padding read `zeros`.
         unsafe {
             for p in 0..P {
-                for v in 0..V {
-                    sums[p][v] = s.load(start.add(p * start_step + v * S::LANES));
-                }
+                sums[p] = load_all(s, start.add(p * start_step), S::LANES);
             }
             for segment in if at_edge { block.taps } else { block.runs } {
                 let mut rows = [block.zeros; P];
@@ -221,8 +222,22 @@ impl Sweep {
                     }
                     if !any_inside && block.skips_padding {
                         weights = weights.add(segment.len * V * S::LANES);
+                        dot.pass(segment.len);
                         continue;
                     }
+                }
+                if D::IS_NARROW {
+                    narrow::add_runs::<S, P, V>(
+                        s,
+                        dot.pass(segment.len),
+                        rows,
+                        weights,
+                        (&mut earlier, partial),
+                        (ahead, step),
+                    );
+                    (weights, ahead) =
+                        (weights.add(segment.len * V * S::LANES), ahead.wrapping_add(segment.len * step));
+                    continue;
                 }
                 for k in 0..segment.len {
                     let mut row = [s.splat(0.0); V];
@@ -231,9 +246,7 @@ impl Sweep {
                     }
                     for p in 0..P {
                         let x = s.splat(rows[p].add(k).read_unaligned());
-                        for v in 0..V {
-                            sums[p][v] = dot.add_products(x, row[v], sums[p][v]);
-                        }
+                        dot.add_row(x, row, &mut sums[p]);
                     }
                     weights = weights.add(V * S::LANES);
                     // A one-vector tile has no load slot to spare.
@@ -242,6 +255,13 @@ impl Sweep {
                         ahead = ahead.wrapping_add(step);
                     }
                 }
+            }
+            if D::IS_NARROW {
+                // Unless every tap fell in the padding, the sums are stored.
+                if earlier != partial {
+                    partial.write_bytes(0, P * V * S::LANES);
+                }
+                return;
             }
             // Only a block that finishes has these.
             let ends =
@@ -288,9 +308,7 @@ impl Sweep {
             }
             let (false, Some(Ending::Floats(finish))) = (D::ON_BYTES, &block.finish) else {
                 for p in 0..P {
-                    for v in 0..V {
-                        s.store(partial.add((p * V + v) * S::LANES), sums[p][v]);
-                    }
+                    store_all(s, partial.add(p * V * S::LANES), S::LANES, sums[p]);
                 }
                 if let (true, Some(Ending::Integers(exit, [multipliers, bias]))) = (D::ON_BYTES, block.finish) {
                     let (outputs, residuals) = ends();

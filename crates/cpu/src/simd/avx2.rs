@@ -1,3 +1,4 @@
+use std::arch::asm;
 use std::arch::x86_64::{_mm256_castps_si256 as bits, _mm256_castsi256_ps as vector, *};
 
 use super::dot::Dot;
@@ -21,6 +22,7 @@ impl Simd for Avx2 {
     type Native = Vnni;
     const HAS_SMALL_DOT: bool = true;
     const HAS_WORDS: bool = true;
+    const HAS_NARROW_SUMS: bool = true;
 
     fn native(self) -> Option<Vnni> {
         is_x86_feature_detected!("avxvnni").then_some(Vnni(self))
@@ -73,6 +75,7 @@ impl Simd for Avx2 {
         fn sub_words(a, b) = vector(_mm256_sub_epi16(bits(a), bits(b)));
         fn shift_words<const BITS>(x) = vector(_mm256_slli_epi16::<BITS>(bits(x)));
         fn dot_words(x, w, sums) = vector(_mm256_add_epi32(bits(sums), _mm256_madd_epi16(bits(x), bits(w))));
+        fn byte_pairs(x, w) = vector(_mm256_maddubs_epi16(bits(x), bits(w)));
         fn integers_to_floats(x) = _mm256_cvtepi32_ps(bits(x));
         fn round_to_integers(x) = vector(_mm256_cvtps_epi32(x));
         fn raise(x, bound) = _mm256_max_ps(x, bound);
@@ -101,6 +104,40 @@ impl Simd for Avx2 {
                 _mm256_and_si256(_mm256_maddubs_epi16(bits(x), _mm256_set1_epi8(1)), _mm256_set1_epi16(0x100));
             _mm256_movemask_ps(vector(_mm256_cmpgt_epi32(carries, _mm256_setzero_si256()))) as u32
         }
+    }
+
+    #[inline(always)]
+    fn exceeds(self, mut x: [__m256; 4], limits: __m256) -> u32 {
+        // SAFETY: holding `self` means that the CPU has the instructions.
+        unsafe {
+            for x in &mut x {
+                let halves = _mm256_min_epu8(_mm256_avg_epu8(bits(*x), _mm256_setzero_si256()), _mm256_set1_epi8(127));
+                *x = vector(_mm256_maddubs_epi16(bits(*x), halves));
+            }
+            macro_rules! add_neighbours {
+                ($a:expr, $b:expr) => {{
+                    let (even, odd) =
+                        (_mm256_shuffle_ps::<0b10_00_10_00>($a, $b), _mm256_shuffle_ps::<0b11_01_11_01>($a, $b));
+                    vector(_mm256_adds_epi16(bits(even), bits(odd)))
+                }};
+            }
+            let (first, second) = (add_neighbours!(x[0], x[1]), add_neighbours!(x[2], x[3]));
+            let over = _mm256_cmpgt_epi16(bits(add_neighbours!(first, second)), bits(limits));
+            _mm256_movemask_ps(vector(_mm256_cmpeq_epi32(over, _mm256_setzero_si256()))) as u32 ^ 0xff
+        }
+    }
+
+    #[inline(always)]
+    fn settled(self, x: __m256) -> __m256 {
+        #[inline]
+        #[target_feature(enable = "avx")]
+        fn in_register(mut x: __m256) -> __m256 {
+            // SAFETY: there is no instruction.
+            unsafe { asm!("/* {0} */", inout(ymm_reg) x, options(nomem, nostack, preserves_flags)) };
+            x
+        }
+        // SAFETY: holding `self` means that the CPU has such registers.
+        unsafe { in_register(x) }
     }
 
     #[inline(always)]
@@ -133,6 +170,21 @@ impl Simd for Avx2 {
         unsafe {
             let words = _mm_packs_epi32(_mm256_castsi256_si128(bits(x)), _mm256_extracti128_si256::<1>(bits(x)));
             _mm_storeu_si64(to, _mm_packus_epi16(words, words));
+        }
+    }
+
+    /// Packing saturates, and NaN becomes the lowest integer, so one comparison of bytes raises them all.
+    #[inline(always)]
+    unsafe fn store_rounded(self, to: [*mut u8; 2], [a, b, c, d]: [__m256; 4], min: f32, zero: i32) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let first = _mm256_packs_epi32(_mm256_cvtps_epi32(a), _mm256_cvtps_epi32(b));
+            let second = _mm256_packs_epi32(_mm256_cvtps_epi32(c), _mm256_cvtps_epi32(d));
+            let zeros = _mm256_set1_epi16(zero as i16);
+            let bytes = _mm256_packus_epi16(_mm256_adds_epi16(first, zeros), _mm256_adds_epi16(second, zeros));
+            let bytes = _mm256_max_epu8(bytes, _mm256_set1_epi8((min as i32 + zero) as i8));
+            let bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+            _mm256_storeu2_m128i(to[1].cast(), to[0].cast(), bytes);
         }
     }
 

@@ -58,6 +58,9 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     /// Whether the methods on 16-bit integers are worth using.
     const HAS_WORDS: bool = false;
 
+    /// Whether it pays to add several rows' `byte_pairs` as words.
+    const HAS_NARROW_SUMS: bool = false;
+
     fn native(self) -> Option<Self::Native>;
 
     /// The products of 16-bit floats that some CPUs of this family have.
@@ -129,6 +132,30 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
             sums.wrapping_add(i32::from(x[0]) * i32::from(w[0])).wrapping_add(i32::from(x[1]) * i32::from(w[1]));
     }
 
+    /// `sums` plus both words of each lane.
+    #[inline(always)]
+    fn add_widened(self, words: Self::Vector, sums: Self::Vector) -> Self::Vector {
+        self.dot_words(words, self.splat_integer(0x0001_0001), sums)
+    }
+
+    /// In each word, the saturated sum of two products, of which `dot_small` adds two.
+    fn byte_pairs(self, _x: Self::Vector, _w: Self::Vector) -> Self::Vector {
+        unreachable!("only for `HAS_NARROW_SUMS`")
+    }
+
+    /// Takes the lanes of four vectors in runs of four. Bit `4 * run + vector` says whether either word's energy there
+    /// exceeds that word of the same lane of `limits`. An energy is the saturated sum of `x * min(ceil(x / 2), 127)`
+    /// over the bytes that a word has in all the run's lanes.
+    fn exceeds(self, _x: [Self::Vector; 4], _limits: Self::Vector) -> u32 {
+        unreachable!("only for `HAS_NARROW_SUMS`")
+    }
+
+    /// `x`, which must be in a register by now. This keeps the compiler from reordering a kernel's arithmetic.
+    #[inline(always)]
+    fn settled(self, x: Self::Vector) -> Self::Vector {
+        x
+    }
+
     #[inline(always)]
     fn shift_integers_down(self, x: Self::Vector, bits: u32) -> Self::Vector {
         self.vector(self.lanes(x).map(|lane| bytemuck::cast(bytemuck::cast::<f32, i32>(lane) >> bits)))
@@ -174,6 +201,18 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     unsafe fn store_first_bytes(self, to: *mut Byte, x: Self::Vector, count: usize) {
         // SAFETY: either way only `count` elements are written.
         unsafe { if count == Self::LANES { self.store_bytes(to, x) } else { self.scatter_bytes(to, 1, x, count) } }
+    }
+
+    /// Raises vectors to the whole number `min`, rounds them and adds `zero`. That must make bytes, and those of two
+    /// vectors are stored at each place.
+    #[inline(always)]
+    unsafe fn store_rounded(self, to: [*mut Byte; 2], x: [Self::Vector; 4], min: f32, zero: i32) {
+        for (index, x) in x.into_iter().enumerate() {
+            let integers = self.round_to_integers(self.raise(x, self.splat(min)));
+            let bytes = self.add_integers(integers, self.splat_integer(zero));
+            // SAFETY: the caller names a byte for each lane.
+            unsafe { self.store_bytes(to[index / 2].add(index % 2 * Self::LANES), bytes) };
+        }
     }
 
     /// Loads `count` lanes of four bytes as they are. The rest are zero.
@@ -326,6 +365,27 @@ pub(crate) fn end_streams() {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe {
         std::arch::x86_64::_mm_sfence();
+    }
+}
+
+/// `N` whole vectors, `next` floats apart.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the vectors in registers")]
+pub(crate) unsafe fn load_all<S: Simd, const N: usize>(s: S, first: *const f32, next: usize) -> [S::Vector; N] {
+    let mut vectors = [s.splat(0.0); N];
+    for i in 0..N {
+        // SAFETY: the caller names `N` whole vectors.
+        vectors[i] = unsafe { s.load(first.add(i * next)) };
+    }
+    vectors
+}
+
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant bounds and indices keep the vectors in registers")]
+pub(crate) unsafe fn store_all<S: Simd, const N: usize>(s: S, first: *mut f32, next: usize, vectors: [S::Vector; N]) {
+    for i in 0..N {
+        // SAFETY: the caller names `N` whole vectors.
+        unsafe { s.store(first.add(i * next), vectors[i]) };
     }
 }
 

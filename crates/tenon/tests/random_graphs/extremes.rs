@@ -1,4 +1,4 @@
-//! INT8 layers at the limits of the CPU's shortcuts: pairs of products that saturate, Winograd sums that wrap, and
+//! INT8 layers at the limits of the CPU's shortcuts: products that overflow 16 bits, Winograd sums that wrap, and
 //! weights and tuned choices that layers share.
 
 use std::collections::BTreeSet;
@@ -71,6 +71,10 @@ fn has(tactics: &BTreeSet<String>, words: &str) -> bool {
     tactics.iter().any(|name| name.contains(words))
 }
 
+fn is_x86(set: InstructionSet) -> bool {
+    [InstructionSet::Avx2, InstructionSet::Avx512].contains(&set)
+}
+
 #[test]
 fn pairs_that_saturate_are_mended() {
     let strided = Window { stride: [2, 2], dilation: [1, 2], ..padded([3, 3]) };
@@ -79,7 +83,52 @@ fn pairs_that_saturate_are_mended() {
         // No pair is too large, a few are, and many are.
         for (peak, (shape, window)) in [127.0, 145.0, 1000.0].into_iter().flat_map(|peak| shapes.map(|it| (peak, it))) {
             let tactics = check(set, layers(shape, NOISE, &[(grid(0, peak), window, 1.0)]));
-            assert_eq!(has(&tactics, "int8.checked"), [InstructionSet::Avx2, InstructionSet::Avx512].contains(&set));
+            assert_eq!(has(&tactics, "int8.checked"), is_x86(set));
+        }
+    }
+}
+
+/// With steps so coarse that the noise is rounded away.
+const COARSE: Grid = Grid { step: 100.0, min: 0, max: 255 };
+
+/// On the `COARSE` grid: `USUAL`, but for a rare pixel, which has one of `rare` in turn.
+fn with_rare<const USUAL: u8>(y: usize, x: usize, rare: &[u8]) -> f32 {
+    let pixel = y * 15 + x;
+    COARSE.step * f32::from(if pixel % 29 == 3 { rare[pixel / 29 % rare.len()] } else { USUAL })
+}
+
+#[test]
+fn words_that_wrap_around_are_mended() {
+    // Weights of -128 overflow 16 bits from 33 on in eight products, from 65 in four, and from 129 in two.
+    let patterns: [fn(usize, usize) -> f32; 4] = [
+        |y, x| with_rare::<30>(y, x, &[31, 32, 33, 34]),
+        |y, x| with_rare::<30>(y, x, &[65, 128, 129, 254, 255]),
+        |y, x| with_rare::<33>(y, x, &[63, 64, 65, 66, 129, 255]),
+        |y, x| with_rare::<65>(y, x, &[128, 129, 255]),
+    ];
+    let strided = Window { stride: [2, 1], dilation: [1, 2], ..padded([3, 3]) };
+    let shapes = [([2, 48, 13, 15], padded([1, 1])), ([1, 302, 12, 15], strided), ([1, 16, 12, 15], padded([5, 3]))];
+    for set in InstructionSet::available() {
+        for (shape, window) in shapes {
+            let exact = patterns.map(|pattern| layers(shape, pattern, &[(COARSE, window, 1.0)]));
+            // Here the limits differ from run to run, and only some runs are halved.
+            let noisy = [(75.0, 1.0), (110.0, 0.3), (255.0, 0.04)]
+                .map(|(peak, share)| layers(shape, NOISE, &[(grid(0, peak), window, share)]));
+            for graph in exact.into_iter().chain(noisy) {
+                assert_eq!(has(&check(set, graph), "int8.checked"), is_x86(set));
+            }
+        }
+    }
+}
+
+#[test]
+fn widened_copies_hold_odd_depths_and_their_padding() {
+    let wide_pads = Window { pad_before: [0, 6], pad_after: [1, 4], stride: [1, 3], ..Window::new([2, 4]) };
+    let windows = [Window { stride: [2, 2], ..padded([7, 7]) }, wide_pads, padded([3, 1])];
+    for set in sets_with_words() {
+        for (depth, min) in [(3, 0), (3, -128), (1, -255), (17, -128), (6, -20)] {
+            let all = windows.map(|window| (grid(min, 255.0), window, 1.0));
+            assert!(has(&check(set, layers([2, depth, 9, 11], NOISE, &all)), "int8.words"));
         }
     }
 }
@@ -113,14 +162,31 @@ fn winograd_holds_the_largest_transformed_inputs() {
     }
 }
 
-#[test]
-fn layers_with_tied_weights_keep_their_own_multipliers() {
-    let mut graph = layers([1, 20, 8, 8], NOISE, &[100.0, 200.0].map(|peak| (grid(0, peak), padded([3, 3]), 1.0)));
+/// The second of two layers takes the first one's weights.
+fn tied(depth: usize, both: [(Grid, Window, f32); 2]) -> Graph {
+    let mut graph = layers([1, depth, 8, 8], NOISE, &both);
     let mut weighted = graph.nodes.iter_mut().filter(|node| matches!(node.op, Op::Integer(_)));
     let (first, second) = (weighted.next().unwrap(), weighted.next().unwrap());
     second.inputs[1..3].copy_from_slice(&first.inputs[1..3]);
+    graph
+}
+
+pub fn tied_with_other_scales() -> Case {
+    Case::quantised("tied weights".into(), tied(20, [100.0, 200.0].map(|peak| (grid(0, peak), padded([3, 3]), 1.0))))
+}
+
+#[test]
+fn layers_with_tied_weights_keep_their_own_multipliers() {
     for set in InstructionSet::available() {
-        check(set, graph.clone());
+        tied_with_other_scales().check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Int8);
+    }
+}
+
+#[test]
+fn layers_with_tied_weights_join_their_taps_each_as_it_can() {
+    let windows = [padded([3, 3]), Window { dilation: [1, 2], ..padded([3, 3]) }];
+    for set in sets_with_words() {
+        check(set, tied(3, windows.map(|window| (grid(-128, 127.0), window, 1.0))));
     }
 }
 

@@ -172,7 +172,8 @@ fn cpu_gives_the_reference_integers() {
 #[test]
 fn gpu_gives_the_reference_integers() {
     let Some(own) = gpu("running the CUDA kernels for INT8") else { return };
-    let cases = integer_cases(30);
+    let mut cases = integer_cases(30);
+    cases.insert(0, extremes::tied_with_other_scales());
     let older = ["sm_87", "sm_75"].into_iter().filter(|arch| *arch != own && tenon_cuda::can_run(arch).is_ok());
     for arch in [&*own].into_iter().chain(older) {
         let tactics = check_backend(&*tenon_cuda::backend(arch, Default::default()).unwrap(), Precision::Int8, &cases);

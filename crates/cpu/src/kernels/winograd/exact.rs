@@ -14,7 +14,7 @@ use super::tiles::{Spectrum, Tiles};
 use crate::kernels::Memory;
 use crate::kernels::bytes::{Exit, Rows};
 use crate::kernels::tile::MAX_VECTORS;
-use crate::simd::{Byte, MAX_LANES, Simd};
+use crate::simd::{Byte, MAX_LANES, Simd, load_all, store_all};
 
 const MAX_OUTPUTS: usize = 4;
 
@@ -184,10 +184,7 @@ impl Exact {
                         for y in 0..DOWN {
                             column[y] = halfway[y][x];
                         }
-                        let values = spread(s, column);
-                        for y in 0..DOWN {
-                            s.store(points.add((y * ACROSS + x) * to.next_point), values[y]);
-                        }
+                        store_all(s, points.add(x * to.next_point), ACROSS * to.next_point, spread(s, column));
                     }
                 }
             }
@@ -254,11 +251,8 @@ unsafe fn collect_vector<S: Simd, const DOWN: usize, const ACROSS: usize>(
     // SAFETY: passed on from the caller.
     unsafe {
         for x in 0..ACROSS {
-            let mut column = [s.splat(0.0); DOWN];
-            for y in 0..DOWN {
-                column[y] = s.load(from.start.add((y * ACROSS + x) * from.next_point));
-            }
-            let column = collect(s, column);
+            let column =
+                collect::<S, DOWN>(s, load_all(s, from.start.add(x * from.next_point), ACROSS * from.next_point));
             for y in 0..DOWN.saturating_sub(2).max(1) {
                 halfway[y][x] = column[y];
             }

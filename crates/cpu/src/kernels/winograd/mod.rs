@@ -15,6 +15,7 @@ use std::ops::Range;
 
 use tenon_runtime::{Convolution, Plan, Step, View};
 
+use super::conv::packing::pack_bias_and_multipliers;
 use super::conv::{Panel, even_parts, panels};
 use super::lookahead::FAR_BYTES;
 use super::{Kernel, Memory, Scratch};
@@ -275,11 +276,8 @@ impl<S: Simd> Kernel for Winograd<S> {
     }
 
     fn pack(&self, packed: &mut [f32]) {
-        let (conv @ Convolution { width, multipliers, .. }, bias) = (&self.conv, self.conv.stored_bias());
-        let weights = multipliers.is_none().then(|| conv.stored_weights());
-        let rows = packed.chunks_mut(width.next_multiple_of(S::LANES));
-        let groups = bias.chunks(*width).chain(multipliers.iter().flat_map(|all| all.chunks(*width)));
-        rows.zip(groups).for_each(|(row, group)| row[..*width].copy_from_slice(group));
+        let (conv, weights) = (&self.conv, self.conv.multipliers.is_none().then(|| self.conv.stored_weights()));
+        pack_bias_and_multipliers::<S>(conv, packed);
         self.s.enter(
             #[inline(always)]
             || {

@@ -132,9 +132,7 @@ impl Product<'_> {
                     }
                     for r in 0..R {
                         let x = s.splat(*inputs.add(r * S::LANES + lane));
-                        for v in 0..V {
-                            sums[r][v] = dot.add_products(x, row[v], sums[r][v]);
-                        }
+                        dot.add_row(x, row, &mut sums[r]);
                     }
                     weights = weights.add(V * S::LANES);
                     // A one-vector tile has no load slot to spare.

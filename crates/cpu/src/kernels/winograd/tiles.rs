@@ -12,7 +12,7 @@ use super::line::{self, Line, MAX_POINTS, with_points, with_sizes};
 use crate::kernels::epilogue::{self, Finish};
 use crate::kernels::lookahead::LINE_BYTES;
 use crate::kernels::{Memory, Picture};
-use crate::simd::{Simd, math};
+use crate::simd::{Simd, load_all, math, store_all};
 
 /// A tile along one axis.
 #[derive(Clone)]
@@ -292,23 +292,5 @@ impl<S: Simd> Tiles<S> {
                 unsafe { epilogue::apply(s, rest, &outputs[..lines * pixels], &residuals, channels.clone()) };
             }
         }
-    }
-}
-
-#[inline(always)]
-unsafe fn load_all<S: Simd, const N: usize>(s: S, first: *const f32, next: usize) -> [S::Vector; N] {
-    let mut vectors = [s.splat(0.0); N];
-    for i in 0..N {
-        // SAFETY: the caller names `N` whole vectors.
-        vectors[i] = unsafe { s.load(first.add(i * next)) };
-    }
-    vectors
-}
-
-#[inline(always)]
-unsafe fn store_all<S: Simd, const N: usize>(s: S, first: *mut f32, next: usize, vectors: [S::Vector; N]) {
-    for i in 0..N {
-        // SAFETY: the caller names `N` whole vectors.
-        unsafe { s.store(first.add(i * next), vectors[i]) };
     }
 }
