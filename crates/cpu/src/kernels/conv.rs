@@ -22,7 +22,7 @@ use super::epilogue::Finish;
 use super::lookahead::{FAR_BYTES, Lookahead, Stretch};
 use super::tile::{self, Block, Ending, MAX_VECTORS, Pixels, Segment, TileShape};
 use super::{Kernel, Memory, Picture};
-use crate::simd::dot::Dot;
+use crate::simd::dot::{Dot, RUN_ROWS};
 use crate::simd::{MAX_LANES, Simd};
 use table::{PixelTable, fill};
 
@@ -120,12 +120,13 @@ pub(super) fn panels<S: Simd>(conv: &Convolution, widest: usize) -> Vec<Panel> {
     (0..conv.groups).flat_map(of_group).collect()
 }
 
-fn blocks([rows, columns]: &Phase, depth: usize, input: &Picture, max_rows: usize) -> Vec<BlockLayout> {
-    let mut segments = Vec::new();
+/// Cuts taps only between units of so many rows.
+fn blocks([rows, columns]: &Phase, depth: usize, unit: usize, input: &Picture, max_rows: usize) -> Vec<BlockLayout> {
+    let (mut segments, units) = (Vec::new(), depth / unit);
     for (y, x) in (0..rows.taps).flat_map(|y| (0..columns.taps).map(move |x| (rows.offset(y), columns.offset(x)))) {
-        segments.extend(even_parts(depth, depth.div_ceil(max_rows)).map(|part| Segment {
-            offset: y * input.strides[2] + x * input.strides[3] + (part.start * size_of::<f32>()) as isize,
-            len: part.len(),
+        segments.extend(even_parts(units, units.div_ceil(max_rows / unit)).map(|part| Segment {
+            offset: y * input.strides[2] + x * input.strides[3] + (part.start * unit * size_of::<f32>()) as isize,
+            len: part.len() * unit,
             shift: [y as i32, x as i32],
         }));
     }
@@ -161,6 +162,7 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
         // A little more costs less than a second block, whose sums pass through memory.
         let is_nearly_one = conv.phases.iter().all(|[y, x]| y.taps * x.taps * depth <= block_rows * 3 / 2);
         let block_rows = D::MAX_TERMS.unwrap_or(if is_nearly_one { block_rows * 3 / 2 } else { block_rows });
+        let unit = if D::CHANNELS_PER_ROW == 4 && checked::narrows::<S>(conv) { RUN_ROWS } else { 1 };
         let (mut phases, mut rows_before) = (Vec::new(), if D::ON_BYTES { 2 } else { 0 });
         for axes in &conv.phases {
             let interior = [0, 1].map(|i| axes[i].interior(conv.input_step[i], input.shape[2 + i]));
@@ -168,7 +170,7 @@ impl<S: Simd, D: Dot<Simd = S>> Direct<D> {
             phases.push(PhaseLayout {
                 axes: *axes,
                 interior,
-                blocks: blocks(axes, depth, &input, block_rows),
+                blocks: blocks(axes, depth, unit, &input, block_rows),
                 rows,
                 rows_before,
             });

@@ -51,6 +51,7 @@ pub(super) fn fetch<S: Simd>(s: S, (start, bytes): Stretch) {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Lookahead {
     /// The first is being fetched.
     stretches: Cell<[Stretch; 3]>,
@@ -75,6 +76,12 @@ impl Lookahead {
         let stretches: [Stretch; 3] = std::array::from_fn(|_| all.next().unwrap_or((&raw const NEAR, 0)));
         let bytes: usize = stretches.iter().map(|stretch| stretch.1).sum();
         Self { stretches: Cell::new(stretches), step: bytes.div_ceil(rows.max(1)).min(LINE_BYTES) }
+    }
+
+    /// Continues where a clone has got to.
+    #[inline(always)]
+    pub fn catch_up(&self, clone: &Self) {
+        self.stretches.set(clone.stretches.get());
     }
 
     /// Where the share of the next `rows` rows starts.

@@ -224,9 +224,9 @@ pub(crate) fn choices<S: Simd>(s: S, step: &Step) -> Vec<Choice> {
             .filter(move |_| words_win == wins)
             .map(|tile| Choice::Tiled(Products::Words, tile))
     };
-    let tiled = checked(true).chain(words(true)).chain(tiled).chain(checked(false)).chain(words(false));
+    let tiled = checked(true).chain(words(true)).chain(tiled).chain(checked(false));
     let direct = stacked(true).into_iter().chain(strips(true)).chain(tiled).chain(strips(false)).chain(stacked(false));
-    leading.chain(direct).chain(paired(Rank::Last)).chain(slower).collect()
+    leading.chain(direct).chain(paired(Rank::Last)).chain(slower).chain(words(false)).collect()
 }
 
 impl Choice {

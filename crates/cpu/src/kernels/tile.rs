@@ -1,7 +1,7 @@
 //! The inner loop of convolution and matrix products: a few pixels by a few vectors of output channels, summed in
 //! registers. Each input value is broadcast from where it lies, so nothing is unfolded into a buffer.
 //!
-//! An element here is four bytes: a float, or four INT8 channels, which need not be aligned.
+//! An element here is four bytes: a float, two 16-bit numbers or four INT8 channels, which need not be aligned.
 
 mod narrow;
 
@@ -94,7 +94,7 @@ pub(super) struct Block<'a> {
     pub taps: &'a [Segment],
     /// The same elements in the same order, joined where they are neighbours in memory.
     pub runs: &'a [Segment],
-    /// Stands in for padding; as long as any segment.
+    /// Stands in for padding; as long as any tap.
     pub zeros: *const f32,
     /// Whether `zeros` adds nothing to a sum, which it does if bytes are stored with an offset.
     pub skips_padding: bool,
@@ -171,6 +171,15 @@ impl Sweep {
             dot.enter(
                 #[inline(always)]
                 || {
+                    let own = self.first..self.first + self.tiles * P;
+                    if let (true, [segment]) = (D::IS_NARROW, block.runs)
+                        && !pixels.at_edge[own.clone()].contains(&true)
+                    {
+                        // SAFETY: passed on from `multiply`.
+                        return unsafe {
+                            narrow::sweep::<S, D, P, V>(dot, block, segment, &pixels.inputs[own], self.first)
+                        };
+                    }
                     for tile in 0..self.tiles {
                         // SAFETY: passed on from `multiply`.
                         unsafe { self.tile::<S, D, P, V>(dot, block, pixels, self.first + tile * P) };

@@ -17,7 +17,7 @@ pub(crate) trait Dot: Copy + Send + Sync {
     const MAX_TERMS: Option<usize> = None;
     /// Whether a tile adds the [`Simd::byte_pairs`] of each run of rows as words, which may wrap, and then widens them.
     const IS_NARROW: bool = false;
-    /// Whether integer sums are so fast that it pays to have the usual epilogue in every tile's code.
+    /// Whether it pays to have the usual epilogue of integers in every tile's code. If not, it follows a chunk's tiles.
     const FINISHES_IN_REGISTERS: bool = true;
     /// The most vectors that a tile can keep in registers as sums.
     const ACCUMULATORS: usize = Self::Simd::ACCUMULATORS;

@@ -121,6 +121,34 @@ fn words_that_wrap_around_are_mended() {
     }
 }
 
+/// Layers whose depths are whole runs, from one block to several, and whose widths need several tables of limits.
+fn deep_layer(seed: u64) -> Option<Graph> {
+    let mut random = Rng::with_seed(seed);
+    let (depth, side) = if seed.is_multiple_of(6) { (3120, 3) } else { (16 * random.usize(1..6), random.usize(5..12)) };
+    let mut generator = Generator::new(random, [1, depth, side, side + 2]);
+    let input = Grid { max: generator.pick(&[127, 255]), ..grid(0, generator.pick(&[90.0, 130.0, 170.0])) };
+    let x = generator.node(Op::Quantize(input), &[generator.pictures[0]])?;
+    let (kernel, width) = (generator.pick(&[1, 3]), generator.pick(&[32, 150, 272]));
+    let y = if seed % 3 == 1 { generator.deconv(x) } else { generator.filtered(x, padded([1, kernel]), 1, width) }?;
+    // On the finest grid, most outputs are beyond 32 bits.
+    let output = Grid { step: generator.pick(&[0.02, 1e-12]), ..grid(generator.pick(&[0, -128]), 1.0) };
+    let y = generator.node(Op::Quantize(output), &[y])?;
+    generator.pictures.push(y);
+    let mut graph = generator.finish();
+    tenon_quant::use_integers(&mut graph, &|_, _| true, Grids::Symmetric).unwrap();
+    Some(graph)
+}
+
+#[test]
+fn deep_and_wide_layers_give_the_reference_integers() {
+    let graphs = Vec::from_iter((0..36).filter_map(deep_layer));
+    assert!(graphs.len() > 30 && graphs.iter().flat_map(|graph| &graph.nodes).all(Node::rounds_alike));
+    for set in InstructionSet::available() {
+        let tactics = BTreeSet::from_iter(graphs.iter().flat_map(|graph| check(set, graph.clone())));
+        assert_eq!(has(&tactics, "deconv.int8.checked"), is_x86(set));
+    }
+}
+
 #[test]
 fn widened_copies_hold_odd_depths_and_their_padding() {
     let wide_pads = Window { pad_before: [0, 6], pad_after: [1, 4], stride: [1, 3], ..Window::new([2, 4]) };

@@ -22,8 +22,6 @@ pub(in crate::kernels) struct Checked<S> {
     direct: Direct<Small<S>>,
     /// If the depth consists of whole runs.
     limits: Option<Limits>,
-    /// Whether every segment does too.
-    has_runs: bool,
 }
 
 /// The tiles that can run a layer, the best first. Where 0 is stored with an offset, most inputs are large.
@@ -45,13 +43,12 @@ pub(in crate::kernels) fn narrows<S: Simd>(conv: &Convolution) -> bool {
 
 impl<S: Simd> Checked<S> {
     pub fn new(s: S, plan: &Plan, step: &Step, conv: &Convolution, tile: TileShape) -> Self {
+        assert_eq!(conv.zero, 0, "the limits hold only for inputs that are not negative");
         let mut direct = Direct::new(Small(s), plan, step, conv, tile);
         let panels = direct.panels.len();
         let most = (direct.chunks.len() * panels / FEWEST_TASKS).clamp(direct.panels_per_task, panels);
         direct.panels_per_task = (1..=most).rfind(|count| panels.is_multiple_of(*count)).unwrap_or(1);
-        let mut segments = direct.phases.iter().flat_map(|phase| &phase.blocks).flat_map(|block| &block.taps);
-        let has_runs = segments.all(|segment| segment.len.is_multiple_of(RUN_ROWS));
-        Self { limits: narrows::<S>(conv).then(|| Limits::after(&direct)), has_runs, direct }
+        Self { limits: narrows::<S>(conv).then(|| Limits::after(&direct)), direct }
     }
 
     #[inline(always)]
@@ -83,7 +80,7 @@ impl<S: Simd> Kernel for Checked<S> {
                 unsafe {
                     let mut search = Search::new(s, part, &direct.zeros);
                     if const { S::HAS_NARROW_SUMS }
-                        && let (Some(limits), true) = (&self.limits, self.has_runs)
+                        && let Some(limits) = &self.limits
                         && let Some((losses, halved)) = search.in_runs(limits, first_panel)
                     {
                         self.run_mended(Narrow { s, halved }, part, &losses);

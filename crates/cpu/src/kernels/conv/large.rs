@@ -3,8 +3,8 @@
 use std::mem::MaybeUninit;
 use std::slice;
 
-use super::Part;
 use super::limits::{Limit, Limits};
+use super::{MAX_CHUNK, Part};
 use crate::simd::Simd;
 use crate::simd::dot::RUN_ROWS;
 
@@ -63,7 +63,7 @@ pub(super) struct Search<'a, S> {
     runs: List<'a>,
     halves: List<'a>,
     pairs: List<'a>,
-    /// Three numbers for each row.
+    /// Room for two limits and a count in each row.
     tables: &'a mut [Limit],
 }
 
@@ -133,6 +133,7 @@ impl<'a, S: Simd> Search<'a, S> {
         )?;
 
         let counts = &mut bytemuck::cast_slice_mut::<_, u8>(rest)[..rows / RUN_ROWS];
+        const { assert!(MAX_CHUNK <= u8::MAX as usize) };
         counts.fill(0);
         runs.entries().iter().for_each(|run| counts[run.row as usize / RUN_ROWS] += 1);
         counts.iter_mut().for_each(|count| *count = u8::from(usize::from(*count) * RARITY > pixels));

@@ -84,12 +84,23 @@ impl<S: Simd> OnWords<S> {
         let inside = (first - start) as usize * depth..(last - start) as usize * depth;
         to[..inside.start].fill(0);
         to[inside.end..].fill(0);
-        let pixels_per_run = if self.input.strides[3] == depth as isize { width } else { 1 };
-        for (x, run) in (first..).zip(to[inside].chunks_mut(pixels_per_run * depth)) {
-            let from = self.input.pixel(memory, row / height, (row % height) as isize, x).cast::<Byte>();
-            // SAFETY: the run lies in the input, which no early task writes.
-            let bytes = unsafe { slice::from_raw_parts(from, run.len()) };
-            run.iter_mut().zip(bytes).for_each(|(word, &byte)| *word = i16::from(byte) - zero);
+        let (from, pitch) =
+            (self.input.pixel(memory, row / height, (row % height) as isize, first), self.input.strides[3]);
+        macro_rules! widen {
+            ($runs:expr) => {
+                for (index, run) in $runs.enumerate() {
+                    let from = from.cast::<Byte>().wrapping_offset(index as isize * pitch);
+                    // SAFETY: the run lies in the input, which no early task writes.
+                    let bytes = unsafe { slice::from_raw_parts(from, run.len()) };
+                    run.iter_mut().zip(bytes).for_each(|(word, &byte)| *word = i16::from(byte) - zero);
+                }
+            };
+        }
+        match depth {
+            _ if pitch == depth as isize => widen!(to[inside].chunks_mut(words)),
+            // A picture's colours are too few for a loop of their own.
+            3 => widen!(to[inside].as_chunks_mut::<3>().0.iter_mut()),
+            _ => widen!(to[inside].chunks_mut(depth)),
         }
     }
 }
