@@ -121,6 +121,25 @@ fn words_that_wrap_around_are_mended() {
     }
 }
 
+#[test]
+fn a_task_heeds_the_limits_of_its_last_panel() {
+    // With so many pixels, a task takes all the panels. Only the last output's sums can overflow.
+    let (depth, width) = (16, 80);
+    let mut generator = Generator::new(Rng::with_seed(0), [1, depth, 44, 45]);
+    let x = generator.node(Op::Quantize(grid(0, 127.0)), &[generator.pictures[0]]).unwrap();
+    let weights = (0..width * depth).map(|index| f32::from(index % depth == 0 || index / depth == width - 1)).collect();
+    let weights = Tensor::new::<f32>(&[width, depth, 1, 1], weights).unwrap();
+    let inputs = [x, generator.graph.add_constant("w", weights), generator.constant(&[width], 0.5)];
+    let y = generator.node(Op::Conv(Conv { window: padded([1, 1]), groups: 1 }), &inputs).unwrap();
+    generator.pictures.push(y);
+    let mut graph = generator.finish();
+    tenon_quant::use_integers(&mut graph, &|_, _| true, Grids::Symmetric).unwrap();
+    assert!(graph.nodes.iter().all(Node::rounds_alike));
+    for set in InstructionSet::available() {
+        assert_eq!(has(&check(set, graph.clone()), "int8.checked"), is_x86(set));
+    }
+}
+
 /// Layers whose depths are whole runs, from one block to several, and whose widths need several tables of limits.
 fn deep_layer(seed: u64) -> Option<Graph> {
     let mut random = Rng::with_seed(seed);
