@@ -22,7 +22,7 @@ use super::epilogue::Finish;
 use super::lookahead::{FAR_BYTES, Lookahead, Stretch};
 use super::tile::{self, Block, Ending, MAX_VECTORS, Pixels, Segment, TileShape};
 use super::{Kernel, Memory, Picture};
-use crate::simd::dot::{Dot, RUN_ROWS};
+use crate::simd::dot::{Dot, RUN_ROWS, Widened};
 use crate::simd::{MAX_LANES, Simd};
 use table::{PixelTable, fill};
 
@@ -32,6 +32,8 @@ const MAX_CHUNK: usize = 120;
 pub(super) const BLOCK_BYTES: usize = 32 << 10;
 /// Weights up to this size stay in the second-level cache beside a chunk's pixels.
 pub(super) const CACHED_WEIGHT_BYTES: usize = 384 << 10;
+/// With no more pixels, a layer waits for its weights, so that their bytes count for more than the rate of products.
+pub(super) const WEIGHT_BOUND_PIXELS: usize = 32;
 /// Enough to balance a few threads.
 pub(super) const WANTED_TASKS: usize = 16;
 
@@ -118,6 +120,13 @@ pub(super) fn panels<S: Simd>(conv: &Convolution, widest: usize) -> Vec<Panel> {
         })
     };
     (0..conv.groups).flat_map(of_group).collect()
+}
+
+/// The tiles for a kernel on bytes whose products need registers too, the best first. The widest are left out.
+fn tiles_on_bytes<S: Simd>(conv: &Convolution, accumulators: usize) -> impl Iterator<Item = TileShape> {
+    let suits = conv.multipliers.is_some() && conv.groups == 1;
+    let shapes = TileShape::ranked(conv.width.div_ceil(S::LANES), accumulators);
+    shapes.into_iter().filter(move |tile| suits && tile.vectors <= TileShape::widest(Widened::<S>::ACCUMULATORS))
 }
 
 /// Cuts taps only between units of so many rows.

@@ -6,7 +6,7 @@ use std::slice;
 use bytemuck::Zeroable;
 use tenon_runtime::{Convolution, Plan, Precision, Step};
 
-use super::conv::{CACHED_WEIGHT_BYTES, Direct};
+use super::conv::{CACHED_WEIGHT_BYTES, Direct, WEIGHT_BOUND_PIXELS};
 use super::grid::Axis;
 use super::tile::TileShape;
 use super::{Kernel, Memory, Picture, Products, Scratch};
@@ -14,8 +14,6 @@ use crate::simd::Simd;
 use crate::simd::pairs::{Half, Pairs};
 
 const ELEMENTS_PER_TASK: usize = 8192;
-/// With no more pixels, a layer waits for its weights, and halving their bytes is a gain at any rate of products.
-const WEIGHT_BOUND_PIXELS: usize = 32;
 /// Rounding one input takes about as long as this many products.
 const ROUNDING_COST: f64 = 16.0;
 /// Shorter runs of channels are rounded one by one.

@@ -9,7 +9,7 @@ use tenon_runtime::{Convolution, Plan, Step};
 use super::large::{Losses, Search};
 use super::limits::Limits;
 use super::table::PixelTable;
-use super::{Direct, NO_MENDING, Panel, Part};
+use super::{Direct, NO_MENDING, Panel, Part, tiles_on_bytes};
 use crate::kernels::tile::TileShape;
 use crate::kernels::{Kernel, Memory, Scratch};
 use crate::simd::Simd;
@@ -26,9 +26,7 @@ pub(in crate::kernels) struct Checked<S> {
 
 /// The tiles that can run a layer, the best first. Where 0 is stored with an offset, most inputs are large.
 pub(in crate::kernels) fn tiles<S: Simd>(conv: &Convolution) -> impl Iterator<Item = TileShape> {
-    let suits = S::HAS_SMALL_DOT && conv.multipliers.is_some() && conv.zero == 0 && conv.groups == 1;
-    let shapes = TileShape::ranked(conv.width.div_ceil(S::LANES), Small::<S>::ACCUMULATORS);
-    shapes.into_iter().filter(move |tile| suits && tile.vectors <= TileShape::widest(Widened::<S>::ACCUMULATORS))
+    tiles_on_bytes::<S>(conv, Small::<S>::ACCUMULATORS).filter(|_| S::HAS_SMALL_DOT && conv.zero == 0)
 }
 
 /// Whether they should beat widening. Few channels are slow to search, and are usually a picture's, which are large.

@@ -6,29 +6,25 @@ use std::slice;
 
 use tenon_runtime::{Convolution, Plan, Step};
 
-use super::Direct;
 use super::packing::pack_bias_and_multipliers;
+use super::{Direct, WEIGHT_BOUND_PIXELS, tiles_on_bytes};
 use crate::kernels::tile::TileShape;
 use crate::kernels::{Kernel, Memory, Picture, Scratch};
-use crate::simd::dot::{Dot, Widened, Words};
+use crate::simd::dot::{Dot, Words};
 use crate::simd::{Byte, Simd};
 
 const WORDS_PER_TASK: usize = 16384;
-/// With no more pixels, a layer waits for its weights, which are twice as large here.
-const WEIGHT_BOUND_PIXELS: usize = 32;
 /// With fewer for each input, the copy costs more than it saves.
 const MIN_PRODUCTS: usize = 24;
 /// Shorter sums are better finished within their tiles.
 const MIN_TERMS: usize = 48;
 
-/// The tiles that can run a layer, the best first. Products need registers too, so the widest are left out.
+/// The tiles that can run a layer, the best first.
 pub(in crate::kernels) fn tiles<S: Simd>(conv: &Convolution) -> impl Iterator<Item = TileShape> {
-    let suits = S::HAS_WORDS && conv.multipliers.is_some() && conv.groups == 1;
-    let shapes = TileShape::ranked(conv.width.div_ceil(S::LANES), Words::<S>::ACCUMULATORS);
-    shapes.into_iter().filter(move |tile| suits && tile.vectors <= TileShape::widest(Widened::<S>::ACCUMULATORS))
+    tiles_on_bytes::<S>(conv, Words::<S>::ACCUMULATORS).filter(|_| S::HAS_WORDS)
 }
 
-/// Whether they should beat widening within the products.
+/// Whether they should beat widening within the products, whose weights are half as large.
 pub(in crate::kernels) fn wins<S: Simd>(step: &Step, conv: &Convolution) -> bool {
     let products = conv.multiply_adds().saturating_mul(step.output.shape[0]);
     S::HAS_SMALL_DOT
