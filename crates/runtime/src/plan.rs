@@ -127,7 +127,7 @@ impl Step {
             Work::Attention { .. } => "attention",
             Work::Softmax { .. } => "softmax",
             Work::Reduce(_) => "reduce",
-            Work::Copy if self.epilogue.is_empty() => "copy",
+            Work::Copy if !self.activates() => "copy",
             Work::Copy | Work::Binary(_) | Work::Select => "elementwise",
             Work::Gather { .. } => "gather",
             Work::Scatter(_) => "scatter",
@@ -157,6 +157,11 @@ impl Step {
         matches!(self.work, Work::Pool(pool) if pool.kind == PoolKind::Max && pool.window == window)
             && self.epilogue.is_empty()
             && (2..4).all(|axis| self.inputs[0].shape[axis] == 2 * self.output.shape[axis])
+    }
+
+    /// Whether it only applies an activation.
+    pub fn activates(&self) -> bool {
+        matches!(self.work, Work::Copy) && !self.epilogue.is_empty()
     }
 
     /// Whether a reduction, softmax or normalisation combines the elements along this axis.

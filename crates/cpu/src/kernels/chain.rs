@@ -1,18 +1,21 @@
-//! A depthwise convolution with the convolution before it and the convolution or pool after it, a few rows at a time.
-//! The wide tensors between them stay in each thread's own cache.
+//! A depthwise convolution with the convolution or clip before it and the convolution or pool after it, a few
+//! rows at a time. The wide tensors between them stay in each thread's own cache.
 //!
 //! A thread keeps the rows that its next task shares with its last. If another thread takes that task, it computes
 //! them again, to the same bits.
+
+mod ends;
 
 use tenon_ir::DType;
 use tenon_runtime::{Convolution, Plan, Precision, Step, View, Work};
 
 use super::conv::strips::{self, Strips};
-use super::lookahead::Stretch;
+use super::lookahead::{self, Stretch};
 use super::tile::TileShape;
 use super::window::rows::{self, MAX_INPUT_ROWS, ROWS, Rows};
 use super::{Kernel, Memory, Picture, Scratch, winograd};
-use crate::simd::{MAX_LANES, Simd, math};
+use crate::simd::{MAX_LANES, Simd};
+use ends::{Clip, halve};
 
 /// A smaller tensor stays in the second-level caches anyway.
 const MIN_TENSOR_BYTES: usize = 1 << 20;
@@ -20,10 +23,15 @@ const MIN_TENSOR_BYTES: usize = 1 << 20;
 const MAX_WORKING_BYTES: usize = 512 << 10;
 /// Rows of at most this share of a picture gain even from a farther cache, since the picture would pass through memory.
 const MIN_PICTURE_TO_ROWS: usize = 8;
-/// With fewer rows, several threads would compute too many of the first convolution's twice.
+/// With fewer rows, several threads would compute too many of the first part's twice.
 const MIN_SHARED_ROWS: usize = 48;
 /// Each slot's label is a `usize`: 0, or one more than the number of the row that it holds.
 const LABEL_FLOATS: usize = (2 * MAX_INPUT_ROWS).next_multiple_of(MAX_LANES);
+
+enum Before<S> {
+    Conv(Box<Strips<S>>),
+    Clip(Clip<S>),
+}
 
 enum After<S> {
     Pointwise(Box<Strips<S>>),
@@ -32,9 +40,11 @@ enum After<S> {
 }
 
 pub(super) struct Chain<S> {
-    before: Option<Strips<S>>,
+    before: Option<Before<S>>,
     depthwise: Rows<S>,
     after: Option<After<S>>,
+    /// What the first part reads.
+    source: Picture,
     /// Of the depthwise convolution.
     input: Picture,
     output: Picture,
@@ -59,15 +69,16 @@ impl Share {
         rows: &mut Rows<S>,
         depthwise: &Step,
         window: &Convolution,
-        before: bool,
+        before: Option<&Step>,
         pointwise_after: bool,
     ) -> Self {
         let (taps, stride) = (&window.phases[0][0], window.input_step[0]);
         let row_bytes = |view: &View| view.shape[1] * view.shape[3] * size_of::<f32>();
-        let is_dense = |view: &View| view.strides[3] == view.shape[1] as isize;
         let (input, output) = (&depthwise.inputs[0], &depthwise.output);
         let bytes = match (before, pointwise_after) {
-            (true, _) if is_dense(output) && rows.hand_over_output() => row_bytes(output) / stride,
+            (Some(part), true) if part.activates() && lookahead::is_far(&part.inputs[0]) => row_bytes(input) * stride,
+            (Some(part), _) if part.activates() => 0,
+            (Some(_), _) if is_dense(output) && rows.hand_over_output() => row_bytes(output) / stride,
             (_, true) if is_dense(input) && rows.hand_over_input() => row_bytes(input) * stride,
             _ => 0,
         };
@@ -84,6 +95,10 @@ impl Share {
         let row = ((y + ROWS - 1) * self.stride + 1) as isize + self.last_tap;
         (first_row.wrapping_byte_offset(row * (self.bytes / self.stride) as isize).cast(), self.bytes)
     }
+}
+
+fn is_dense(view: &View) -> bool {
+    view.strides[3] == view.shape[1] as isize
 }
 
 fn conv(step: &Step) -> Option<&Convolution> {
@@ -109,7 +124,8 @@ fn row_floats(shape: &[usize]) -> usize {
 pub(crate) fn suits<S: Simd>(step: &Step) -> bool {
     let Some((before, depthwise, after)) = split(step) else { return false };
     let convs: Vec<_> = step.parts.iter().filter_map(conv).collect();
-    let (input, output, window) = (&depthwise.inputs[0], &depthwise.output, &convs[usize::from(before.is_some())]);
+    let window = convs[usize::from(before.and_then(conv).is_some())];
+    let (input, output) = (&depthwise.inputs[0], &depthwise.output);
     let runs_in_strips = |part: &Step| {
         conv(part).is_some_and(|conv| {
             let is_plain = conv.groups == 1 && conv.output_step == [1; 2] && conv.kind == "conv";
@@ -120,7 +136,9 @@ pub(crate) fn suits<S: Simd>(step: &Step) -> bool {
     };
     let is_pointwise =
         |part: &Step| conv(part).is_some_and(strips::is_pointwise) && part.output.shape[2..] == output.shape[2..];
-    let halves = |part: &Step| part.halves() && part.views().all(|view| view.dtype == DType::F32);
+    let on_floats = |part: &Step| part.views().all(|view| view.dtype == DType::F32);
+    let halves = |part: &Step| part.halves() && on_floats(part);
+    let clips = |part: &Step| Clip::<S>::suits(part) && on_floats(part);
     let hidden = [before.map(|_| input), after.map(|_| output)];
     let rows = [window.phases[0][0].taps + window.input_step[0], ROWS];
     let working: usize =
@@ -131,7 +149,7 @@ pub(crate) fn suits<S: Simd>(step: &Step) -> bool {
     let cached = weights + if working * MIN_PICTURE_TO_ROWS <= picture { 0 } else { working };
     convs.iter().all(|conv| conv.precision == Precision::Fp32)
         && window.phases[0][0].offset_step == 1
-        && before.is_none_or(|part| runs_in_strips(part) && input.shape[2] >= MIN_SHARED_ROWS)
+        && before.is_none_or(|part| (clips(part) || runs_in_strips(part)) && input.shape[2] >= MIN_SHARED_ROWS)
         && after.is_none_or(|part| halves(part) || (runs_in_strips(part) && is_pointwise(part)))
         && largest * size_of::<f32>() >= MIN_TENSOR_BYTES
         && cached * size_of::<f32>() <= MAX_WORKING_BYTES
@@ -147,32 +165,6 @@ fn arena_with(picture: &Picture, row: *mut f32) -> *mut u8 {
     row.cast::<u8>().wrapping_sub(picture.address)
 }
 
-/// Stores a row of `output` from two rows whose pixels touch.
-#[inline(never)]
-unsafe fn halve<S: Simd>(s: S, rows: [*mut f32; ROWS], output: &Picture, first: *mut f32) {
-    let [_, channels, _, width] = output.shape;
-    s.enter(
-        #[inline(always)]
-        || {
-            for x in 0..width {
-                for channel in (0..channels).step_by(S::LANES) {
-                    let (start, lanes) = (2 * x * channels + channel, S::LANES.min(channels - channel));
-                    let mut greatest = s.splat(f32::NEG_INFINITY);
-                    // SAFETY: the caller vouches for the three rows, and only their real channels are touched.
-                    unsafe {
-                        for row in rows {
-                            for offset in [start, start + channels] {
-                                greatest = math::max(s, s.load_first(row.add(offset), lanes), greatest);
-                            }
-                        }
-                        s.store_first(first.byte_offset(x as isize * output.strides[3]).add(channel), greatest, lanes);
-                    }
-                }
-            }
-        },
-    );
-}
-
 impl<S: Simd> Chain<S> {
     pub fn new(s: S, plan: &Plan, step: &Step) -> Self {
         let mut hidden = step.clone();
@@ -186,13 +178,17 @@ impl<S: Simd> Chain<S> {
         let (window, mut rows) = (conv(depthwise), Rows::new(s, plan, depthwise, conv(depthwise)));
         let pointwise_after = after.is_some_and(|part| !part.halves());
         Self {
-            share: Share::new(&mut rows, depthwise, window, before.is_some(), pointwise_after),
-            before: before.map(strips),
+            share: Share::new(&mut rows, depthwise, window, before, pointwise_after),
+            before: before.map(|part| match part.activates() {
+                true => Before::Clip(Clip::new(s, part)),
+                false => Before::Conv(strips(part).into()),
+            }),
             depthwise: rows,
             after: after.map(|part| match part.halves() {
                 true => After::Halving(s, Picture::new(plan, &part.output)),
                 false => After::Pointwise(strips(part).into()),
             }),
+            source: Picture::new(plan, &step.inputs[0]),
             input: Picture::new(plan, &depthwise.inputs[0]),
             output: Picture::new(plan, &depthwise.output),
             shown: step.workspace.as_ref().map(|view| Picture::new(plan, view)),
@@ -200,12 +196,16 @@ impl<S: Simd> Chain<S> {
         }
     }
 
+    fn first_conv(&self) -> Option<&Strips<S>> {
+        if let Some(Before::Conv(strips)) = &self.before { Some(strips) } else { None }
+    }
+
     fn pointwise(&self) -> Option<&Strips<S>> {
         if let Some(After::Pointwise(strips)) = &self.after { Some(strips) } else { None }
     }
 
     fn weight_counts(&self) -> [usize; 3] {
-        let [before, after] = [self.before.as_ref(), self.pointwise()].map(|part| part.map_or(0, Kernel::weight_count));
+        let [before, after] = [self.first_conv(), self.pointwise()].map(|part| part.map_or(0, Kernel::weight_count));
         [before, self.depthwise.weight_count(), after]
     }
 }
@@ -221,17 +221,23 @@ impl<S: Simd> Kernel for Chain<S> {
         let [input_pitch, output_pitch] = [&self.input, &self.output].map(|picture| row_floats(&picture.shape));
         let (labels, ring) = (memory.own.cast::<usize>(), memory.own.wrapping_add(LABEL_FLOATS));
         let (image, rows) = self.depthwise.rows_of(task);
+        let source = |y: usize| self.source.pixel(memory, image, y as isize, 0);
         let held = |y: usize| ring.wrapping_add(self.slots * input_pitch + y % ROWS * output_pitch);
         // SAFETY: passed on from the caller. `scratch` asked for the labels and the rows, and the rows that one task
         // reads fall into different slots.
         unsafe {
             let input = |y: usize| {
-                let Some(before) = &self.before else { return self.input.pixel(memory, image, y as isize, 0) };
+                let Some(before) = &self.before else { return source(y) };
                 let (slot, label) = (y % self.slots, 1 + image * self.input.shape[2] + y);
                 let row = ring.add(slot * input_pitch);
                 if labels.add(slot).replace(label) != label {
-                    let wanted = self.share.of_output(self.output.pixel(memory, image, 0, 0), y);
-                    before.run_row(image, y, [memory.arena, arena_with(&self.input, row)], wanted, memory);
+                    match before {
+                        Before::Conv(conv) => {
+                            let wanted = self.share.of_output(self.output.pixel(memory, image, 0, 0), y);
+                            conv.run_row(image, y, [memory.arena, arena_with(&self.input, row)], wanted, memory);
+                        }
+                        Before::Clip(clip) => clip.run_row(source(y), row),
+                    }
                 }
                 row
             };
@@ -245,7 +251,7 @@ impl<S: Simd> Kernel for Chain<S> {
                         image,
                         y,
                         [arena_with(&self.output, held(y)), memory.arena],
-                        self.share.of_input(self.input.pixel(memory, image, 0, 0), y),
+                        self.share.of_input(source(0), y),
                         skipping(first + second),
                     ),
                     Some(After::Halving(s, halved)) if y % 2 == 1 => {
@@ -278,7 +284,7 @@ impl<S: Simd> Kernel for Chain<S> {
 
     fn pack(&self, packed: &mut [f32]) {
         let [first, second, _] = self.weight_counts();
-        self.before.iter().for_each(|before| before.pack(&mut packed[..first]));
+        self.first_conv().iter().for_each(|before| before.pack(&mut packed[..first]));
         self.depthwise.pack(&mut packed[first..][..second]);
         self.pointwise().iter().for_each(|after| after.pack(&mut packed[first + second..]));
     }

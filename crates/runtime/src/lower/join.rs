@@ -13,7 +13,8 @@ pub(super) fn join_steps(plan: &mut Plan, accepts: fn(&Step) -> bool) {
     plan.steps.iter().flat_map(Step::views).for_each(|view| uses[view.buffer] += 1);
     let passes_on = |pair: &[Step]| {
         let between = &pair[0].output;
-        matches!((&pair[0].work, &pair[1].work), (Work::Conv(_), Work::Conv(_) | Work::Pool(_)))
+        let follows_conv = matches!((&pair[0].work, &pair[1].work), (Work::Conv(_), Work::Conv(_) | Work::Pool(_)));
+        (follows_conv || (pair[0].activates() && is_depthwise(&pair[1])))
             && !pair[0].epilogue.residual
             && *between == pair[1].inputs[0]
             && uses[between.buffer] == 2
@@ -25,13 +26,12 @@ pub(super) fn join_steps(plan: &mut Plan, accepts: fn(&Step) -> bool) {
     while let Some(first) = rest.first() {
         let longest = 1 + rest.windows(2).take(LONGEST - 1).take_while(|pair| passes_on(pair)).count();
         // A last part that does not shrink its tensor goes with the depthwise layer after it, which then has arithmetic to
-        // hide its traffic behind. No more is stored that way.
+        // hide its traffic behind. No more is stored that way. But where a mere activation leads, it is needed here.
         let moves_on = rest.get(LONGEST - 1..=LONGEST).is_some_and(|pair| {
-            let is_depthwise = matches!(&pair[1].work, Work::Conv(conv) if conv.is_depthwise());
             let keeps_size = || pair[0].output.elements() >= pair[0].inputs[0].elements();
-            is_depthwise && passes_on(pair) && keeps_size() && accepts(&joined(pair))
+            is_depthwise(&pair[1]) && passes_on(pair) && keeps_size() && accepts(&joined(pair))
         });
-        let longest = longest.min(LONGEST - usize::from(moves_on));
+        let longest = longest.min(LONGEST - usize::from(moves_on && !first.activates()));
         let step = (2..=longest).rev().map(|count| joined(&rest[..count])).find(accepts);
         if let Some(step) = &step {
             unstored.insert(first.output.buffer);
@@ -51,8 +51,13 @@ pub(super) fn join_steps(plan: &mut Plan, accepts: fn(&Step) -> bool) {
     plan.checkpoints.sort_by_key(|point| point.steps_done);
 }
 
+fn is_depthwise(step: &Step) -> bool {
+    matches!(&step.work, Work::Conv(conv) if conv.is_depthwise())
+}
+
 fn joined(parts: &[Step]) -> Step {
-    let main = parts.iter().rfind(|part| matches!(part.work, Work::Conv(_))).expect("the first is a convolution");
+    let main =
+        parts.iter().rfind(|part| matches!(part.work, Work::Conv(_))).expect("one of the first two is a convolution");
     let mut layers: Vec<_> = parts.iter().flat_map(|part| part.layers.clone()).collect();
     layers.dedup();
     Step {

@@ -2,6 +2,7 @@
 //! weights and tuned choices that layers share.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 
 use fastrand::Rng;
 use tenon_cpu::InstructionSet;
@@ -12,6 +13,7 @@ use tenon_runtime::{Chosen, Precision, TimingCache};
 
 use crate::generator::Generator;
 use crate::harness::Case;
+use crate::instruction_sets;
 
 const OUTPUTS: usize = 27;
 /// Puts every input at the top of its grid.
@@ -79,7 +81,7 @@ fn is_x86(set: InstructionSet) -> bool {
 fn pairs_that_saturate_are_mended() {
     let strided = Window { stride: [2, 2], dilation: [1, 2], ..padded([3, 3]) };
     let shapes = [([2, 37, 9, 15], padded([1, 1])), ([1, 302, 7, 9], strided), ([1, 6, 12, 12], padded([5, 3]))];
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         // No pair is too large, a few are, and many are.
         for (peak, (shape, window)) in [127.0, 145.0, 1000.0].into_iter().flat_map(|peak| shapes.map(|it| (peak, it))) {
             let tactics = check(set, layers(shape, NOISE, &[(grid(0, peak), window, 1.0)]));
@@ -108,7 +110,7 @@ fn words_that_wrap_around_are_mended() {
     ];
     let strided = Window { stride: [2, 1], dilation: [1, 2], ..padded([3, 3]) };
     let shapes = [([2, 48, 13, 15], padded([1, 1])), ([1, 302, 12, 15], strided), ([1, 16, 12, 15], padded([5, 3]))];
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         for (shape, window) in shapes {
             let exact = patterns.map(|pattern| layers(shape, pattern, &[(COARSE, window, 1.0)]));
             // Here the limits differ from run to run, and only some runs are halved.
@@ -135,7 +137,7 @@ fn a_task_heeds_the_limits_of_its_last_panel() {
     let mut graph = generator.finish();
     tenon_quant::use_integers(&mut graph, &|_, _| true, Grids::Symmetric).unwrap();
     assert!(graph.nodes.iter().all(Node::rounds_alike));
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         assert_eq!(has(&check(set, graph.clone()), "int8.checked"), is_x86(set));
     }
 }
@@ -162,7 +164,7 @@ fn deep_layer(seed: u64) -> Option<Graph> {
 fn deep_and_wide_layers_give_the_reference_integers() {
     let graphs = Vec::from_iter((0..36).filter_map(deep_layer));
     assert!(graphs.len() > 30 && graphs.iter().flat_map(|graph| &graph.nodes).all(Node::rounds_alike));
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         let tactics = BTreeSet::from_iter(graphs.iter().flat_map(|graph| check(set, graph.clone())));
         assert_eq!(has(&tactics, "deconv.int8.checked"), is_x86(set));
     }
@@ -180,8 +182,14 @@ fn widened_copies_hold_odd_depths_and_their_padding() {
     }
 }
 
-fn sets_with_words() -> impl Iterator<Item = InstructionSet> {
-    InstructionSet::available().into_iter().filter(|set| [InstructionSet::Portable, InstructionSet::Avx2].contains(set))
+#[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln` prints")]
+fn sets_with_words() -> Vec<InstructionSet> {
+    let mut sets = instruction_sets();
+    sets.retain(|set| [InstructionSet::Portable, InstructionSet::Avx2].contains(set));
+    if sets.is_empty() {
+        writeln!(std::io::stderr(), "SKIPPED products of words: the chosen instruction set has none").unwrap();
+    }
+    sets
 }
 
 #[test]
@@ -224,7 +232,7 @@ pub fn tied_with_other_scales() -> Case {
 
 #[test]
 fn layers_with_tied_weights_keep_their_own_multipliers() {
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         tied_with_other_scales().check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Int8);
     }
 }

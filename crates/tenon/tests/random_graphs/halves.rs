@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use tenon::{InstructionSet, Precision};
 
 use crate::harness::Case;
-use crate::{assert_covers, cases, check_backend, generator, transformer};
+use crate::{assert_covers, cases, check_backend, generator, instruction_sets, transformer};
 
 #[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln` prints")]
 fn check(precision: Precision, sets: &[InstructionSet], cases: &[Case]) {
@@ -16,8 +16,9 @@ fn check(precision: Precision, sets: &[InstructionSet], cases: &[Case]) {
         let words = ["conv", "deconv", "dense"].map(|kind| format!("{kind}.{precision}.{family}"));
         assert_covers(&tactics, &words.each_ref().map(String::as_str));
     }
-    if !tenon_cpu::has_arithmetic(None, precision) {
-        writeln!(std::io::stderr(), "SKIPPED the instructions for {precision}: this CPU has none").unwrap();
+    if !sets.iter().any(|&set| tenon_cpu::has_arithmetic(Some(set), precision)) {
+        writeln!(std::io::stderr(), "SKIPPED the instructions for {precision}: no instruction set that ran has them")
+            .unwrap();
     }
 }
 
@@ -28,12 +29,12 @@ fn cpu_matches_the_reference_in_bf16() {
     let picture = |seed| Case::new(format!("large picture {seed}"), generator::large_picture(seed));
     cases.par_extend([1, 3, 5].into_par_iter().map(picture));
     cases.push(transformer(1));
-    check(Precision::Bf16, &InstructionSet::available(), &cases);
+    check(Precision::Bf16, &instruction_sets(), &cases);
 }
 
 #[test]
 fn cpu_matches_the_reference_with_short_sums_in_fp16() {
-    let mut sets = InstructionSet::available();
+    let mut sets = instruction_sets();
     sets.retain(|&set| set == InstructionSet::Portable || tenon_cpu::has_arithmetic(Some(set), Precision::Fp16));
     let mut cases = cases(300);
     // Software takes seconds over each of the largest, and the others have several blocks too.

@@ -8,6 +8,7 @@ use tenon_ir::*;
 
 use crate::generator::{Generator, padded};
 use crate::harness::Case;
+use crate::instruction_sets;
 
 /// The input and each picture of 16 channels take just over 16 MiB, and have an odd number of rows.
 fn network() -> Graph {
@@ -30,8 +31,8 @@ fn network() -> Graph {
 
 #[test]
 fn cpu_matches_the_reference_on_huge_tensors() {
-    if !InstructionSet::available().contains(&InstructionSet::Avx512) {
-        return writeln!(std::io::stderr(), "SKIPPED stores past the caches: this CPU has no AVX-512").unwrap();
+    if !instruction_sets().contains(&InstructionSet::Avx512) {
+        return writeln!(std::io::stderr(), "SKIPPED stores past the caches: they need AVX-512").unwrap();
     }
     let (case, backend) = (Case::new("huge".into(), network()), tenon_cpu::backend(None));
     case.check_rounds(&*backend, Precision::Fp32, &case.plan(&*backend, Precision::Fp32), |_| 0..1);

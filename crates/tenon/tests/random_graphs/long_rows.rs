@@ -2,12 +2,12 @@
 
 use fastrand::Rng;
 use rayon::prelude::*;
-use tenon::{InstructionSet, Precision};
+use tenon::Precision;
 use tenon_ir::*;
 
 use crate::generator::{Generator, padded};
 use crate::harness::Case;
-use crate::{assert_covers, check_backend, integers};
+use crate::{assert_covers, check_backend, instruction_sets, integers};
 
 const COUNT: u64 = 12;
 
@@ -31,7 +31,7 @@ fn cpu_matches_the_reference_on_long_depthwise_rows() {
         (Case::new(name.clone(), network(seed)), Case::quantised(name, quantised))
     };
     let (floats, bytes): (Vec<_>, Vec<_>) = (0..COUNT).into_par_iter().map(both).unzip();
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         let backend = tenon_cpu::backend(Some(set));
         assert_covers(&check_backend(&*backend, Precision::Fp32, &floats), &["rows"]);
         assert_covers(&check_backend(&*backend, Precision::Int8, &bytes), &["conv.int8.depthwise", "copy.int8"]);

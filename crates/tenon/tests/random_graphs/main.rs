@@ -1,6 +1,7 @@
 //! Every pass, back end and tactic against the reference, on seeded random graphs.
 //!
-//! `TENON_TEST_GRAPHS` sets how many graphs are tried.
+//! `TENON_TEST_GRAPHS` sets how many graphs are tried, and `TENON_TEST_ISA` the one instruction set of the tests
+//! that would take each in turn.
 
 mod branches;
 #[path = "../devices/mod.rs"]
@@ -17,6 +18,7 @@ mod joined;
 mod long_rows;
 mod many;
 mod mobile;
+mod preactivated;
 mod products;
 mod pyramids;
 mod stacked;
@@ -82,6 +84,15 @@ fn count(default: u64) -> u64 {
     std::env::var("TENON_TEST_GRAPHS").map_or(default, |count| count.parse().unwrap())
 }
 
+fn instruction_sets() -> Vec<InstructionSet> {
+    let mut sets = InstructionSet::available();
+    if let Ok(name) = std::env::var("TENON_TEST_ISA") {
+        sets.retain(|set| set.to_string() == name);
+        assert!(!sets.is_empty(), "this CPU has no {name}");
+    }
+    sets
+}
+
 fn integer_cases(default_count: u64) -> Vec<Case> {
     let case = |name: &'static str, make: fn(u64) -> tenon_ir::Graph, count: u64| {
         (0..count).into_par_iter().map(move |seed| Case::quantised(format!("{name} {seed}"), make(seed)))
@@ -142,7 +153,7 @@ fn cpu_matches_the_reference() {
     let mut cases = cases(300);
     // A CPU fuses the products of every transformer.
     cases.push(products::case(0));
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         let backend = tenon_cpu::backend(Some(set));
         assert_eq!(backend.target(), set.to_string());
         let tactics = check_backend(&*backend, Precision::Fp32, &cases);
@@ -155,7 +166,7 @@ fn cpu_matches_the_reference() {
 #[test]
 fn cpu_gives_the_reference_integers() {
     let cases = integer_cases(150);
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Int8, &cases);
         assert_covers(&tactics, &INTEGER_KINDS);
         let families: BTreeSet<_> = tactics
@@ -233,7 +244,7 @@ fn gpu_matches_the_reference_on_transformers() {
 fn cpu_matches_the_reference_on_transformers() {
     let cases = transformer_cases();
     cases.par_iter().for_each(Case::check_passes_and_text);
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases);
         assert_covers(&tactics, &["attention", "normalize"]);
     }

@@ -3,11 +3,11 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rayon::prelude::*;
-use tenon::{InstructionSet, Precision};
+use tenon::Precision;
 
 use crate::devices::gpu;
 use crate::harness::Case;
-use crate::{count, discrete, generator, integers};
+use crate::{count, discrete, generator, instruction_sets, integers};
 
 /// The other tests take the seeds below this.
 const FIRST_SEED: u64 = 1000;
@@ -43,7 +43,7 @@ fn check_seeds(count: u64, check: impl Fn(usize, Case, Precision) + Sync) {
 /// Each graph takes one instruction set in turn.
 #[test]
 fn cpu_matches_the_reference_on_many_graphs() {
-    let backends: Vec<_> = InstructionSet::available().into_iter().map(|set| tenon_cpu::backend(Some(set))).collect();
+    let backends: Vec<_> = instruction_sets().into_iter().map(|set| tenon_cpu::backend(Some(set))).collect();
     check_seeds(count(200), |turn, case, precision| {
         case.check_every_tactic(&*backends[turn % backends.len()], precision);
     });
@@ -52,7 +52,7 @@ fn cpu_matches_the_reference_on_many_graphs() {
 #[test]
 fn cpu_matches_the_reference_on_hard_graphs_with_every_instruction_set() {
     for (case, precision) in HARD_SEEDS.map(case) {
-        for set in InstructionSet::available() {
+        for set in instruction_sets() {
             case.check_every_tactic(&*tenon_cpu::backend(Some(set)), precision);
         }
     }

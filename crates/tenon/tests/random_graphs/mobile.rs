@@ -2,13 +2,13 @@
 
 use fastrand::Rng;
 use rayon::prelude::*;
-use tenon::{InstructionSet, Precision};
+use tenon::Precision;
 use tenon_ir::*;
 use tenon_runtime::Work;
 
 use crate::generator::{Generator, padded, random_tensor};
 use crate::harness::Case;
-use crate::{assert_covers, check_backend, count};
+use crate::{assert_covers, check_backend, count, instruction_sets};
 
 pub fn activated(generator: &mut Generator, x: ValueId) -> ValueId {
     let options = [None, Some(Unary::Relu), Some(Unary::Silu), Some(Unary::Sigmoid), Some(Unary::HardSwish)];
@@ -89,7 +89,7 @@ fn chained(seed: u64) -> Graph {
 fn cpu_matches_the_reference_on_chains() {
     (0..8).into_par_iter().for_each(|seed| {
         let case = Case::new(format!("chain {seed}"), chained(seed));
-        for set in InstructionSet::available() {
+        for set in instruction_sets() {
             let tactics = case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32);
             assert_covers(&tactics, &[if [0, 1, 5, 7].contains(&seed) { "chain.3" } else { "chain.2" }]);
         }
@@ -131,7 +131,7 @@ pub fn stuffed(groups: usize, stray: Option<usize>) -> Graph {
 fn cpu_matches_the_reference_on_mobile_layers() {
     let case = |seed| Some(Case::new(format!("bottleneck {seed}"), bottleneck(seed)?));
     let cases: Vec<_> = (0..count(150)).into_par_iter().filter_map(case).collect();
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         assert_covers(&check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases), &["rows", "strips"]);
     }
 }

@@ -2,12 +2,12 @@
 
 use fastrand::Rng;
 use rayon::prelude::*;
-use tenon::{InstructionSet, Precision};
+use tenon::Precision;
 use tenon_ir::*;
 
 use crate::generator::Generator;
 use crate::harness::Case;
-use crate::{assert_covers, check_backend};
+use crate::{assert_covers, check_backend, instruction_sets};
 
 /// Rows, depth and columns.
 const SIZES: [[usize; 3]; 6] = [[50, 4, 131], [32, 700, 9], [1, 70, 67], [97, 33, 1], [7, 1, 20], [2, 3, 4200]];
@@ -44,7 +44,7 @@ fn network(seed: u64) -> Graph {
 #[test]
 fn cpu_matches_the_reference_on_matrix_products() {
     let cases: Vec<_> = (0..SIZES.len() as u64 * LAYOUTS).into_par_iter().map(case).collect();
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases);
         assert_covers(&tactics, &["matmul", "softmax"]);
     }

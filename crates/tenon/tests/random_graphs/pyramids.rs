@@ -2,14 +2,14 @@
 
 use fastrand::Rng;
 use rayon::prelude::*;
-use tenon::{InstructionSet, Precision};
+use tenon::Precision;
 use tenon_ir::*;
 use tenon_runtime::Work;
 
 use crate::generator::Generator;
 use crate::harness::Case;
 use crate::mobile::convolution;
-use crate::{assert_covers, check_backend, count};
+use crate::{assert_covers, check_backend, count, instruction_sets};
 
 /// Two levels, of which the finer has a gate. Some of the tensors are planar, being the network's own.
 pub fn case(seed: u64) -> Case {
@@ -40,7 +40,7 @@ pub fn case(seed: u64) -> Case {
 #[test]
 fn cpu_matches_the_reference_on_pyramids_in_fewer_steps() {
     let cases: Vec<_> = (0..count(36)).into_par_iter().map(case).collect();
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases);
     }
     for (seed, case) in cases.iter().enumerate() {
@@ -74,7 +74,7 @@ fn cpu_matches_the_reference_on_sums_over_large_pictures() {
         let y = generator.node(Op::Reduce { kind, axes: vec![2, 3] }, &[y]).unwrap();
         generator.pictures.push(y);
         let case = Case::new(format!("large sum {seed}"), generator.finish());
-        for set in InstructionSet::available() {
+        for set in instruction_sets() {
             assert_covers(&case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32), &["totals"]);
         }
     }

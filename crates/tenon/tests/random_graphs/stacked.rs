@@ -2,13 +2,13 @@
 
 use fastrand::Rng;
 use rayon::prelude::*;
-use tenon::{InstructionSet, Precision};
+use tenon::Precision;
 use tenon_ir::*;
 
 use crate::generator::Generator;
 use crate::harness::Case;
 use crate::mobile::{activated, convolution};
-use crate::{assert_covers, check_backend, count};
+use crate::{assert_covers, check_backend, count, instruction_sets};
 
 /// A layer with few outputs, on rows that several stacks divide.
 fn narrow(seed: u64) -> Option<Graph> {
@@ -44,7 +44,7 @@ fn narrow(seed: u64) -> Option<Graph> {
 fn cpu_matches_the_reference_on_stacked_pixels() {
     let case = |seed| Some(Case::new(format!("narrow layer {seed}"), narrow(seed)?));
     let cases: Vec<_> = (0..count(150)).into_par_iter().filter_map(case).collect();
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases);
         assert_covers(&tactics, &["conv.stacked", "deconv.stacked.2", "deconv.stacked.3"]);
     }
@@ -64,7 +64,7 @@ fn layers_that_share_weights_keep_their_own_stacks() {
     let y = convolution(&mut generator, joined, Window::new([1, 1]), 1, 2).unwrap();
     generator.pictures.push(y);
     let case = Case::new("shared weights".into(), generator.finish());
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         assert_covers(&case.check_every_tactic(&*tenon_cpu::backend(Some(set)), Precision::Fp32), &["stacked"]);
     }
 }

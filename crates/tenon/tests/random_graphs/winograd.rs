@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use rayon::prelude::*;
-use tenon::{InstructionSet, Precision};
+use tenon::Precision;
 use tenon_ir::*;
 
 use crate::generator::Generator;
 use crate::harness::Case;
-use crate::{assert_covers, check_backend, count};
+use crate::{assert_covers, check_backend, count, instruction_sets};
 
 const KERNELS: [[usize; 2]; 9] = [[3, 3], [3, 1], [1, 3], [5, 5], [1, 5], [3, 5], [7, 1], [7, 7], [3, 3]];
 
@@ -59,7 +59,7 @@ fn cpu_winograd_matches_the_reference() {
     let awkward = (0..count(90)).into_par_iter().map(|seed| Case::new(format!("filter {seed}"), awkward(seed)));
     let large = (0..3u64).into_par_iter().map(|seed| Case::new(format!("large filter {seed}"), large(seed)));
     let cases: Vec<_> = large.chain(awkward).collect();
-    for set in InstructionSet::available() {
+    for set in instruction_sets() {
         let tactics = check_backend(&*tenon_cpu::backend(Some(set)), Precision::Fp32, &cases);
         let tiles: BTreeSet<_> = tactics.into_iter().filter(|name| name.contains("winograd")).collect();
         assert_covers(
